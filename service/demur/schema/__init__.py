@@ -1,0 +1,1 @@
+"""The documents that demur reads and writes, and its errors."""

@@ -1,0 +1,106 @@
+"""The Answer: what demur says about one image. What no head of a model supplies is null."""
+
+from typing import Literal, TypeAlias
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Action: TypeAlias = Literal["accept", "retake", "refer"]
+Unit: TypeAlias = Literal["image", "group"]
+
+
+class Document(BaseModel):
+    # Unknown fields are kept, so an older client reads a newer server's answer whole.
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+
+class Decision(Document):
+    action: Action
+    abstain: bool
+    reasons: list[str] = Field(
+        description="All that apply; an open set. Today: poor_quality, out_of_distribution, "
+        "low_confidence, critical_class_doubt, uncertified."
+    )
+
+
+class PredictionSet(Document):
+    labels: list[str] = Field(description="Most probable first.")
+    level: float = Field(description="Share of images, on average, whose set holds the truth.")
+
+
+class ClassUncertainty(Document):
+    c: float = Field(description="C_k: this class's part of the epistemic uncertainty.")
+    rho: float = Field(description="rho_k: third-order over second-order term of C_k.")
+    reliable: bool | None = Field(description="rho < 0.3; null with fewer than five samples.")
+
+
+class CriticalUncertainty(Document):
+    c_max: float = Field(description="The largest C_k among the critical classes.")
+    cbec: float = Field(description="Doubt across the boundary between safe and critical classes.")
+
+
+class Uncertainty(Document):
+    """In nats and from one source; `total` is the sum of the other two."""
+
+    source: str
+    total: float
+    aleatoric: float
+    epistemic: float
+    per_class: dict[str, ClassUncertainty] | None
+    critical: CriticalUncertainty | None
+
+
+class OutOfDistribution(Document):
+    source: str
+    flag: bool
+    score: float = Field(description="Higher is more foreign.")
+    threshold: float
+    p_value: float = Field(description="Share of calibration images at least this foreign.")
+
+
+class Quality(Document):
+    """The quality head's three probabilities, and whether its gate stopped the image."""
+
+    flag: bool
+    known: float
+    spoilt: float
+    foreign: float
+
+
+class Selection(Document):
+    source: str
+    score: float = Field(description="Higher is safer to answer.")
+    threshold: float | None = Field(description="Null without a certificate.")
+    sync: float | None
+    smp: float
+
+
+class Guarantee(Document):
+    """A bound on the average over accepted images, not on any one of them."""
+
+    risk: float
+    confidence_level: float
+    critical_risk: float | None
+    unit: Unit
+    accepted: int = Field(description="Calibration units that the rule accepted.")
+    errors: int = Field(description="How many of those were wrong.")
+
+
+class Answer(Document):
+    id: str
+    model: str
+    version: str = Field(description="A hash of the graph and the thresholds.")
+    label: str | None = Field(description="Null unless the image is accepted.")
+    decision: Decision
+    best_guess: str = Field(description="Not certified.")
+    confidence: float = Field(description="The probability of `best_guess`. Not certified.")
+    probabilities: dict[str, float]
+    probabilities_source: str
+    prediction_set: PredictionSet
+    uncertainty: Uncertainty | None
+    ood: OutOfDistribution | None
+    quality: Quality | None
+    selection: Selection
+    guarantee: Guarantee | None
+    methods: dict[str, dict[str, float]] = Field(
+        description="Each method's own scores, in its own units."
+    )

@@ -1,0 +1,28 @@
+"""What a loaded model says about itself."""
+
+from typing import Literal, TypeAlias
+
+from pydantic import Field
+
+from demur.schema.answer import Document
+from demur.schema.manifest import Certificate, Precision, Preprocessing, Sources
+
+RuntimeName: TypeAlias = Literal["onnx", "torchscript"]
+Device: TypeAlias = Literal["auto", "cpu", "cuda"]
+
+
+class ModelInfo(Document):
+    name: str
+    version: str
+    task: str
+    classes: list[str]
+    critical: list[str]
+    methods: list[str]
+    sources: Sources
+    preprocessing: Preprocessing
+    risk: float = Field(description="The risk that applies when a request names none.")
+    certificates: list[Certificate]
+    class_counts: dict[str, int] = Field(description="The class mix that was calibrated on.")
+    runtime: RuntimeName
+    device: str = Field(description="The device really in use.")
+    precision: Precision

@@ -1,0 +1,1 @@
+"""Trains, exports and certifies demur models. Needs the `train` extra."""
