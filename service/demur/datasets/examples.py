@@ -1,0 +1,75 @@
+"""Labelled examples, and their classes."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from demur.schema.arrays import Ints
+from demur.schema.errors import DatasetError
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    name: str
+    """The POSIX path from the data's root, or `train/123` for a row of an `.npz`."""
+    source: Path | NDArray[Any] = field(compare=False, repr=False)
+    label: str
+    group: str | None = None
+    """Examples of one group, such as a patient, are not independent."""
+
+
+def class_names(examples: Iterable[Example]) -> tuple[str, ...]:
+    """Return the labels in natural order: "2" comes before "10"."""
+    return tuple(sorted({composed(example.label) for example in examples}, key=_natural_key))
+
+
+def label_indices(examples: Iterable[Example], classes: Sequence[str]) -> Ints:
+    """Return each example's place in `classes`, matched by name."""
+    index = {composed(name): place for place, name in enumerate(classes)}
+    labels = [composed(example.label) for example in examples]
+    if unknown := sorted(set(labels) - set(index), key=_natural_key):
+        similar = {loosely(name): name for name in classes}
+        raise listing(
+            "The data has classes that the model lacks. Rename or remove them. The model's "
+            f"classes are {', '.join(map(repr, classes))}.",
+            [
+                f"{label!r}: did you mean {similar[loosely(label)]!r}? Letter case and leading "
+                "zeros count."
+                if loosely(label) in similar
+                else repr(label)
+                for label in unknown
+            ],
+        )
+    return np.array([index[label] for label in labels], dtype=np.intp)
+
+
+def composed(text: str) -> str:
+    """macOS stores "é" as two characters, and other systems as one."""
+    return unicodedata.normalize("NFC", text)
+
+
+def loosely(name: str) -> str:
+    """Drop what typists and spreadsheets change: letter case and the spelling of whole numbers.
+
+    >>> loosely("Class_07"), loosely("7.0"), loosely("1.05")
+    ('class_7', '7', '1.05')
+    """
+    return re.sub(r"(?<![\d.])0+(?=\d)|(?<=\d)\.0+$", "", composed(name).casefold())
+
+
+def listing(headline: str, problems: Iterable[str]) -> DatasetError:
+    """Return one error for all the problems, so that they can be fixed in one go."""
+    return DatasetError("\n  ".join([headline, *problems]))
+
+
+def _natural_key(name: str) -> tuple[list[tuple[int, str]], str]:
+    # Text and digits alternate. A longer number is a greater one.
+    parts = re.split(r"([0-9]+)", name.casefold())
+    parts[1::2] = [digits.lstrip("0") for digits in parts[1::2]]
+    return [(len(part) if place % 2 else 0, part) for place, part in enumerate(parts)], name

@@ -1,0 +1,112 @@
+"""Images in folders, and folders as classes."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from demur.datasets.examples import Example, composed, listing
+from demur.images.formats import HEAD_BYTES, is_image
+from demur.schema.errors import DatasetError
+
+_LITTER = {
+    *("__macosx", "icon\r", "thumbs.db", "ehthumbs.db", "desktop.ini", "dicomdir", "@eadir"),
+    *("$recycle.bin", "system volume information", "lost+found", "__pycache__"),
+}
+# Files so named are skipped unless their bytes are an image. Any other file counts as one.
+_NOTE_STEMS = {"readme", "license", "licence"}
+_NOTE_SUFFIXES = {
+    *(".txt", ".md", ".rst", ".log", ".csv", ".tsv", ".xls", ".xlsx", ".doc", ".docx"),
+    *(".json", ".jsonl", ".xml", ".xmp", ".aae", ".yaml", ".yml", ".toml", ".ini", ".html"),
+    *(".py", ".ipynb", ".sh", ".md5", ".sha256"),
+}
+_SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
+
+
+def find_images(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
+    """Return files as given, and the images in folders at any depth, sorted."""
+    found: list[Path] = []
+    problems = []
+    for path in map(Path, paths):
+        if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on an overlong name)
+            problems.append(f"{str(path)!r} does not exist")
+        elif not path.is_dir():
+            found.append(path)
+        elif images := list(_walk(path)):
+            found += images
+        else:
+            problems.append(f"{str(path)!r} holds no images")
+    if problems:
+        raise listing("Name image files, or folders that hold some.", problems)
+    return found
+
+
+def read_class_folders(root: Path) -> list[Example]:
+    """Each folder in `root` is a class, and holds its images at any depth."""
+    images = [(path.relative_to(root), path) for path in _walk(root)]
+    examples = [
+        Example(name.as_posix(), path, composed(name.parts[0]))
+        for name, path in images
+        if len(name.parts) > 1
+    ]
+    if not examples:
+        raise DatasetError(
+            f"{str(root)!r} has no class folders with images. Make one folder for each class, "
+            "or name a CSV file with the columns path and label."
+        )
+    labels = {example.label for example in examples}
+    splits = sorted(label for label in labels if label.casefold() in _SPLIT_NAMES)
+    if len(splits) >= min(2, len(labels)):  # One among others may be a class: trains exist.
+        raise DatasetError(
+            f"The folders in {str(root)!r} look like splits ({', '.join(splits)}), not classes. "
+            f"Name one of them, such as {str(root / splits[0])!r}."
+        )
+    problems = [f"{str(name)!r} is in no class folder" for name, _ in images if not name.parts[1:]]
+    for entry in _entries(root):
+        if entry.is_dir() and composed(entry.name) not in labels:
+            problems.append(f"the class folder {entry.name!r} holds no images")
+        elif entry.is_dir() and not entry.name.isprintable():
+            problems.append(f"the name of the class folder {entry.name!r} is not printable UTF-8")
+    if problems:
+        raise listing(f"Move, rename or remove these in {str(root)!r}:", problems)
+    return examples
+
+
+def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    real = folder.resolve()
+    if real in above:  # A link to a folder that is being read already.
+        return
+    for entry in _entries(folder):
+        path = folder / entry.name
+        if entry.is_dir():
+            yield from _walk(path, above | {real})
+        elif not _is_note(path):
+            yield path
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            kept = [
+                entry
+                for entry in entries
+                if not entry.name.startswith((".", "~$"))
+                and not entry.name.endswith(":Zone.Identifier")
+                and entry.name.casefold() not in _LITTER
+                # A broken link is kept, to be reported. A pipe would block its reader for ever.
+                and (entry.is_file() or entry.is_dir() or entry.is_symlink())
+            ]
+    except OSError as error:
+        raise DatasetError(
+            f"Cannot list {str(folder)!r}: {error.strerror}. Check its permissions and links."
+        ) from error
+    return sorted(kept, key=lambda entry: (composed(entry.name), entry.name))
+
+
+def _is_note(path: Path) -> bool:
+    if path.suffix.casefold() not in _NOTE_SUFFIXES and path.stem.casefold() not in _NOTE_STEMS:
+        return False
+    try:
+        with path.open("rb") as file:
+            return not is_image(file.read(HEAD_BYTES))
+    except OSError:
+        return False

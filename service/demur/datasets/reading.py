@@ -1,0 +1,43 @@
+"""Hands each kind of data set to its reader."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from demur.datasets.examples import Example
+from demur.datasets.folders import read_class_folders
+from demur.datasets.medmnist import read_medmnist
+from demur.datasets.table import Columns, read_table
+from demur.schema.errors import DatasetError, UsageError
+
+_USUAL_COLUMNS = Columns()
+
+
+def read_dataset(
+    path: str | os.PathLike[str],
+    *,
+    columns: Columns = _USUAL_COLUMNS,
+    parts: Sequence[str] = ("train", "val"),
+) -> list[Example]:
+    """List class folders, a CSV or a MedMNIST `.npz`, in a stable order. No image is decoded.
+
+    `columns` belongs to a CSV. `parts` chooses among an `.npz`'s train, val and test arrays.
+    """
+    path = Path(path)
+    suffix = path.suffix.casefold()
+    try:
+        path.stat()
+        if path.is_file() and suffix in (".csv", ".tsv", ".txt"):
+            return read_table(path, columns)
+        if not path.is_dir() and suffix != ".npz":
+            raise DatasetError(
+                f"{str(path)!r} is not a folder of class folders, a .csv or a MedMNIST .npz. "
+                'Unpack an archive, or save a spreadsheet as "CSV UTF-8".'
+            )
+        if columns != _USUAL_COLUMNS:
+            raise UsageError(f"{str(path)!r} has no columns. Name a CSV, or drop the option.")
+        return read_class_folders(path) if path.is_dir() else read_medmnist(path, parts)
+    except OSError as error:
+        raise DatasetError(
+            f"Cannot read {str(path)!r}: {error.strerror}. Check the path and the file."
+        ) from error

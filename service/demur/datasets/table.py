@@ -1,0 +1,201 @@
+"""A CSV file of paths, labels and groups, as people and spreadsheets save it."""
+
+import csv
+import io
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, dataclass
+from functools import cache
+from itertools import islice
+from pathlib import Path, PurePosixPath
+
+from demur.datasets.examples import Example, composed, listing, loosely
+from demur.schema.errors import DatasetError
+
+_SEPARATORS = ",;\t|"
+_HEADER_ROWS = 50
+# The first of each wins. Failing that, exactly one of the others may be present.
+_HEADINGS = {
+    "path": ("path", "file", "filename", "filepath", "image", "imagepath"),
+    "label": ("label", "class", "classname"),
+    "group": ("group", "groupid", "patient", "patientid"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Columns:
+    """The headings of a CSV's columns, where they are not the usual ones."""
+
+    path: str | None = None
+    label: str | None = None
+    group: str | None = None
+
+
+def read_table(file: Path, columns: Columns) -> list[Example]:
+    """Return the rows sorted by path. Paths count from the file's own folder."""
+    header, rows = _find_header(_read_text(file), columns)
+    places = _places(header, columns)
+    locate = _locator(file.parent)
+    examples, problems = [], []
+    for line, cells in rows:
+        if cells == header:  # Files that were joined end to end repeat it.
+            continue
+        values = {role: "".join(cells[place : place + 1]) for role, place in places.items()}
+        try:
+            _check_row(values, surplus=cells[len(header) :])
+            name = locate(values["path"])
+        except DatasetError as error:
+            problems.append(f"line {line}: {error}")
+        else:
+            examples.append(Example(name, file.parent / name, values["label"], values.get("group")))
+    # One letter in two cases is an alphabet. Ids that differ in their zeros are different ids.
+    labels = (example.label for example in examples if not re.fullmatch(r"\D", example.label))
+    problems += _respellings("labels", labels, loosely)
+    problems += _respellings("groups", (example.group or "" for example in examples), str.casefold)
+    if problems:
+        raise listing(f"Fix or remove these rows of {str(file)!r}:", problems)
+    if not examples:
+        raise DatasetError(f"{str(file)!r} has no rows below its header. Add one for each image.")
+    return sorted(examples, key=lambda example: composed(example.name).split("/"))
+
+
+def _read_text(file: Path) -> str:
+    try:
+        return file.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise DatasetError(
+            f'{str(file)!r} is not UTF-8 text (line {line}). Save it as "CSV UTF-8".'
+        ) from error
+
+
+def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Yield each row that is not blank, with the line it starts on."""
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    line = 1
+    try:
+        for row in reader:
+            cells = [composed(cell.strip().lstrip("\ufeff")) for cell in row]
+            if any(cells):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise DatasetError(
+            f"The CSV cannot be read from line {line} on ({error}). Look for an unclosed quote."
+        ) from error
+
+
+def _find_header(text: str, columns: Columns) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
+    """The header is the first row that names the path and the label. It settles the separator."""
+    candidates = []
+    for separator in _SEPARATORS:
+        rows = _rows(text, separator)
+        for line, cells in islice(rows, _HEADER_ROWS):
+            found = [role for role in ("path", "label") if _matches(cells, role, columns)]
+            if len(found) == 2:
+                return cells, rows
+            candidates.append((len(found), sum(map(bool, cells)), -line, cells))
+    if not candidates:
+        raise DatasetError("The CSV is empty. It needs the header path,label and a row an image.")
+    likeliest = max(candidates)[-1]
+    raise _missing(
+        [r for r in ("path", "label") if not _matches(likeliest, r, columns)], likeliest, columns
+    )
+
+
+def _places(header: list[str], columns: Columns) -> dict[str, int]:
+    places = {}
+    for role, chosen in asdict(columns).items():
+        matches = _matches(header, role, columns)
+        if len(matches) > 1:
+            raise DatasetError(
+                f"The CSV has several {role} columns: {_quoted(header[i] for i in matches)}. "
+                f"Give them different headings, and choose one with --{role}-column."
+            )
+        if matches:
+            places[role] = matches[0]
+        elif chosen:
+            raise _missing([role], header, columns)
+    return places
+
+
+def _matches(cells: list[str], role: str, columns: Columns) -> list[int]:
+    keys = [_heading_key(cell) for cell in cells]
+    chosen = getattr(columns, role)
+    best, *others = (_heading_key(chosen),) if chosen else _HEADINGS[role]
+    wanted = [best] if best in keys else others
+    return [place for place, key in enumerate(keys) if key in wanted]
+
+
+def _heading_key(heading: str) -> str:
+    return re.sub(r"[\s_#-]", "", composed(heading).casefold())
+
+
+def _missing(roles: list[str], header: list[str], columns: Columns) -> DatasetError:
+    return DatasetError(
+        f"The CSV has no column {' or '.join(repr(getattr(columns, r) or r) for r in roles)}. "
+        f"Its header seems to be {_quoted(header)[:500]}. Add a header such as path,label,group "
+        f"or pass {' and '.join(f'--{role}-column' for role in roles)}."
+    )
+
+
+def _check_row(values: dict[str, str], *, surplus: list[str]) -> None:
+    if any(surplus):
+        raise DatasetError("more cells than the header; put quotes around a cell with a separator")
+    if empty := [role for role, value in values.items() if not value]:
+        raise DatasetError(f"no {' and no '.join(empty)}")
+    for role, value in values.items():
+        if re.search(r"[\x00-\x1f]", value):
+            raise DatasetError(
+                f"the {role} {value[:60]!r} holds a line break or a control character; look for "
+                "an unclosed quote"
+            )
+        if re.fullmatch(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!)|\d[.,]\d+E\+\d\d", value):
+            raise DatasetError(f"the {role} {value!r} was lost by a spreadsheet; store it as text")
+
+
+def _respellings(what: str, names: Iterable[str], key: Callable[[str], str]) -> list[str]:
+    spellings = defaultdict(set)
+    for name in set(names):
+        spellings[key(name)].add(name)
+    return sorted(
+        f"the {what} {_quoted(sorted(same))} may be one or several; use one spelling, or names "
+        "that differ more"
+        for same in spellings.values()
+        if len(same) > 1
+    )
+
+
+def _locator(root: Path) -> Callable[[str], str]:
+    """Return a function that finds a file as Windows or macOS would, and gives its true name."""
+
+    @cache
+    def names_in(folder: Path) -> dict[str, list[str]]:
+        names = defaultdict(list)
+        for _, folders, files in islice(os.walk(folder), 1):
+            for name in folders + files:
+                names[composed(name).casefold()].append(name)
+        return names
+
+    def locate(written: str) -> str:
+        path = PurePosixPath(written.replace("\\", "/"))
+        if not os.path.isfile(root / path):  # noqa: PTH113 (Path.is_file raises on a long name)
+            parts, path = path.parts, PurePosixPath()
+            for place, part in enumerate(parts):
+                same = names_in(root / path).get(part.casefold(), [])
+                if not same and part not in ("/", ".."):
+                    path = path.joinpath(*parts[place:])
+                    break
+                path /= same[0] if len(same) == 1 else part
+            if not os.path.isfile(root / path):  # noqa: PTH113
+                raise DatasetError(f"no file {written!r}; paths count from the CSV's own folder")
+        return str(path.relative_to(here) if path.is_relative_to(here) else path)
+
+    here = root.absolute().as_posix()
+    return locate
+
+
+def _quoted(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, names))

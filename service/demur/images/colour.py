@@ -1,0 +1,53 @@
+"""Any 8-bit mode, colour profile and transparency to opaque sRGB or grey."""
+
+import io
+from functools import lru_cache
+from itertools import product
+
+import numpy as np
+from PIL import Image, ImageCms
+
+from demur.schema.errors import ImageError
+
+_GREY_MODES = ("1", "L", "LA", "La")
+_PROFILE_SPACES = {"L": "GRAY", "RGB": "RGB", "CMYK": "CMYK"}
+
+
+def to_srgb(image: Image.Image, profile: bytes | None = None) -> Image.Image:
+    """Return mode RGB or L, as the image looks on a white page. `image` is left as it is."""
+    mode = "L" if image.mode in _GREY_MODES else "CMYK" if image.mode == "CMYK" else "RGB"
+    alpha = None
+    if image.has_transparency_data:
+        image = image.convert("LA" if mode == "L" else "RGBA")
+        alpha = image.getchannel("A")
+    if image.mode != mode:
+        image = image.convert(mode)
+    if profile and (transform := _transform_to_srgb(profile, mode)):
+        image = transform.apply(image)
+    elif mode == "CMYK":
+        image = image.convert("RGB")
+    if alpha is None:
+        return image
+    page = Image.new(image.mode, image.size, "white")
+    page.paste(image, mask=alpha)
+    return page
+
+
+@lru_cache(maxsize=4)
+def _transform_to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """Return None if the profile changes nothing."""
+    try:
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        if source.profile.xcolor_space.strip() != _PROFILE_SPACES[mode]:
+            return None  # Left over from before a change of mode. Viewers ignore it too.
+        transform = ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
+    except (OSError, ValueError, ImageCms.PyCMSError) as error:
+        raise ImageError(
+            "The image's ICC colour profile is damaged, so its colours are unknown. "
+            "Save it again as sRGB, or remove the profile."
+        ) from error
+    # The many sRGB profiles differ by rounding, which must not tell twins apart.
+    colours = np.array([list(product(range(0, 256, 17), repeat=3))], np.uint8)
+    chart = Image.fromarray(colours).convert(mode)
+    change = np.asarray(transform.apply(chart), np.int16) - np.asarray(chart.convert("RGB"))
+    return transform if np.abs(change).max() > 1 else None

@@ -1,0 +1,61 @@
+"""Samples of more than 8 bits to 8 bits."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from demur.schema.arrays import Pixels
+from demur.schema.errors import ImageError
+
+Window: TypeAlias = tuple[float, float]
+
+SIXTEEN_BITS: Window = (0, 65535)
+# Twelve bits in a 16-bit file stay below this level. A few hot pixels must not hide that.
+_DARK_LEVEL = 16
+_NEARLY_ALL = 0.999
+_CHUNK = 1 << 20
+_FIX = "Scale the image to 8 bits, or train the model with a window that fits it (--window)."
+
+
+def to_8_bits(values: NDArray[Any], *, window: Window | None, full_range: Window | None) -> Pixels:
+    """Apply the model's `window`, or else the file's `full_range`. Refuse to wipe the picture."""
+    if values.shape[2:] in ((2,), (4,)):
+        colours = to_8_bits(values[..., :-1], window=window, full_range=full_range)
+        return np.dstack([colours, stretch(values[..., -1], SIXTEEN_BITS)])  # No window on alpha.
+    bounds = window or full_range
+    if bounds is None:
+        raise ImageError(
+            "The image holds signed, 32-bit or floating-point values, which have no natural "
+            f"black and white, and the model has no window. {_FIX}"
+        )
+    pixels = stretch(values, bounds)
+    rule = f"the model's window, {window[0]:g} to {window[1]:g}" if window else "its full range"
+    if np.count_nonzero(pixels < _DARK_LEVEL) > _NEARLY_ALL * pixels.size and values.any():
+        raise ImageError(
+            f"This high-bit-depth image comes out nearly black under {rule}, as happens with "
+            f"12-bit data in a 16-bit file. {_FIX}"
+        )
+    if np.count_nonzero(values > bounds[1]) > 0.9 * values.size:
+        raise ImageError(f"This high-bit-depth image comes out nearly white under {rule}. {_FIX}")
+    return pixels
+
+
+def stretch(values: NDArray[Any], bounds: Window) -> Pixels:
+    """Cut `bounds` into 256 equal levels. This undoes both `v * 257` and `v << 8`.
+
+    >>> stretch(np.array([0, 200 * 257, 200 << 8, 65535]), (0, 65535)).tolist()
+    [0, 200, 200, 255]
+    """
+    low, high = bounds
+    if not low < high:
+        raise ImageError("The window is empty: its low end must be below its high end.")
+    pixels = np.empty(values.shape, np.uint8)
+    step = max(1, _CHUNK * len(values) // values.size)
+    for start in range(0, len(values), step):  # In chunks, to keep float64 copies small.
+        chunk = values[start : start + step]
+        if not np.isfinite(chunk).all():
+            raise ImageError("The image holds NaN or infinite values. Replace them first.")
+        levels = (np.clip(chunk.astype(np.float64), low, high) - low) * 256 / (high - low)
+        pixels[start : start + step] = np.minimum(levels, 255)
+    return pixels

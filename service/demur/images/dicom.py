@@ -1,0 +1,179 @@
+"""DICOM through pydicom. Its tags name patients, so none may reach a log or an error."""
+
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pydicom
+from numpy.typing import NDArray
+from PIL import Image
+from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
+from PIL.JpegImagePlugin import JpegImageFile
+from pydicom import Dataset, uid
+from pydicom.encaps import get_frame
+from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi, get_decoder
+
+from demur.images.colour import to_srgb
+from demur.images.depth import Window, stretch, to_8_bits
+from demur.images.opened import OpenedImage, choose_frame, count_pixels, no_such_frame
+from demur.images.resize import fit_image
+from demur.schema.arrays import Pixels
+from demur.schema.errors import DemurError, ImageError, UnsupportedImageError
+from demur.schema.manifest import Preprocessing
+
+_UNCOMPRESS = "Export it uncompressed (for example with `gdcmconv --raw`)."
+_GREY = ("MONOCHROME1", "MONOCHROME2")
+# pydicom turns all of these into RGB.
+_COLOUR = ("RGB", "YBR_FULL", "YBR_FULL_422", "YBR_ICT", "YBR_RCT")
+
+
+def open_dicom(data: bytes, *, frame: int | None, max_pixels: int) -> OpenedImage:
+    # pydicom would inflate it, with no limit, before we could see the image's size.
+    if uid.DeflatedExplicitVRLittleEndian.encode() in data:
+        raise UnsupportedImageError(f"Deflated DICOM is not supported. {_UNCOMPRESS}")
+    with _tags_withheld():
+        dataset = pydicom.dcmread(io.BytesIO(data))
+        if not any(f"{kind}PixelData" in dataset for kind in ("", "Float", "DoubleFloat")):
+            raise ImageError(
+                "The DICOM file holds no image: it is a report or an index, or is cut short. "
+                "Send a whole image file."
+            )
+        count = count_pixels(int(dataset.Columns), int(dataset.Rows), max_pixels=max_pixels)
+        frames = int(dataset.get("NumberOfFrames") or 1)
+        index = choose_frame(frame, has_several=frames > 1)
+        if index >= frames:
+            raise no_such_frame(index)
+    return OpenedImage(count, partial(_decode, dataset, index, frames))
+
+
+@contextmanager
+def _tags_withheld() -> Iterator[None]:
+    """pydicom quotes tag values in its warnings, logs and errors.
+
+    The first two stay off for the whole process: restoring them would race with other threads.
+    """
+    logging.getLogger("pydicom").propagate = False
+    warnings.filterwarnings("ignore", module=r"pydicom(\.|$)")
+    try:
+        with np.errstate(all="ignore"):  # Overflow ends as infinity, which is refused later.
+            yield
+    except DemurError:
+        raise
+    except Exception:
+        raise ImageError(
+            "The DICOM file is damaged or cut short, or its tags do not describe its pixels. "
+            "Export it again."
+        ) from None
+
+
+def _decode(dataset: Dataset, index: int, frames: int, preprocessing: Preprocessing) -> Pixels:
+    with _tags_withheld():
+        form = dataset.PhotometricInterpretation
+        if form not in (*_GREY, *_COLOUR, "PALETTE COLOR"):
+            raise UnsupportedImageError(
+                "The DICOM file's colour model is not supported. Export it as grey or RGB."
+            )
+        if dataset.SamplesPerPixel != (3 if form in _COLOUR else 1):
+            raise ValueError("samples do not match the colour model")
+        stored = _stored_values(dataset, index, frames)
+        if form in _GREY:
+            pixels = _grey(dataset, stored, index, preprocessing.window)
+            if form == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE":
+                pixels = 255 - pixels
+        elif form in _COLOUR:
+            pixels = _narrow(stored, dataset.BitsStored, preprocessing.window)
+        else:
+            colours = apply_color_lut(stored, dataset)
+            # Some writers put 8-bit colours in a 16-bit table.
+            pixels = stretch(colours, (0, 65535 if colours.max() > 255 else 255))
+        image = to_srgb(Image.fromarray(pixels), dataset.get("ICCProfile"))
+    return fit_image(image, preprocessing)
+
+
+def _stored_values(dataset: Dataset, index: int, frames: int) -> NDArray[Any]:
+    syntax = dataset.file_meta.TransferSyntaxUID
+    is_jpeg = syntax == uid.JPEGBaseline8Bit or (
+        syntax == uid.JPEGExtended12Bit and dataset.BitsStored == 8
+    )
+    is_jpeg_2000 = syntax in (uid.JPEG2000, uid.JPEG2000Lossless)
+    if is_jpeg or is_jpeg_2000:
+        # The codec believes the frame's own header, whatever size the tags gave.
+        stream = io.BytesIO(get_frame(dataset.PixelData, index, number_of_frames=frames))
+        header = JpegImageFile(stream) if is_jpeg else Jpeg2KImageFile(stream)
+        if header.size != (dataset.Columns, dataset.Rows):
+            raise ValueError("the frame is not of the stated size")
+    elif syntax == uid.RLELossless:
+        encoded = get_frame(dataset.PixelData, index, number_of_frames=frames)
+        samples = dataset.Rows * dataset.Columns * dataset.SamplesPerPixel
+        if len(encoded) > samples * dataset.BitsAllocated // 4 + 128:  # Twice its raw size.
+            raise ValueError("the frame is too long for the stated size")
+    elif syntax not in uid.UncompressedTransferSyntaxes:
+        raise UnsupportedImageError(
+            "The DICOM file's compression is not supported: only RLE, 8-bit JPEG and JPEG 2000 "
+            f"are. {_UNCOMPRESS}"
+        )
+    plugin = "pillow" if is_jpeg or is_jpeg_2000 else ""  # The same pixels whatever is installed.
+    values, _ = get_decoder(syntax).as_array(dataset, index=index, decoding_plugin=plugin)
+    return values
+
+
+def _grey(dataset: Dataset, stored: NDArray[Any], index: int, window: Window | None) -> Pixels:
+    """Rescale, then apply the model's window, or else the file's, or else the full range."""
+    rescale = _frame_tags(dataset, index, "PixelValueTransformationSequence")
+    display = _frame_tags(dataset, index, "FrameVOILUTSequence")
+    values = apply_modality_lut(stored, rescale)
+    bits = dataset.get("BitsStored") or dataset.BitsAllocated
+    if window and bits > 8:
+        return to_8_bits(values, window=window, full_range=None)
+    if tables := display.get("VOILUTSequence"):
+        levels = apply_voi(np.rint(values).astype(np.int32), _with_tables(dataset, tables))
+        return stretch(levels, (0, 2 ** tables[0].LUTDescriptor[2] - 1))
+    if display.get("WindowCenter") is not None and display.get("WindowWidth"):
+        return _apply_window(values, display)
+    if tables := rescale.get("ModalityLUTSequence"):
+        return _narrow(values, tables[0].LUTDescriptor[2], None)
+    pixels = _narrow(stored, bits, None)  # A linear rescale moves the range with the values.
+    return 255 - pixels if (rescale.get("RescaleSlope") or 1) < 0 else pixels
+
+
+def _with_tables(dataset: Dataset, tables: Any) -> Dataset:
+    holder = Dataset()
+    holder.file_meta = dataset.file_meta
+    holder.VOILUTSequence = tables
+    return holder
+
+
+def _apply_window(values: NDArray[Any], display: Dataset) -> Pixels:
+    """The first window, by the formulas of DICOM PS3.3 C.11.2."""
+    centre = float(np.ravel(display.WindowCenter)[0])
+    width = float(np.ravel(display.WindowWidth)[0])
+    function = display.get("VOILUTFunction")
+    if function == "SIGMOID":
+        return stretch(np.tanh(2 * (values - centre) / width), (-1, 1))
+    if function != "LINEAR_EXACT" and width > 1:
+        centre, width = centre - 0.5, width - 1
+    return stretch(values, (centre - width / 2, centre + width / 2))
+
+
+def _narrow(values: NDArray[Any], bits: int, window: Window | None) -> Pixels:
+    full_range = (0, 2**bits - 1)
+    is_unsigned = values.dtype.kind == "u"
+    if is_unsigned and bits <= 8:
+        return stretch(values, full_range)
+    return to_8_bits(values, window=window, full_range=full_range if is_unsigned else None)
+
+
+def _frame_tags(dataset: Dataset, index: int, sequence: str) -> Dataset:
+    """Enhanced multi-frame files keep rescale and window per frame, or shared by all frames."""
+    own = dataset.get("PerFrameFunctionalGroupsSequence") or []
+    shared = dataset.get("SharedFunctionalGroupsSequence") or []
+    for group in (*own[index : index + 1], *shared):
+        if items := group.get(sequence):
+            tags: Dataset = items[0]
+            return tags
+    return dataset

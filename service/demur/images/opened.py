@@ -1,0 +1,65 @@
+"""An image whose header has passed the limits and whose pixels are not decoded yet."""
+
+from collections.abc import Callable
+
+from demur.schema.arrays import Pixels
+from demur.schema.errors import DemurError, ImageError, ImageTooLargeError
+from demur.schema.manifest import Preprocessing
+
+MAX_PIXELS = 64_000_000
+# Each row costs memory of its own, so a one-pixel-wide image is dearer than its area says.
+MAX_SIDE = 65_535
+
+
+class OpenedImage:
+    """`pixel_count` is how many pixels `read` has to decode."""
+
+    __slots__ = ("_decode", "pixel_count")
+
+    def __init__(self, pixel_count: int, decode: Callable[[Preprocessing], Pixels]) -> None:
+        self.pixel_count = pixel_count
+        self._decode = decode
+
+    def read(self, preprocessing: Preprocessing) -> Pixels:
+        """Return read-only, C-contiguous RGB pixels that share no memory with the source."""
+        try:
+            return self._decode(preprocessing)
+        except (DemurError, MemoryError):
+            raise
+        except Exception as error:  # Pillow's decoders raise a dozen types on damaged files.
+            raise damaged(error) from error
+
+
+def damaged(cause: Exception) -> ImageError:
+    return ImageError(
+        f"The image is damaged, cut short or of a rare kind ({str(cause)[:100]}). "
+        "Send the whole file, or save it again as PNG or JPEG."
+    )
+
+
+def count_pixels(width: int, height: int, *, max_pixels: int) -> int:
+    """Return the area of an image, if it is within the limits."""
+    if width <= 0 or height <= 0:
+        raise ImageError(f"The image is {width}x{height}, so it has no pixels. Check its source.")
+    if width * height > max_pixels or width > MAX_SIDE or height > MAX_SIDE:
+        raise ImageTooLargeError(
+            f"The image is {width}x{height}; the limit is {max_pixels:,} pixels, and "
+            f"{MAX_SIDE:,} a side. Scale it down first."
+        )
+    return width * height
+
+
+def choose_frame(frame: int | None, *, has_several: bool) -> int:
+    """Return the frame to read. Taking the first of several unasked would ignore the rest."""
+    if frame is None and has_several:
+        raise ImageError(
+            "The image is a stack or an animation. Name one frame (frame=0 is the first), or "
+            "save the frames as separate images."
+        )
+    if frame and (frame < 0 or not has_several):
+        raise no_such_frame(frame)
+    return frame or 0
+
+
+def no_such_frame(frame: int) -> ImageError:
+    return ImageError(f"The image has no frame {frame}. Frames are counted from 0.")

@@ -1,0 +1,85 @@
+"""The resize rule. Trained models depend on its exact output, so it must never change.
+
+Each axis is area-averaged by the largest whole factor that leaves at least the target size,
+as a JPEG decoder does when it reads at reduced size. Bicubic interpolation does the rest.
+"""
+
+import numpy as np
+from PIL import Image
+
+from demur.schema.arrays import Pixels
+from demur.schema.manifest import Preprocessing
+
+# From this factor up, NumPy averages the rows in less time than Pillow needs to copy them.
+_ROW_FACTOR = 4
+
+
+def fit_array(pixels: Pixels, preprocessing: Preprocessing) -> Image.Image:
+    """Fit upright grey or three-channel pixels, laid out in memory in any way."""
+    size = preprocessing.size
+    if size is None:
+        return Image.fromarray(pixels)
+    left, top, right, bottom = _kept_box(pixels.shape[1], pixels.shape[0], preprocessing)
+    pixels = pixels[top:bottom, left:right]
+    width, height = right - left, bottom - top
+    factor = height // size
+    if factor < _ROW_FACTOR:
+        return _resize(Image.fromarray(pixels), (0, 0, width, height), size)
+    rows = _average_rows(pixels, factor)
+    return _resize(Image.fromarray(rows), (0, 0, width, height / factor), size)
+
+
+def fit_image(image: Image.Image, preprocessing: Preprocessing) -> Pixels:
+    """Fit an upright RGB or grey image, exactly as its array would be."""
+    return to_pixels(fit_array(np.asarray(image), preprocessing))
+
+
+def fit_reduced(
+    image: Image.Image, full_size: tuple[int, int], scale: int, preprocessing: Preprocessing
+) -> Image.Image:
+    """Fit an image that was decoded at 1/`scale` of `full_size`, rounded up."""
+    size = preprocessing.size
+    assert size is not None
+    left, top, right, bottom = _kept_box(*full_size, preprocessing)
+    return _resize(image, (left / scale, top / scale, right / scale, bottom / scale), size)
+
+
+def to_pixels(image: Image.Image) -> Pixels:
+    if image.mode != "RGB":
+        image = image.convert("RGB")
+    return np.ndarray((image.height, image.width, 3), np.uint8, image.tobytes())
+
+
+def _kept_box(width: int, height: int, preprocessing: Preprocessing) -> tuple[int, int, int, int]:
+    if preprocessing.fit == "resize":
+        return 0, 0, width, height
+    side = min(width, height)
+    left, top = (width - side) // 2, (height - side) // 2
+    return left, top, left + side, top + side
+
+
+def _resize(image: Image.Image, box: tuple[float, float, float, float], size: int) -> Image.Image:
+    left, top, right, bottom = box
+    across, down = max(1, int(right - left) // size), max(1, int(bottom - top) // size)
+    if across > 1 or down > 1:
+        image = image.reduce((across, down))
+        box = left / across, top / down, right / across, bottom / down
+    return image.resize((size, size), Image.Resampling.BICUBIC, box)
+
+
+def _average_rows(pixels: Pixels, factor: int) -> Pixels:
+    """Average every `factor` rows into one, and any that are left over into a last one."""
+    if pixels.ndim == 3 and pixels.strides[1:] != (3, 1):
+        # NumPy is slow when its innermost loop is three channels long.
+        if pixels.strides[1:] == (3, -1):
+            return _average_rows(pixels[..., ::-1], factor)[..., ::-1]
+        return np.dstack([_average_rows(pixels[..., channel], factor) for channel in range(3)])
+    whole, left_over = divmod(len(pixels), factor)
+    blocks = pixels[: whole * factor].reshape(whole, factor, *pixels.shape[1:])
+    sums = blocks.sum(axis=1, dtype=np.uint16 if factor <= 256 else np.uint32)
+    sums += factor // 2
+    sums //= factor
+    rows: Pixels = sums.astype(np.uint8)
+    if left_over:
+        return np.concatenate([rows, _average_rows(pixels[-left_over:], left_over)])
+    return rows
