@@ -1,6 +1,47 @@
-"""An image classifier that knows when to say no."""
+"""An image classifier that knows when to say no.
+
+What this module exports is the public API. Everything below it may move.
+"""
 
 import os
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 # ONNX Runtime reports usage to its maker unless this is set before its first import.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+from demur.schema.answer import Answer
+from demur.schema.errors import (
+    DatasetError,
+    DemurError,
+    ImageError,
+    ModelError,
+    OverloadedError,
+    RiskError,
+    UsageError,
+)
+
+if TYPE_CHECKING:
+    from demur.predictor import Model, load
+
+__all__ = [
+    "Answer",
+    "DatasetError",
+    "DemurError",
+    "ImageError",
+    "Model",
+    "ModelError",
+    "OverloadedError",
+    "RiskError",
+    "UsageError",
+    "load",
+]
+
+# Imported on first use, so that the server can size thread pools before NumPy starts them.
+_LAZY = {"Model": "demur.predictor", "load": "demur.predictor"}
+
+
+def __getattr__(name: str) -> object:
+    if name in _LAZY:
+        return getattr(import_module(_LAZY[name]), name)
+    raise AttributeError(f"module 'demur' has no attribute {name!r}")

@@ -1,10 +1,13 @@
 """`bundle.json`: everything about a stored model but its arrays."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal, Self, TypeAlias
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
 from demur.schema.answer import Guarantee, Unit
+from demur.schema.arrays import Bools
 
 FORMAT_VERSION = 1
 
@@ -108,6 +111,9 @@ class Policy(Record):
     risk: Share = 0.01
     critical: tuple[str, ...] = ()
     critical_risk: Share | None = None
+
+    def critical_mask(self, classes: Sequence[str]) -> Bools:
+        return np.array([name in self.critical for name in classes])
 
 
 class Manifest(Record):

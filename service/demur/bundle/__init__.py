@@ -1,0 +1,1 @@
+"""The stored model: an immutable folder, written atomically and checked when read."""

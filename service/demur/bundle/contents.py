@@ -1,0 +1,94 @@
+"""A bundle in memory, and the layout of its array files."""
+
+import hashlib
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from demur.schema.arrays import Floats, Ints, Outputs
+from demur.schema.manifest import Manifest, Precision
+from demur.scores.combine import Evidence
+
+MANIFEST = "bundle.json"
+CARD = "card.md"
+PROBES = "probes.npz"
+SCORES = "scores.npz"
+SEEN = "seen.npz"
+TORCHSCRIPT = "model.torchscript.pt"
+GRAPH_FILES: dict[Precision, str] = {"float32": "model.onnx", "int8": "model.int8.onnx"}
+
+
+@dataclass(frozen=True)
+class ScoreTable:
+    """What the rule saw of one split, with the labels."""
+
+    evidence: Evidence
+    labels: Ints
+    weights: Floats
+    """How much of an independent unit each image is."""
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        columns = {field.name: getattr(self.evidence, field.name) for field in fields(Evidence)}
+        present = {name: column for name, column in columns.items() if column is not None}
+        return present | {"labels": self.labels, "weights": self.weights}
+
+
+@dataclass(frozen=True)
+class Bundle:
+    manifest: Manifest
+    files: Mapping[str, bytes]
+
+    def version(self, precision: Precision) -> str:
+        """A hash of the graph and all that turns its outputs into decisions.
+
+        The parts are listed one by one so that a new manifest field leaves old versions alone.
+        """
+        manifest = self.manifest
+        graph = manifest.graphs[precision]
+        tuning, calibration = graph.tuning, graph.calibration
+        parts = (
+            manifest.files[graph.file],
+            manifest.classes,
+            manifest.preprocessing.model_dump(exclude_defaults=True),
+            manifest.policy.model_dump(exclude_defaults=True),
+            tuning.model_dump(include={"sources", "temperature", "gates"}, exclude_none=True),
+            [(each.risk, each.threshold) for each in calibration.certificates],
+            calibration.set_threshold,
+        )
+        return hashlib.sha256(ascii(parts).encode()).hexdigest()[:8]
+
+    def arrays(self, file: str, folder: str = "") -> dict[str, NDArray[Any]]:
+        """The arrays in one of the bundle's .npz files whose names start with `folder`."""
+        with np.load(io.BytesIO(self.files[file]), allow_pickle=False) as stored:
+            return {
+                name.removeprefix(folder): stored[name]
+                for name in stored.files
+                if name.startswith(folder)
+            }
+
+    def scores(self, precision: Precision, split: Literal["tune", "calibration"]) -> ScoreTable:
+        columns = self.arrays(SCORES, f"{precision}/{split}/")
+        labels, weights = columns.pop("labels"), columns.pop("weights")
+        return ScoreTable(Evidence(**columns), labels, weights)
+
+
+def seal(manifest: Manifest, files: Mapping[str, bytes]) -> Bundle:
+    """Record the files' hashes in the manifest."""
+    hashes = {name: hashlib.sha256(content).hexdigest() for name, content in sorted(files.items())}
+    return Bundle(manifest.model_copy(update={"files": hashes}), files)
+
+
+def pack_arrays(folders: Mapping[str, Outputs]) -> bytes:
+    """An .npz file whose names are `folder/array`."""
+    buffer = io.BytesIO()
+    named = {
+        f"{folder}/{name}": array
+        for folder, arrays in folders.items()
+        for name, array in arrays.items()
+    }
+    np.savez_compressed(buffer, allow_pickle=False, **named)
+    return buffer.getvalue()

@@ -1,0 +1,33 @@
+"""Synthetic images with known outputs, which prove that a runtime computes the certified graph."""
+
+import numpy as np
+
+from demur.schema.arrays import Outputs, Pixels
+
+TOLERANCE = 1e-3
+
+
+def probe_pixels(size: int) -> Pixels:
+    """Three block patterns, coarse to fine, which compress to a few kilobytes."""
+    rng = np.random.default_rng(0)
+    patterns = []
+    for blocks in (2, 5, 13):
+        block_of = np.arange(size) * blocks // size
+        colours = rng.integers(40, 240, (blocks, blocks, 3), dtype=np.uint8)
+        patterns.append(colours[block_of][:, block_of])
+    return np.ascontiguousarray(patterns)
+
+
+def disagreement(found: Outputs, expected: Outputs) -> str | None:
+    """Describe the first output that differs, if any.
+
+    Logits must agree within 1e-3. Distances and evidence can be huge, so they get a part in
+    a thousand on top.
+    """
+    for name, wanted in expected.items():
+        if name not in found or found[name].shape != wanted.shape:
+            return f"output {name!r} is missing or has another shape"
+        relative = 1e-5 if "logit" in name else TOLERANCE
+        if not np.allclose(found[name], wanted, atol=TOLERANCE, rtol=relative):
+            return f"output {name!r} is off by {np.abs(found[name] - wanted).max():.3g}"
+    return None

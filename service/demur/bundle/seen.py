@@ -1,0 +1,51 @@
+"""Salted hashes of the images and groups that a model was fitted or tuned on."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from demur.bundle.contents import SEEN, Bundle, pack_arrays
+from demur.datasets.labelled import LabelledImages
+from demur.schema.arrays import Bools
+
+
+@dataclass(frozen=True)
+class Seen:
+    salt: str
+    images: NDArray[np.uint64]
+    groups: NDArray[np.uint64]
+
+    @classmethod
+    def nothing(cls, *, salt: str) -> Self:
+        return cls(salt, np.empty(0, np.uint64), np.empty(0, np.uint64))
+
+    @classmethod
+    def of(cls, bundle: Bundle) -> Self:
+        return cls(bundle.manifest.salt, **bundle.arrays(SEEN, "seen/"))
+
+    def including(self, data: LabelledImages) -> Self:
+        images = np.union1d(self.images, self._hash(data.digests))
+        groups = np.union1d(self.groups, self._hash_groups(data.groups or ()))
+        return type(self)(self.salt, images, groups)
+
+    def matches(self, data: LabelledImages) -> Bools:
+        """Which images were seen, or belong to a group that was."""
+        seen = np.isin(self._hash(data.digests), self.images)
+        if data.groups:
+            seen |= np.isin(self._hash_groups(data.groups), self.groups)
+        return seen
+
+    def pack(self) -> bytes:
+        return pack_arrays({"seen": {"images": self.images, "groups": self.groups}})
+
+    def _hash_groups(self, groups: Sequence[str]) -> NDArray[np.uint64]:
+        return self._hash(group.encode(errors="surrogatepass") for group in groups)
+
+    def _hash(self, values: Iterable[bytes]) -> NDArray[np.uint64]:
+        salt = self.salt.encode()
+        digests = b"".join(hashlib.sha256(salt + value).digest()[:8] for value in values)
+        return np.frombuffer(digests, dtype="<u8")

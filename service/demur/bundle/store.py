@@ -1,0 +1,106 @@
+"""Reading and writing a bundle's folder."""
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from demur.bundle.contents import MANIFEST, PROBES, SCORES, SEEN, Bundle
+from demur.schema.errors import BundleError, UsageError
+from demur.schema.manifest import FORMAT_VERSION, Manifest
+
+_RESTORE = "Copy the bundle again from its source, or rebuild it."
+
+
+def read_bundle(folder: Path) -> Bundle:
+    """Read every file once and check it, so that what is served is what was hashed."""
+    manifest = _read_manifest(folder)
+    needed = {PROBES, SCORES, SEEN, *(graph.file for graph in manifest.graphs.values())}
+    if manifest.torchscript:
+        needed.add(manifest.torchscript)
+    if unlisted := sorted(needed - set(manifest.files)):
+        raise BundleError(f"{folder / MANIFEST} has no hash for {', '.join(unlisted)}. {_RESTORE}")
+    files = {name: _read(folder / name) for name in manifest.files}
+    for name, content in files.items():
+        if hashlib.sha256(content).hexdigest() != manifest.files[name]:
+            raise BundleError(
+                f"{folder / name} does not match its SHA-256: it is truncated or altered. {_RESTORE}"
+            )
+    return Bundle(manifest, files)
+
+
+def check_destination(folder: Path, *, overwrite: bool) -> None:
+    """Refuse a place where writing would lose something. Call it before long work, too."""
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return
+    if not (folder / MANIFEST).is_file():
+        raise UsageError(f"{folder} exists and is not a bundle. Choose a new folder.")
+    if not overwrite:
+        raise UsageError(f"{folder} already holds a bundle. Choose a new folder, or --overwrite.")
+
+
+def write_bundle(bundle: Bundle, folder: Path, *, overwrite: bool = False) -> None:
+    """Write beside `folder`, then rename, so that a kill or a full disk leaves no half bundle."""
+    check_destination(folder, overwrite=overwrite)
+    folder = folder.resolve()
+    draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.new")
+    previous = draft.with_suffix(".old")
+    document = bundle.manifest.model_dump(mode="json")
+    text = json.dumps(document | {"sha256": _checksum(document)}, indent=1, ensure_ascii=False)
+    try:
+        draft.mkdir(parents=True)
+        for name, content in {**bundle.files, MANIFEST: f"{text}\n".encode()}.items():
+            with (draft / name).open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        if folder.exists():
+            folder.rename(previous)
+        draft.rename(folder)
+    except OSError as error:
+        raise BundleError(f"Cannot write the bundle to {folder}: {error.strerror}.") from error
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+        if previous.exists() and not folder.exists():
+            previous.rename(folder)
+    shutil.rmtree(previous, ignore_errors=True)
+
+
+def _read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    try:
+        document = json.loads(_read(path))
+        version = document["format_version"]
+    except (ValueError, TypeError, KeyError) as error:
+        raise BundleError(f"{path} is truncated or is not a manifest. {_RESTORE}") from error
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise BundleError(
+            f"{path} is in format {version}, and this demur reads up to {FORMAT_VERSION}. "
+            "Upgrade demur."
+        )
+    # The thresholds are as much the model as the graph is: an edit would void the certificate.
+    if document.pop("sha256", None) != _checksum(document):
+        raise BundleError(
+            f"{path} does not match its SHA-256: it was altered. {_RESTORE} "
+            "To change the policy, run demur calibrate."
+        )
+    try:
+        return Manifest.model_validate(document)
+    except ValidationError as error:
+        faults = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+        raise BundleError(f"{path} is not valid: {faults}. {_RESTORE}") from error
+
+
+def _checksum(document: object) -> str:
+    return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise BundleError(f"Cannot read {path}: {error.strerror}. {_RESTORE}") from error

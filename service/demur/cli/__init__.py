@@ -1,0 +1,53 @@
+"""The `demur` command.
+
+Each command's module is imported only when it runs or its help is shown, and imports what is
+slow inside the command, so that `demur serve` never pays for the others.
+"""
+
+import sys
+from importlib.metadata import EntryPoint, entry_points, version
+from typing import Annotated
+
+import typer
+
+from demur.cli.output import fail
+from demur.schema.errors import DemurError, UsageError
+
+_BUILT_IN = ("serve", "predict", "inspect", "calibrate", "evaluate")
+_PLUG_IN_GROUP = "demur.commands"
+
+
+def main() -> None:
+    try:
+        _build_app(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="demur")
+    except (DemurError, OSError) as error:
+        fail(str(error))
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+
+
+def _build_app(wanted: str | None) -> typer.Typer:
+    commands = {
+        name: EntryPoint(name, f"demur.cli.{name}:{name}", _PLUG_IN_GROUP) for name in _BUILT_IN
+    }
+    if wanted not in commands:
+        commands |= {entry.name: entry for entry in entry_points(group=_PLUG_IN_GROUP)}
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_root)
+    for name in [wanted] if wanted in commands else commands:
+        app.command(name)(commands[name].load())
+    return app
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(version("demur"))
+        raise typer.Exit
+
+
+def _root(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """An image classifier that knows when to say no."""

@@ -1,0 +1,6 @@
+"""`python -m demur.cli`."""
+
+from demur.cli import main
+
+if __name__ == "__main__":
+    main()

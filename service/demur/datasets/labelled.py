@@ -1,0 +1,64 @@
+"""Decoded images with their labels, which can be split without copying pixels."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from demur.datasets import Decoded, label_indices
+from demur.schema.answer import Unit
+from demur.schema.arrays import Ints, Pixels
+
+
+@dataclass(frozen=True)
+class LabelledImages:
+    store: Pixels
+    """Every decoded image, in memory or on disk. `rows` says which belong here."""
+    rows: Ints
+    labels: Ints
+    names: Sequence[str]
+    digests: Sequence[bytes]
+    groups: Sequence[str] | None
+
+    @classmethod
+    def of(cls, decoded: Decoded, classes: Sequence[str]) -> Self:
+        examples = decoded.examples
+        grouped = any(example.group is not None for example in examples)
+        return cls(
+            store=decoded.pixels,
+            rows=np.arange(len(examples)),
+            labels=label_indices(examples, classes),
+            names=[example.name for example in examples],
+            digests=decoded.digests,
+            groups=[example.group or example.name for example in examples] if grouped else None,
+        )
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def unit(self) -> Unit:
+        return "group" if self.groups else "image"
+
+    @property
+    def units(self) -> Sequence[str]:
+        """The independent unit that each image belongs to."""
+        return self.groups or self.names
+
+    def subset(self, positions: Ints) -> Self:
+        return type(self)(
+            store=self.store,
+            rows=self.rows[positions],
+            labels=self.labels[positions],
+            names=[self.names[i] for i in positions],
+            digests=[self.digests[i] for i in positions],
+            groups=[self.groups[i] for i in positions] if self.groups else None,
+        )
+
+    def pixels(self, positions: Ints | slice) -> Pixels:
+        return np.asarray(self.store[self.rows[positions]])
+
+    def batches(self, size: int = 64) -> Iterator[Pixels]:
+        for start in range(0, len(self), size):
+            yield self.pixels(slice(start, start + size))

@@ -1,0 +1,1 @@
+"""Synthetic shifts: spoilt pictures of known subjects, and foreign pictures."""

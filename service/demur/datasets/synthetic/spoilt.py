@@ -1,0 +1,87 @@
+"""Ways to spoil a picture. Each takes one image and a strength from 0 (plainly visible) to 1.
+
+Lengths are shares of the image's side, so that a strength means the same at every input size.
+"""
+
+import io
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+from PIL import Image, ImageFilter
+
+from demur.schema.arrays import Pixels
+
+Shift: TypeAlias = Callable[[Pixels, float, Generator], Pixels]
+
+
+def to_pixels(values: NDArray[Any]) -> Pixels:
+    pixels: Pixels = np.rint(values).clip(0, 255).astype(np.uint8)
+    return pixels
+
+
+def between(low: float, high: float, strength: float) -> float:
+    """Interpolate in equal ratios, as the eye does."""
+    return float(low * (high / low) ** strength)
+
+
+def blur(image: Pixels, strength: float, rng: Generator) -> Pixels:
+    radius = max(len(image) * between(0.014, 0.07, strength), 0.7)
+    return np.asarray(Image.fromarray(image).filter(ImageFilter.GaussianBlur(radius)))
+
+
+def darken(image: Pixels, strength: float, rng: Generator) -> Pixels:
+    return to_pixels(image * between(0.65, 0.08, strength))
+
+
+def brighten(image: Pixels, strength: float, rng: Generator) -> Pixels:
+    return to_pixels(image * between(1.4, 3, strength) + 30 * rng.random())
+
+
+def add_noise(image: Pixels, strength: float, rng: Generator) -> Pixels:
+    shape = image.shape if rng.random() < 0.7 else (*image.shape[:2], 1)
+    return to_pixels(image + rng.normal(0, between(7, 50, strength), shape))
+
+
+def shake(image: Pixels, strength: float, rng: Generator) -> Pixels:
+    side = len(image)
+    reach = max(round(side * between(0.03, 0.12, strength)), 1)
+    angle = rng.uniform(0, np.pi)
+    path = np.outer(np.arange(-reach, reach + 1), [np.sin(angle), np.cos(angle)])
+    padded = np.pad(image, [(reach, reach), (reach, reach), (0, 0)], mode="edge")
+    corners = np.rint(path).astype(int) + reach
+    return to_pixels(np.mean([padded[y : y + side, x : x + side] for y, x in corners], axis=0))
+
+
+def soften(image: Pixels, strength: float, rng: Generator) -> Pixels:
+    """Not spoilt: what another resampler or encoder does to a good picture."""
+    picture = Image.fromarray(image)
+    picture = Image.blend(picture, picture.filter(ImageFilter.SMOOTH), 0.6 * strength)
+    if rng.random() < 0.5:
+        return to_pixels(np.asarray(picture) + rng.normal(0, 1.5 * rng.random(), image.shape))
+    # Enlarged first, because files are larger than the graph's input.
+    encoded = io.BytesIO()
+    picture.resize((4 * len(image),) * 2, Image.Resampling.NEAREST).save(
+        encoded, "JPEG", quality=int(rng.integers(70, 96))
+    )
+    return np.asarray(Image.open(encoded).reduce(4))
+
+
+# Pixelation and heavy compression are left out on purpose: they test unseen corruptions.
+SPOILERS: dict[str, Shift] = {
+    "blur": blur,
+    "dark": darken,
+    "bright": brighten,
+    "noise": add_noise,
+    "shake": shake,
+}
+
+
+def spoil(image: Pixels, rng: Generator) -> Pixels:
+    """One fault, or now and then two."""
+    kinds = list(SPOILERS.values())
+    for kind in rng.choice(len(kinds), size=1 + (rng.random() < 0.2), replace=False):
+        image = kinds[kind](image, rng.random(), rng)
+    return image

@@ -1,0 +1,1 @@
+"""Tuning, calibration, metrics and reports. No torch."""

@@ -1,0 +1,64 @@
+"""From a bundle to a runtime that has proved that it computes the certified graph."""
+
+import logging
+from typing import Literal
+
+from demur.bundle.contents import PROBES, Bundle
+from demur.bundle.probes import disagreement
+from demur.runtimes import Runtime, open_runtime
+from demur.schema.errors import BundleError, UsageError
+from demur.schema.manifest import Precision
+from demur.schema.model_info import Device, RuntimeName
+
+logger = logging.getLogger("demur")
+
+
+def open_graph(
+    bundle: Bundle,
+    *,
+    runtime: RuntimeName,
+    device: Device,
+    precision: Precision | Literal["auto"],
+    threads: int | None,
+) -> tuple[Precision, Runtime]:
+    """With `precision="auto"`, take the int8 graph on a CPU that reproduces its probes."""
+    manifest = bundle.manifest
+
+    def opened(chosen: Precision, on: Device) -> Runtime:
+        file = manifest.torchscript if runtime == "torchscript" else manifest.graphs[chosen].file
+        if file is None:
+            raise BundleError(
+                "This bundle has no TorchScript graph. Train it with --torchscript, "
+                "or use the onnx runtime."
+            )
+        return open_runtime(bundle.files[file], runtime=runtime, device=on, threads=threads)
+
+    if precision not in ("auto", *manifest.graphs):
+        raise UsageError(
+            f"This bundle has no {precision} graph, only {', '.join(manifest.graphs)}."
+        )
+    if precision == "int8":
+        if runtime != "onnx" or device == "cuda":
+            raise UsageError("The int8 graph runs only on the onnx runtime and the CPU.")
+        return "int8", replay_probes(bundle, "int8", opened("int8", "cpu"))
+    full = replay_probes(bundle, "float32", opened("float32", device))
+    if (precision, runtime, full.device) == ("auto", "onnx", "cpu") and "int8" in manifest.graphs:
+        try:
+            return "int8", replay_probes(bundle, "int8", opened("int8", "cpu"))
+        except BundleError as error:
+            logger.warning("Using the float32 graph, under its own certificates. %s", error)
+    return "float32", full
+
+
+def replay_probes(bundle: Bundle, precision: Precision, runtime: Runtime) -> Runtime:
+    """Return `runtime` if it gives the outputs that were stored at calibration."""
+    try:
+        found = runtime.run(bundle.arrays(PROBES, "input/")["pixels"])
+    except Exception as error:  # runtimes raise classes of their own
+        raise BundleError(f"The {precision} graph fails on its probes: {error}") from error
+    if fault := disagreement(found, bundle.arrays(PROBES, f"{precision}/")):
+        raise BundleError(
+            f"On this {runtime.device} the {precision} graph does not reproduce its probes "
+            f"({fault}), so its certificates do not apply. Try another runtime or device."
+        )
+    return runtime

@@ -1,0 +1,1 @@
+"""Scores to decisions, and the statistics that certify them. No I/O."""

@@ -1,0 +1,44 @@
+"""ONNX Runtime."""
+
+from typing import Any
+
+import onnxruntime as ort
+
+from demur.runtimes.base import INPUT_NAME
+from demur.schema.arrays import Outputs, Pixels
+from demur.schema.errors import BundleError, DeviceError
+from demur.schema.model_info import Device
+
+_CUDA = "CUDAExecutionProvider"
+# TF32 would move the logits by more than a certificate allows. The default convolution search
+# would run again for each new batch size.
+_CUDA_OPTIONS = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
+
+
+class OnnxRuntime:
+    def __init__(self, graph: bytes, *, device: Device, threads: int) -> None:
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 3
+        # Idle threads that spin take the cores that decode the next images.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        providers: list[Any] = ["CPUExecutionProvider"]
+        if device != "cpu" and _CUDA in ort.get_available_providers():
+            ort.preload_dlls()
+            providers.insert(0, (_CUDA, _CUDA_OPTIONS))
+        try:
+            self._session = ort.InferenceSession(graph, options, providers, enable_fallback=0)
+        except Exception as error:  # its errors share no narrower base
+            raise BundleError(f"ONNX Runtime cannot load the graph: {error}") from error
+        # The GPU build lists CUDA even where it cannot load, so ask the session.
+        self.device = "cuda" if self._session.get_providers()[0] == _CUDA else "cpu"
+        if device == "cuda" and self.device != "cuda":
+            raise DeviceError(
+                "ONNX Runtime cannot use CUDA here. Replace onnxruntime with "
+                "onnxruntime-gpu[cuda,cudnn] and check the driver, or use --device cpu."
+            )
+        self._names = [output.name for output in self._session.get_outputs()]
+
+    def run(self, pixels: Pixels) -> Outputs:
+        arrays = self._session.run(self._names, {INPUT_NAME: pixels})
+        return dict(zip(self._names, arrays, strict=True))

@@ -1,0 +1,43 @@
+"""Pixels to scores. Needs no calibration."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from demur.runtimes import Runtime
+from demur.schema.arrays import Outputs, Pixels
+from demur.schema.errors import InferenceError
+from demur.scores import collect_offers
+from demur.scores.offer import Offer
+
+
+@dataclass(frozen=True)
+class Scorer:
+    runtime: Runtime
+    methods: Sequence[str]
+
+    def offers(self, pixels: Pixels) -> dict[str, Offer]:
+        return self._score(self._run(pixels))
+
+    def offers_for_all(self, batches: Iterable[Pixels]) -> dict[str, Offer]:
+        """Score a whole data set, holding one batch of pixels at a time."""
+        # Copied, because each array that ONNX Runtime returns pins a piece of its arena.
+        parts = [{name: a.copy() for name, a in self._run(batch).items()} for batch in batches]
+        return self._score({name: np.concatenate([p[name] for p in parts]) for name in parts[0]})
+
+    def _run(self, pixels: Pixels) -> Outputs:
+        try:
+            outputs = self.runtime.run(pixels)
+        except Exception as error:  # runtimes raise classes of their own
+            raise InferenceError("The graph failed on this image.") from error
+        if not np.isfinite(np.concatenate(list(outputs.values()), axis=None)).all():
+            raise InferenceError("The graph returned NaN or infinity for this image.")
+        return outputs
+
+    def _score(self, outputs: Outputs) -> dict[str, Offer]:
+        try:
+            with np.errstate(invalid="raise", divide="raise", over="raise"):
+                return collect_offers(outputs, self.methods)
+        except FloatingPointError as error:
+            raise InferenceError("A score is not a finite number for this image.") from error

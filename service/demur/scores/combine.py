@@ -1,0 +1,81 @@
+"""From every method's offer to the one score that each top-level field uses."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from demur.schema.arrays import Bools, Floats, Ints
+from demur.schema.manifest import Sources
+from demur.scores.numerics import temper
+from demur.scores.offer import Decomposition, Offer
+from demur.scores.quality import FOREIGN, SPOILT
+from demur.scores.sync import smp
+
+
+@dataclass(slots=True)
+class Evidence:
+    """All that a decision reads."""
+
+    guess: Ints
+    selection: Floats
+    ood: Floats | None = None
+    unfamiliar: Floats | None = None
+    """The quality head's probability of spoilt or foreign."""
+    spoilt: Bools | None = None
+    """Whether it finds spoilt the likelier of the two."""
+    deferral: Floats | None = None
+
+
+@dataclass(slots=True)
+class Scores:
+    evidence: Evidence
+    probabilities: Floats
+    confidence: Floats
+    smp: Floats
+    uncertainty: Decomposition | None
+    quality: Floats | None
+    deferrals: dict[str, Floats]
+    """Every score that could drive the critical gate; empty without critical classes."""
+    offers: Mapping[str, Offer]
+
+
+def combine(
+    offers: Mapping[str, Offer], *, sources: Sources, temperature: float, critical: Bools
+) -> Scores:
+    """`critical` marks the critical classes."""
+    raw = offers[sources.probabilities].probabilities
+    assert raw is not None
+    probabilities = temper(raw, temperature)
+    confidence = probabilities.max(axis=1)
+    power = smp(confidence)
+    selection = power if sources.selection == "smp" else offers[sources.selection].selection
+    assert selection is not None
+    uncertainty = offers[sources.uncertainty].uncertainty if sources.uncertainty else None
+    deferrals = _deferrals(probabilities, uncertainty, critical)
+    evidence = Evidence(
+        guess=probabilities.argmax(axis=1),
+        selection=selection,
+        ood=offers[sources.ood].ood if sources.ood else None,
+        deferral=deferrals.get(sources.deferral or ""),
+    )
+    quality = offers["quality"].quality if "quality" in offers else None
+    if quality is not None:
+        evidence.unfamiliar = quality[:, SPOILT] + quality[:, FOREIGN]
+        evidence.spoilt = quality[:, SPOILT] > quality[:, FOREIGN]
+    return Scores(
+        evidence, probabilities, confidence, power, uncertainty, quality, deferrals, offers
+    )
+
+
+def _deferrals(
+    probabilities: Floats, uncertainty: Decomposition | None, critical: Bools
+) -> dict[str, Floats]:
+    if not 0 < critical.sum() < len(critical):
+        return {}
+    scores = {}
+    if uncertainty:
+        if uncertainty.per_class:
+            scores["cbec"] = uncertainty.per_class.cbec(critical)
+            scores["c_max"] = uncertainty.per_class.c_max(critical)
+        scores["mi"] = uncertainty.epistemic
+        scores["entropy"] = uncertainty.aleatoric + uncertainty.epistemic
+    return scores | {"critical_probability": probabilities @ critical}

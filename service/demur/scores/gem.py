@@ -1,0 +1,34 @@
+"""GEM's scores, from a mixture of Dirichlet heads."""
+
+import numpy as np
+from scipy.special import digamma
+
+from demur.schema.arrays import Outputs
+from demur.scores.numerics import entropy
+from demur.scores.offer import Decomposition, Offer
+
+
+def offer(outputs: Outputs) -> Offer:
+    alpha, pi, rho = outputs["gem_alpha"], outputs["gem_pi"], outputs["gem_rho"]
+    strength = alpha.sum(axis=2)
+    heads = alpha / strength[:, :, None]
+    # Without rho: a small rho would drive the aleatoric part to 0 on unfamiliar images.
+    aleatoric = np.vecdot(pi, digamma(strength + 1) - np.vecdot(heads, digamma(alpha + 1)))
+    epistemic = np.maximum(entropy((pi[:, None] @ heads)[:, 0]) - aleatoric, 0)
+    evidence = np.vecdot(pi, strength)
+    classes = alpha.shape[2]
+    vacuity = classes / (classes + rho * evidence)
+    return Offer(
+        probabilities=outputs["gem_probabilities"],
+        uncertainty=Decomposition(aleatoric, epistemic),
+        ood=vacuity,
+        details={
+            "confidence": outputs["gem_probabilities"].max(axis=1),
+            "aleatoric": aleatoric,
+            "epistemic": epistemic,
+            "vacuity": vacuity,
+            "evidence": evidence,
+            "density": rho,
+            "energy": outputs["gem_energy"],
+        },
+    )

@@ -1,0 +1,9 @@
+"""Distance from the training features. The graph holds the means and the whitening."""
+
+from demur.schema.arrays import Outputs
+from demur.scores.offer import Offer
+
+
+def offer(outputs: Outputs) -> Offer:
+    distance = outputs["mahalanobis"]
+    return Offer(ood=distance, details={"distance": distance})

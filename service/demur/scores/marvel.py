@@ -1,0 +1,34 @@
+"""MARVEL's scores, from its experts and its outlier expert. Each image is scored by itself."""
+
+import numpy as np
+from scipy.special import expit
+
+from demur.schema.arrays import Outputs
+from demur.scores.numerics import entropy, softmax
+from demur.scores.offer import Offer
+
+
+def offer(outputs: Outputs) -> Offer:
+    logits = outputs["marvel_logits"]  # (batch, experts, classes + 1); the last is the outlier
+    average = np.full(logits.shape[1], 1 / logits.shape[1])
+    known = softmax(logits[:, :, :-1])
+    probabilities = average @ known
+    outlier_class = softmax(logits)[:, :, -1] @ average
+    binary = outputs["marvel_outlier_logits"]
+    outlier_expert = expit(binary[:, 1] - binary[:, 0])
+    ood = (outlier_class + outlier_expert) / 2
+    # The experts differ by design and are no posterior sample, so these two are only proxies.
+    expert_entropy = entropy(known) @ average
+    disagreement = np.maximum(entropy(probabilities) - expert_entropy, 0)
+    return Offer(
+        probabilities=probabilities,
+        ood=ood,
+        details={
+            "confidence": probabilities.max(axis=1),
+            "ood": ood,
+            "outlier_class": outlier_class,
+            "outlier_expert": outlier_expert,
+            "expert_entropy": expert_entropy,
+            "expert_disagreement": disagreement,
+        },
+    )

@@ -1,0 +1,47 @@
+"""Epistemic uncertainty split by class: C_k, rho_k, C_crit_max and CBEC.
+
+From "Not Just How Much, But Where: Decomposing Epistemic Uncertainty into Per-Class
+Contributions". Moments divide by the number of samples S, not by S - 1.
+"""
+
+import numpy as np
+
+from demur.schema.arrays import Bools, Floats
+
+RELIABLE_RHO = 0.3
+# rho cannot exceed (S - 2) / 3, so with fewer samples it would always look reliable.
+MIN_SAMPLES_FOR_RELIABILITY = 5
+
+
+class PerClass:
+    """The moments of sampled probabilities, shaped (batch, samples, classes)."""
+
+    def __init__(self, samples: Floats) -> None:
+        self.samples = samples.shape[1]
+        if self.samples < 2:
+            raise ValueError(f"C_k needs at least 2 samples, got {self.samples}.")
+        average = np.full(self.samples, 1 / self.samples)
+        self.mean: Floats = average @ samples
+        self._deviations = samples - self.mean[:, None]
+        self._twice_mean = 2 * np.maximum(self.mean, 1e-12)
+        squares = self._deviations * self._deviations
+        variance = average @ squares
+        skew = np.abs(average @ (squares * self._deviations))
+        self.c: Floats = variance / self._twice_mean
+        self.rho: Floats = skew / (
+            1.5 * self._twice_mean * np.where(variance > 1e-24, variance, np.inf)
+        )
+
+    def reliable(self) -> Bools | None:
+        return self.rho < RELIABLE_RHO if self.samples >= MIN_SAMPLES_FOR_RELIABILITY else None
+
+    def c_max(self, critical: Bools) -> Floats:
+        largest: Floats = self.c[:, critical].max(axis=1)
+        return largest
+
+    def cbec(self, critical: Bools) -> Floats:
+        """Sum over safe i and critical j of max(0, -cov_ij) / (2 sqrt(mu_i mu_j))."""
+        scaled = self._deviations / np.sqrt(self._twice_mean)[:, None]
+        covariance = scaled[:, :, ~critical].mT @ scaled[:, :, critical]
+        total: Floats = np.maximum(-covariance, 0).sum(axis=(1, 2)) / self.samples
+        return total

@@ -1,0 +1,11 @@
+"""The quality head: a known picture, a spoilt picture of a known subject, or a foreign one."""
+
+from demur.schema.arrays import Outputs
+from demur.scores.numerics import softmax
+from demur.scores.offer import Offer
+
+KNOWN, SPOILT, FOREIGN = range(3)
+
+
+def offer(outputs: Outputs) -> Offer:
+    return Offer(quality=softmax(outputs["quality_logits"]))

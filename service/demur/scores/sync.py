@@ -1,0 +1,17 @@
+"""SYNC's two confidences: its selection head and the softmax power (SMP) score."""
+
+from scipy.special import expit
+
+from demur.schema.arrays import Floats, Outputs
+from demur.scores.offer import Offer
+
+SMP_GAMMA = 2.5
+
+
+def offer(outputs: Outputs, *, name: str = "sync") -> Offer:
+    return Offer(selection=expit(outputs[f"{name}_logit"]))
+
+
+def smp(confidence: Floats, *, gamma: float = SMP_GAMMA) -> Floats:
+    """Ranks exactly as the top probability does; gamma matters only in training."""
+    return confidence**gamma
