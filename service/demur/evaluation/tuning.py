@@ -59,7 +59,7 @@ def tune(
 ) -> Tuning:
     """`known` scores the tune images, and `outliers` each set of real or synthetic outliers."""
     fits = {
-        name: _best_temperature(offer.probabilities, labels)
+        name: best_temperature(offer.probabilities, labels)
         for name, offer in known.items()
         if offer.probabilities is not None
     }
@@ -113,7 +113,7 @@ def tune(
     )
 
 
-def _best_temperature(probabilities: Floats, labels: Ints) -> tuple[float, float]:
+def best_temperature(probabilities: Floats, labels: Ints) -> tuple[float, float]:
     """The least log loss and its temperature."""
     # With no error to hold it back, the fit would sharpen without limit.
     flawless = (probabilities.argmax(axis=1) == labels).all()

@@ -3,13 +3,15 @@
 from scipy.special import expit
 
 from demur.schema.arrays import Floats, Outputs
+from demur.scores.numerics import softmax
 from demur.scores.offer import Offer
 
 SMP_GAMMA = 2.5
 
 
 def offer(outputs: Outputs, *, name: str = "sync") -> Offer:
-    return Offer(selection=expit(outputs[f"{name}_logit"]))
+    selection = expit(outputs[f"{name}_logit"])
+    return Offer(probabilities=softmax(outputs["logits"]), selection=selection)
 
 
 def smp(confidence: Floats, *, gamma: float = SMP_GAMMA) -> Floats:
