@@ -20,6 +20,7 @@ class LabelledImages:
     names: Sequence[str]
     digests: Sequence[bytes]
     groups: Sequence[str] | None
+    classes: Sequence[str]
 
     @classmethod
     def of(cls, decoded: Decoded, classes: Sequence[str]) -> Self:
@@ -32,6 +33,7 @@ class LabelledImages:
             names=[example.name for example in examples],
             digests=decoded.digests,
             groups=[example.group or example.name for example in examples] if grouped else None,
+            classes=classes,
         )
 
     def __len__(self) -> int:
@@ -54,6 +56,7 @@ class LabelledImages:
             names=[self.names[i] for i in positions],
             digests=[self.digests[i] for i in positions],
             groups=[self.groups[i] for i in positions] if self.groups else None,
+            classes=self.classes,
         )
 
     def pixels(self, positions: Ints | slice) -> Pixels:

@@ -71,7 +71,7 @@ def certify(
     if tune is None:
         start = round(_BLIND_START * (len(candidates) - 1))
     else:
-        start = _likeliest_pass(tune, calibration.units, risk=risk, critical_risk=critical_risk)
+        start = likeliest_pass(tune, calibration.units, risk=risk, critical_risk=critical_risk)
     certificate = None
     for step in range(start, len(candidates)):
         accepted, errors = round(calibration.accepted[step]), round(calibration.errors[step])
@@ -101,7 +101,7 @@ def certificate_at(certificates: Iterable[Certificate], risk: float) -> Certific
     return max((c for c in certificates if c.risk <= risk), key=lambda c: c.risk, default=None)
 
 
-def _likeliest_pass(tune: Tally, units: float, *, risk: float, critical_risk: float | None) -> int:
+def likeliest_pass(tune: Tally, units: float, *, risk: float, critical_risk: float | None) -> int:
     """Where tune's errors make a pass most likely on `units` new units."""
     scale = units / tune.units
 

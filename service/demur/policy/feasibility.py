@@ -1,7 +1,7 @@
-"""What a calibration set of a given size can certify at best, in words."""
+"""What a calibration set can certify at best, and why a test failed, in words."""
 
 from demur.policy.binomial import max_errors, min_units
-from demur.policy.certificate import STANDARD_RISKS
+from demur.policy.certificate import STANDARD_RISKS, Tally
 from demur.schema.answer import Unit
 from demur.schema.manifest import Policy
 
@@ -43,3 +43,47 @@ def outlooks(policy: Policy, *, units: int, critical_units: int, unit: Unit) -> 
             risk=policy.critical_risk, units=critical_units, unit=unit, what="critical"
         )
     return lines
+
+
+def shortfall(calibration: Tally, *, step: int, risk: float, policy: Policy, unit: Unit) -> str:
+    """Say why the test of `risk` failed at candidate `step`, and what would pass."""
+    accepted, errors = round(calibration.accepted[step]), round(calibration.errors[step])
+    causes = []
+    if calibration.units < min_units(risk=risk):
+        causes.append(
+            f"Too few {unit}s: there are {calibration.units:,.0f}, and {_needs(risk, unit)}."
+        )
+    elif accepted < min_units(risk=risk):
+        causes.append(
+            f"Too few {unit}s were accepted: {accepted:,} of {calibration.units:,.0f}, and "
+            f"{_needs(risk, unit)}."
+        )
+    elif errors > (allowed := max_errors(units=accepted, risk=risk)):
+        causes.append(
+            f"Too many errors: {errors:,} among {accepted:,} accepted {unit}s "
+            f"({errors / accepted:.2%}), where {allowed:,} would pass. That many errors need "
+            f"{min_units(risk=risk, errors=errors):,} accepted {unit}s."
+        )
+    if policy.critical_risk is not None:
+        units, misses = round(calibration.critical_units), round(calibration.critical_misses[step])
+        allowed = max_errors(units=units, risk=policy.critical_risk)
+        bound = f"The critical bound of {percent(policy.critical_risk)} failed"
+        if allowed < 0:
+            causes.append(
+                f"{bound}: there are {units:,} critical {unit}s, and it needs "
+                f"{min_units(risk=policy.critical_risk):,} with no miss."
+            )
+        elif misses > allowed:
+            causes.append(
+                f"{bound}: {misses:,} of {units:,} critical {unit}s were accepted under a safe "
+                f"label, where {allowed:,} would pass."
+            )
+    return " ".join(causes)
+
+
+def _needs(risk: float, unit: Unit) -> str:
+    none, one, two = (min_units(risk=risk, errors=errors) for errors in range(3))
+    return (
+        f"{percent(risk)} needs {none:,} accepted {unit}s with no error, {one:,} with one, "
+        f"{two:,} with two"
+    )

@@ -1,0 +1,57 @@
+"""What `train`, `wrap` and `calibrate` say before and after they certify."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import typer
+
+from demur.bundle.contents import Bundle
+from demur.bundle.store import write_bundle
+from demur.cli.options import EXIT_NOT_CERTIFIED
+from demur.cli.output import warn
+from demur.cli.tables import show_heading, show_table, show_text
+from demur.datasets.labelled import LabelledImages
+from demur.evaluation import description
+from demur.policy.certificate import certificate_at
+from demur.policy.feasibility import outlooks, percent
+from demur.policy.units import share_of_group
+from demur.schema.manifest import Policy, Precision
+
+
+def show_outlook(policy: Policy, data: LabelledImages, classes: Sequence[str]) -> None:
+    """Say which risks the calibration split `data` is large enough to certify."""
+    weights = share_of_group(data.units)
+    units = round(weights.sum())
+    critical_units = round(weights[policy.critical_mask(classes)[data.labels]].sum())
+    show_heading(f"What {units:,} calibration {data.unit}s can certify, at best")
+    lines = outlooks(policy, units=units, critical_units=critical_units, unit=data.unit)
+    show_table(["Bound", "Outlook"], list(lines.items()))
+    show_text(description.unit_note(data.unit))
+
+
+def show_certificates(bundle: Bundle, precision: Precision) -> None:
+    show_heading(f"Certificates of the {precision} graph, version {bundle.version(precision)}")
+    if certificates := bundle.manifest.graphs[precision].calibration.certificates:
+        show_table(*description.certificate_table(certificates))
+    for remark in description.shortfalls(bundle, precision):
+        show_text(remark)
+
+
+def finish(bundle: Bundle, out: Path, *, overwrite: bool) -> None:
+    """Write the bundle and show its certificates. Exit with 3 if the risk asked for has none."""
+    write_bundle(bundle, out, overwrite=overwrite)
+    manifest = bundle.manifest
+    for precision in manifest.graphs:
+        show_certificates(bundle, precision)
+    served = description.served_on_cpu(manifest)
+    show_heading(f"Wrote {out}")
+    show_text(description.claim(manifest, served))
+    certificates = manifest.graphs[served].calibration.certificates
+    if certificate_at(certificates, manifest.policy.risk) is None:
+        lowest = f"ask for --risk {certificates[0].risk:g}, or " if certificates else ""
+        warn(
+            f"{percent(manifest.policy.risk)} is not certified. To get answers, {lowest}run "
+            "demur calibrate on a larger, new sample. Do not try seeds until one passes: that "
+            "voids the claim."
+        )
+        raise typer.Exit(EXIT_NOT_CERTIFIED)

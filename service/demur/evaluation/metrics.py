@@ -1,0 +1,86 @@
+"""Metrics as functions on arrays. `probabilities` is (images, classes); the rest is (images,).
+
+`uncertainty` is any score by which the highest is deferred first: negate a confidence.
+Ties keep the order of the images.
+"""
+
+import numpy as np
+
+from demur.schema.arrays import Bools, Floats, Ints
+
+_AUSC_GRID = np.linspace(0.05, 1, 200)
+
+
+def accuracy(guesses: Ints, labels: Ints) -> float:
+    return float(np.mean(guesses == labels))
+
+
+def balanced_accuracy(guesses: Ints, labels: Ints) -> float:
+    """The mean recall of the classes that occur in `labels`.
+
+    >>> balanced_accuracy(np.array([0, 0, 0, 0]), np.array([0, 0, 0, 2]))
+    0.5
+    """
+    images, right = np.bincount(labels), np.bincount(labels, weights=guesses == labels)
+    return float(np.mean(right[images > 0] / images[images > 0]))
+
+
+def ece(probabilities: Floats, labels: Ints, *, bins: int = 15) -> float:
+    """Expected calibration error of the top probability, in bins of equal width."""
+    confidence = probabilities.max(axis=1)
+    gap = confidence - (probabilities.argmax(axis=1) == labels)
+    place = np.clip(np.ceil(confidence * bins).astype(np.intp) - 1, 0, bins - 1)
+    return float(np.abs(np.bincount(place, weights=gap)).sum() / len(labels))
+
+
+def brier(probabilities: Floats, labels: Ints) -> float:
+    """The squared distance from the one-hot truth, summed over classes: 0 to 2."""
+    truth = probabilities[np.arange(len(labels)), labels]
+    return float(np.mean(np.vecdot(probabilities, probabilities) - 2 * truth + 1))
+
+
+def risk_curve(uncertainty: Floats, wrong: Bools) -> Floats:
+    """The error rate among the 1, 2, ... least uncertain images."""
+    return wrong[np.argsort(uncertainty, kind="stable")].cumsum() / np.arange(1, len(wrong) + 1)
+
+
+def critical_miss_curve(
+    uncertainty: Floats, *, guesses: Ints, labels: Ints, critical: Bools
+) -> Floats:
+    """Among the 1, 2, ... least uncertain images, the share of critical ones given a safe label.
+
+    `critical` marks the classes. The share is 0 while no critical image is kept, so deferring
+    them all scores perfectly: read it beside `critical_deferred_curve`.
+    """
+    order = np.argsort(uncertainty, kind="stable")
+    truly = critical[labels[order]]
+    curve: Floats = (truly & ~critical[guesses[order]]).cumsum() / np.maximum(truly.cumsum(), 1)
+    return curve
+
+
+def critical_deferred_curve(uncertainty: Floats, *, labels: Ints, critical: Bools) -> Floats:
+    """The share of all critical images that is not among the 1, 2, ... least uncertain."""
+    kept = critical[labels[np.argsort(uncertainty, kind="stable")]].cumsum()
+    curve: Floats = (kept[-1] - kept) / max(kept[-1], 1)
+    return curve
+
+
+def at_coverage(curve: Floats, coverages: Floats) -> Floats:
+    """Read a curve where coverage c keeps max(1, ceil(c N)) images."""
+    # Rounded first: 0.07 * 100 is a hair above 7.
+    kept = np.ceil(np.round(coverages * len(curve), 9)).astype(np.intp)
+    return curve[np.maximum(kept, 1) - 1]
+
+
+def aurc(curve: Floats) -> float:
+    """The area under a risk curve: its mean over every coverage."""
+    return float(curve.mean())
+
+
+def ausc(curve: Floats) -> float:
+    """The area under a risk or critical-miss curve from 5% to 100% coverage, not rescaled.
+
+    >>> round(ausc(risk_curve(np.arange(5.0), np.array([0, 0, 1, 0, 1], bool))), 6)
+    0.196206
+    """
+    return float(np.trapezoid(at_coverage(curve, _AUSC_GRID), _AUSC_GRID))
