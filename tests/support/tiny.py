@@ -42,10 +42,10 @@ POISON = flat(255)  # the graph of `make_bundle(nan_on_white=True)` returns NaN
 
 
 def draw(count, *, seed):
-    """Images and labels. The colours overlap, so about 3% cannot be told apart."""
+    """Images and labels. The colours overlap, so about 7% cannot be told apart."""
     rng = np.random.default_rng(seed)
     labels = np.arange(count) % 3
-    colours = CENTRES[labels] + rng.normal(0, 23, (count, 3))
+    colours = CENTRES[labels] + rng.normal(0, 28, (count, 3))
     images = colours[:, None, None] + rng.normal(0, 4, (count, SIZE, SIZE, 3))
     return images.clip(0, 254).astype(np.uint8), labels
 
