@@ -58,7 +58,7 @@ def read_class_folders(root: Path) -> list[Example]:
     if len(splits) >= min(2, len(labels)):  # One among others may be a class: trains exist.
         raise DatasetError(
             f"The folders in {str(root)!r} look like splits ({', '.join(splits)}), not classes. "
-            f"Name one of them, such as {str(root / splits[0])!r}."
+            "Name just one of them as the data."
         )
     problems = [f"{str(name)!r} is in no class folder" for name, _ in images if not name.parts[1:]]
     for entry in _entries(root):

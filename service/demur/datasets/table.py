@@ -2,16 +2,15 @@
 
 import csv
 import io
-import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
-from functools import cache
 from itertools import islice
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from demur.datasets.examples import Example, composed, listing, loosely
+from demur.datasets.file_finder import FileFinder
 from demur.schema.errors import DatasetError
 
 _SEPARATORS = ",;\t|"
@@ -35,17 +34,19 @@ class Columns:
 
 def read_table(file: Path, columns: Columns) -> list[Example]:
     """Return the rows sorted by path. Paths count from the file's own folder."""
-    header, rows = _find_header(_read_text(file), columns)
+    header, below = _find_header(_read_text(file), columns)
+    rows = [row for row in below if row[1] != header]  # Joined files repeat the header.
     places = _places(header, columns)
-    locate = _locator(file.parent)
+    group = places.get("group")
+    if group is not None and not (columns.group or any(_cell(row, group) for _, row in rows)):
+        del places["group"]  # A template's column that nobody filled in.
+    finder = FileFinder(file.parent)
     examples, problems = [], []
     for line, cells in rows:
-        if cells == header:  # Files that were joined end to end repeat it.
-            continue
-        values = {role: "".join(cells[place : place + 1]) for role, place in places.items()}
+        values = {role: _cell(cells, place) for role, place in places.items()}
         try:
             _check_row(values, surplus=cells[len(header) :])
-            name = locate(values["path"])
+            name = finder.true_name(values["path"])
         except DatasetError as error:
             problems.append(f"line {line}: {error}")
         else:
@@ -71,19 +72,23 @@ def _read_text(file: Path) -> str:
         ) from error
 
 
-def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+def _rows(
+    text: str, separator: str, *, skip: int = 0, strict: bool = False
+) -> Iterator[tuple[int, list[str]]]:
     """Yield each row that is not blank, with the line it starts on."""
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    line = 1
+    lines = islice(io.StringIO(text), skip, None)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    line = skip + 1
     try:
         for row in reader:
             cells = [composed(cell.strip().lstrip("\ufeff")) for cell in row]
             if any(cells):
                 yield line, cells
-            line = reader.line_num + 1
+            line = skip + reader.line_num + 1
     except csv.Error as error:
         raise DatasetError(
-            f"The CSV cannot be read from line {line} on ({error}). Look for an unclosed quote."
+            f"The CSV cannot be read from line {line} on ({error}). Look for an unclosed quote, "
+            "or for text after a closing one."
         ) from error
 
 
@@ -91,11 +96,11 @@ def _find_header(text: str, columns: Columns) -> tuple[list[str], Iterator[tuple
     """The header is the first row that names the path and the label. It settles the separator."""
     candidates = []
     for separator in _SEPARATORS:
-        rows = _rows(text, separator)
-        for line, cells in islice(rows, _HEADER_ROWS):
+        for line, cells in islice(_rows(text, separator), _HEADER_ROWS):
             found = [role for role in ("path", "label") if _matches(cells, role, columns)]
             if len(found) == 2:
-                return cells, rows
+                # Strictly, or a stray quote would swallow the rows after it.
+                return cells, _rows(text, separator, skip=line - 1, strict=True)
             candidates.append((len(found), sum(map(bool, cells)), -line, cells))
     if not candidates:
         raise DatasetError("The CSV is empty. It needs the header path,label and a row an image.")
@@ -168,33 +173,8 @@ def _respellings(what: str, names: Iterable[str], key: Callable[[str], str]) -> 
     )
 
 
-def _locator(root: Path) -> Callable[[str], str]:
-    """Return a function that finds a file as Windows or macOS would, and gives its true name."""
-
-    @cache
-    def names_in(folder: Path) -> dict[str, list[str]]:
-        names = defaultdict(list)
-        for _, folders, files in islice(os.walk(folder), 1):
-            for name in folders + files:
-                names[composed(name).casefold()].append(name)
-        return names
-
-    def locate(written: str) -> str:
-        path = PurePosixPath(written.replace("\\", "/"))
-        if not os.path.isfile(root / path):  # noqa: PTH113 (Path.is_file raises on a long name)
-            parts, path = path.parts, PurePosixPath()
-            for place, part in enumerate(parts):
-                same = names_in(root / path).get(part.casefold(), [])
-                if not same and part not in ("/", ".."):
-                    path = path.joinpath(*parts[place:])
-                    break
-                path /= same[0] if len(same) == 1 else part
-            if not os.path.isfile(root / path):  # noqa: PTH113
-                raise DatasetError(f"no file {written!r}; paths count from the CSV's own folder")
-        return str(path.relative_to(here) if path.is_relative_to(here) else path)
-
-    here = root.absolute().as_posix()
-    return locate
+def _cell(cells: list[str], place: int) -> str:
+    return cells[place] if place < len(cells) else ""
 
 
 def _quoted(names: Iterable[str]) -> str:

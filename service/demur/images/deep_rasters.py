@@ -1,5 +1,6 @@
 """Files with more than 8 bits a sample. Pillow clips grey ones and halves colour ones."""
 
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -27,6 +28,8 @@ def narrow_file(
     if image.format == "PPM" and image.mode not in ("1", "F"):
         return _narrow_ppm(image, data, window)
     if len(image.getbands()) == 1:
+        # libtiff hands over native byte order, but Pillow would swap these kinds once more.
+        image.tile = [_in_native_order(tile) for tile in image.tile]
         return narrow_grey(image, window=window)
     is_deep_png = image.format == "PNG" and ";16" in _layout(image.tile[0].args)
     if is_deep_png or _tiff_bits(image) > 8:
@@ -38,7 +41,8 @@ def narrow_grey(image: Image.Image, *, window: Window | None) -> Pixels | None:
     """Return the 8-bit pixels of a deep grey image, or None for an image of any other mode."""
     if not image.mode.startswith(("I", "F")):
         return None
-    full_range = (0, 2 ** (_tiff_bits(image) or 16) - 1) if ";16" in image.mode else None
+    is_unsigned = ";16" in image.mode or (image.format, image.mode) == ("PPM", "I")
+    full_range = (0, 2 ** (_tiff_bits(image) or 16) - 1) if is_unsigned else None
     pixels = _narrow(image, np.asarray(image), window, full_range)
     if _tiff_tag(image, ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO:
         return 255 - pixels
@@ -94,6 +98,13 @@ def _narrow_ppm(image: ImageFile.ImageFile, data: bytes, window: Window | None) 
         values = np.ndarray(shape, ">u2", data, offset)
         return to_8_bits(values, window=window, full_range=(0, white))
     return stretch(np.ndarray(shape, np.uint8, data, offset), (0, white))
+
+
+def _in_native_order(tile: ImageFile._Tile) -> ImageFile._Tile:
+    if tile.codec_name != "libtiff" or not isinstance(tile.args, tuple):
+        return tile
+    layout = re.sub(r"(16|32)B([SF])", r"\1N\2", tile.args[0])
+    return tile._replace(args=(layout, *tile.args[1:]))
 
 
 def _layout(decoder_args: tuple[Any, ...] | str | None) -> str:

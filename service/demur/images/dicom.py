@@ -16,7 +16,7 @@ from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
 from PIL.JpegImagePlugin import JpegImageFile
 from pydicom import Dataset, uid
 from pydicom.encaps import get_frame
-from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi, get_decoder
+from pydicom.pixels import apply_color_lut, get_decoder
 
 from demur.images.colour import to_srgb
 from demur.images.depth import Window, stretch, to_8_bits
@@ -78,6 +78,8 @@ def _decode(dataset: Dataset, index: int, frames: int, preprocessing: Preprocess
             raise UnsupportedImageError(
                 "The DICOM file's colour model is not supported. Export it as grey or RGB."
             )
+        if not 1 <= (dataset.get("BitsStored") or 1) <= dataset.BitsAllocated <= 64:
+            raise ValueError("the depth is not allowed")
         if dataset.SamplesPerPixel != (3 if form in _COLOUR else 1):
             raise ValueError("samples do not match the colour model")
         stored = _stored_values(dataset, index, frames)
@@ -126,26 +128,35 @@ def _grey(dataset: Dataset, stored: NDArray[Any], index: int, window: Window | N
     """Rescale, then apply the model's window, or else the file's, or else the full range."""
     rescale = _frame_tags(dataset, index, "PixelValueTransformationSequence")
     display = _frame_tags(dataset, index, "FrameVOILUTSequence")
-    values = apply_modality_lut(stored, rescale)
+    slope = float(rescale.get("RescaleSlope") or 1)
     bits = dataset.get("BitsStored") or dataset.BitsAllocated
+    if tables := rescale.get("ModalityLUTSequence"):
+        stored, bits = _look_up(stored, tables[0], dataset)
+    values = stored.astype(np.float32)
+    values *= slope
+    values += float(rescale.get("RescaleIntercept") or 0)
     if window and bits > 8:
         return to_8_bits(values, window=window, full_range=None)
     if tables := display.get("VOILUTSequence"):
-        levels = apply_voi(np.rint(values).astype(np.int32), _with_tables(dataset, tables))
-        return stretch(levels, (0, 2 ** tables[0].LUTDescriptor[2] - 1))
+        levels, bits = _look_up(values, tables[0], dataset)
+        return stretch(levels, (0, 2**bits - 1))
     if display.get("WindowCenter") is not None and display.get("WindowWidth"):
         return _apply_window(values, display)
-    if tables := rescale.get("ModalityLUTSequence"):
-        return _narrow(values, tables[0].LUTDescriptor[2], None)
     pixels = _narrow(stored, bits, None)  # A linear rescale moves the range with the values.
-    return 255 - pixels if (rescale.get("RescaleSlope") or 1) < 0 else pixels
+    return 255 - pixels if slope < 0 else pixels
 
 
-def _with_tables(dataset: Dataset, tables: Any) -> Dataset:
-    holder = Dataset()
-    holder.file_meta = dataset.file_meta
-    holder.VOILUTSequence = tables
-    return holder
+def _look_up(values: NDArray[Any], table: Dataset, dataset: Dataset) -> tuple[NDArray[Any], int]:
+    """Return the table's output and its bits. pydicom's `apply_voi` wraps on long 8-bit tables."""
+    length, first, bits = table.LUTDescriptor
+    entries = table.LUTData
+    if isinstance(entries, bytes):
+        word = "<u2" if dataset.file_meta.TransferSyntaxUID.is_little_endian else ">u2"
+        entries = np.frombuffer(entries, np.uint8 if len(entries) == length else word)
+    if not 8 <= bits <= 16:
+        raise ValueError("the table's depth is not allowed")
+    places = np.clip(values.astype(np.int32) - first, 0, (length or 65536) - 1)
+    return np.asarray(entries, np.uint16)[places], bits
 
 
 def _apply_window(values: NDArray[Any], display: Dataset) -> Pixels:

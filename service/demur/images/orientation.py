@@ -1,5 +1,7 @@
 """EXIF orientation. Unlike `ImageOps.exif_transpose`, this can follow a resize and never copies."""
 
+import struct
+
 from PIL import ExifTags, Image
 
 _TURNS = {
@@ -14,7 +16,10 @@ _TURNS = {
 
 
 def orientation_of(image: Image.Image) -> int:
-    orientation: int = image.getexif().get(ExifTags.Base.Orientation, 1)
+    try:
+        orientation: int = image.getexif().get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, struct.error):
+        return 1  # The EXIF block is unreadable, so viewers show the picture as stored too.
     return orientation
 
 

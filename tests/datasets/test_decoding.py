@@ -1,0 +1,77 @@
+import hashlib
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from demur.datasets import Example, decode_all, decode_dataset
+from demur.images import read_pixels
+from demur.schema.errors import DatasetError
+from demur.schema.manifest import Preprocessing
+from support.pictures import encode, noise
+
+RULE = Preprocessing(size=8)
+
+
+def examples(*rows):
+    """Each row is (which picture, label, group)."""
+    return [
+        Example(str(place), noise(8, 8, 3, seed=seed), label, group)
+        for place, (seed, label, group) in enumerate(rows)
+    ]
+
+
+@pytest.mark.parametrize("budget", [0, 10**6])
+def test_pixels_are_those_that_serving_reads(tmp_path, budget):
+    paths = [tmp_path / format for format in ("JPEG", "PNG", "BMP")]
+    for seed, path in enumerate(paths):
+        path.write_bytes(encode(noise(33, 47, 3, seed=seed), path.name))
+    steps, cache = [], tmp_path / "cache"
+    pixels = decode_all(
+        paths, RULE, memory_budget=budget, cache_dir=cache, on_progress=steps.append
+    )
+    np.testing.assert_array_equal(pixels, [read_pixels(path.read_bytes(), RULE) for path in paths])
+    assert isinstance(pixels, np.memmap) == (budget == 0)
+    assert not list(cache.glob("*"))
+    assert sum(steps) == 3
+
+
+def test_every_unreadable_file_is_listed(tmp_path):
+    (tmp_path / "empty.png").touch()
+    (tmp_path / "cut.png").write_bytes(encode(noise(20, 20))[:99])
+    sources = [tmp_path / "empty.png", noise(4, 4), tmp_path / "cut.png", tmp_path / "gone.png"]
+    with pytest.raises(DatasetError, match=r"3 of 4.*\n.*empty.png.*\n.*cut.png.*\n.*gone.png"):
+        decode_all(sources, RULE)
+
+
+def test_a_cache_that_cannot_be_written_is_named(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(DatasetError, match=r"Cannot cache.*file"):
+        decode_all([noise(4, 4)], RULE, memory_budget=0, cache_dir=tmp_path / "file")
+
+
+@pytest.mark.parametrize("budget", [0, 10**6])
+def test_repeats_are_dropped_and_contradictions_named(budget):
+    given = examples(
+        *[(seed, label, None) for seed, label in zip([0, 0, 1, 2, 1, 3, 0], "aaabbba", strict=True)]
+    )
+    decoded = decode_dataset(given, RULE, memory_budget=budget)
+    assert [example.name for example in decoded.examples] == ["0", "3", "5"]
+    assert (decoded.duplicates, decoded.conflicts) == (2, ["2", "4"])
+    np.testing.assert_array_equal(decoded.pixels, [example.source for example in decoded.examples])
+    assert decoded.digests == [hashlib.sha256(e.source).digest() for e in decoded.examples]
+
+
+def test_groups_that_share_an_image_become_one_even_through_a_third():
+    pairs = [(0, "c"), (0, "b"), (1, "b"), (1, "a"), (2, "c"), (3, "d"), (3, "d")]
+    decoded = decode_dataset(examples(*[(seed, "x", group) for seed, group in pairs]), RULE)
+    assert [example.group for example in decoded.examples] == ["a", "a", "a", "d"]
+
+
+def test_dropping_repeats_makes_no_second_array():
+    given = examples(*[(seed // 2, "x", None) for seed in range(100)])
+    tracemalloc.start()
+    decode_dataset(given, Preprocessing(size=128))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.25 * 100 * 128 * 128 * 3
