@@ -20,6 +20,7 @@ SCORES = "scores.npz"
 SEEN = "seen.npz"
 TORCHSCRIPT = "model.torchscript.pt"
 GRAPH_FILES: dict[Precision, str] = {"float32": "model.onnx", "int8": "model.int8.onnx"}
+OWN_FILES = {MANIFEST, CARD, PROBES, SCORES, SEEN, TORCHSCRIPT, *GRAPH_FILES.values()}
 
 
 @dataclass(frozen=True)

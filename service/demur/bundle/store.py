@@ -4,12 +4,13 @@ import hashlib
 import json
 import os
 import shutil
+import stat
 import uuid
 from pathlib import Path
 
 from pydantic import ValidationError
 
-from demur.bundle.contents import MANIFEST, PROBES, SCORES, SEEN, Bundle
+from demur.bundle.contents import MANIFEST, OWN_FILES, PROBES, SCORES, SEEN, Bundle
 from demur.schema.errors import BundleError, UsageError
 from demur.schema.manifest import FORMAT_VERSION, Manifest
 
@@ -28,13 +29,20 @@ def read_bundle(folder: Path) -> Bundle:
     for name, content in files.items():
         if hashlib.sha256(content).hexdigest() != manifest.files[name]:
             raise BundleError(
-                f"{folder / name} does not match its SHA-256: it is truncated or altered. {_RESTORE}"
+                f"{folder / name} does not match its SHA-256: it is truncated or altered. "
+                f"{_RESTORE}"
             )
     return Bundle(manifest, files)
 
 
 def check_destination(folder: Path, *, overwrite: bool) -> None:
     """Refuse a place where writing would lose something. Call it before long work, too."""
+    place = folder.resolve()
+    if place.is_mount():  # The bundle is made beside its place and renamed into it.
+        raise UsageError(f"{folder} is a mount point. Choose a folder inside it.")
+    above = next(parent for parent in place.parents if parent.exists())
+    if not (above.is_dir() and os.access(above, os.W_OK | os.X_OK)):
+        raise UsageError(f"Cannot make a folder in {above}. Choose another place for the bundle.")
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return
     if not (folder / MANIFEST).is_file():
@@ -58,9 +66,14 @@ def write_bundle(bundle: Bundle, folder: Path, *, overwrite: bool = False) -> No
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
-        if folder.exists():
+        if overwrite and folder.exists():
             folder.rename(previous)
+        elif folder.exists():
+            folder.rmdir()  # fails if someone else has written here since the check
         draft.rename(folder)
+        for entry in list(previous.glob("*")):  # what a user kept beside the old bundle's files
+            if entry.name not in OWN_FILES and entry.name not in bundle.files:
+                entry.rename(folder / entry.name)
     except OSError as error:
         raise BundleError(f"Cannot write the bundle to {folder}: {error.strerror}.") from error
     finally:
@@ -75,7 +88,7 @@ def _read_manifest(folder: Path) -> Manifest:
     try:
         document = json.loads(_read(path))
         version = document["format_version"]
-    except (ValueError, TypeError, KeyError) as error:
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise BundleError(f"{path} is truncated or is not a manifest. {_RESTORE}") from error
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise BundleError(
@@ -101,6 +114,13 @@ def _checksum(document: object) -> str:
 
 def _read(path: Path) -> bytes:
     try:
+        # Links that stay inside are how Kubernetes mounts a volume.
+        if not Path(os.path.realpath(path)).is_relative_to(path.parent.resolve()):
+            raise BundleError(
+                f"{path} is a link to a place outside the bundle. Copy the file itself (cp -L)."
+            )
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise BundleError(f"{path} is not a plain file. {_RESTORE}")
         return path.read_bytes()
     except OSError as error:
         raise BundleError(f"Cannot read {path}: {error.strerror}. {_RESTORE}") from error

@@ -4,15 +4,38 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from demur.bundle.seen import Seen
+from demur.cli.options import Part
 from demur.cli.output import progress, say, warn
 from demur.cli.tables import csv_writer
-from demur.datasets import Example, decode_dataset, label_indices
+from demur.datasets import (
+    Columns,
+    Example,
+    decode_dataset,
+    find_images,
+    label_indices,
+    read_dataset,
+)
 from demur.datasets.labelled import LabelledImages
 from demur.schema.arrays import Ints
-from demur.schema.errors import DatasetError
+from demur.schema.errors import DatasetError, UsageError
 from demur.schema.manifest import Preprocessing
 
+UNLABELLED = "unlabelled"
 _NAMES_SHOWN = 5
+
+
+def read_examples(
+    data: Path, *, columns: Columns, part: Part | None, usual_part: Part
+) -> list[Example]:
+    if part and (data.is_dir() or data.suffix.casefold() != ".npz"):
+        raise UsageError("Only a MedMNIST .npz has parts. Name one, or drop --part.")
+    return read_dataset(data, columns=columns, parts=[part or usual_part])
+
+
+def read_unlabelled(folder: Path) -> list[Example]:
+    """Foreign images, as examples of the one class `UNLABELLED`."""
+    return [Example(str(path), path, UNLABELLED) for path in find_images([folder])]
 
 
 def load_labelled(
@@ -31,18 +54,25 @@ def load_labelled(
     if decoded.conflicts:
         warn(
             f"Dropped {len(decoded.conflicts):,} images that are identical but have different "
-            f"labels: {some_of(decoded.conflicts)}."
+            f"labels: {_some_of(decoded.conflicts)}."
         )
     if not decoded.examples:
         raise DatasetError("No image is left. Give each image one label.")
     return LabelledImages.of(decoded, classes)
 
 
-def some_of(names: Sequence[str]) -> str:
-    """
-    >>> some_of("abcdefg")
-    "'a', 'b', 'c', 'd', 'e' and 2 more"
-    """
+def refuse_seen(seen: Seen, data: LabelledImages, *, model: str, fix: str) -> None:
+    if not (matches := seen.matches(data)).any():
+        return
+    names = [name for name, match in zip(data.names, matches, strict=True) if match]
+    cause = f"{model} was fitted or tuned on {len(names):,} of these {len(data):,} images"
+    if data.groups:
+        cause += ", or on others of their groups"
+        fix += " If a group only shares its id with one that was seen, rename it."
+    raise DatasetError(f"{cause}: {_some_of(names)}. {fix}")
+
+
+def _some_of(names: Sequence[str]) -> str:
     more = len(names) - _NAMES_SHOWN
     return ", ".join(map(repr, names[:_NAMES_SHOWN])) + (f" and {more:,} more" if more > 0 else "")
 

@@ -3,12 +3,13 @@
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from demur.schema.errors import UsageError
 from demur.schema.manifest import Policy
+from demur.schema.model_info import Device, RuntimeName
 
 EXIT_NOT_CERTIFIED = 3
 _DEFAULT_CRITICAL_RISK = 0.05
@@ -46,6 +47,20 @@ PathColumn = Annotated[str | None, typer.Option(help="The CSV column with the im
 LabelColumn = Annotated[str | None, typer.Option(help="The CSV column with the labels.")]
 GroupColumn = Annotated[
     str | None, typer.Option(help="The CSV column with the patient, slide or track.")
+]
+Part = Literal["train", "val", "test"]
+ServedRisk = Annotated[
+    float | None,
+    typer.Option(
+        callback=_share,
+        help="Use the largest certified risk at or below this. Default: the model's own.",
+    ),
+]
+GraphRuntime = Annotated[RuntimeName, typer.Option(help="What runs the graph.")]
+GraphDevice = Annotated[Device, typer.Option(help="auto takes CUDA where it works.")]
+GraphPrecision = Annotated[
+    Literal["auto", "float32", "int8"],
+    typer.Option(help="auto takes the int8 graph on a CPU, if the model has one."),
 ]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from demur.bundle.contents import ScoreTable
 from demur.datasets.labelled import LabelledImages
+from demur.evaluation.scoring import score_images
 from demur.evaluation.tuning import tune
 from demur.policy.certificate import Tally, certify, tally
 from demur.policy.conformal import set_threshold
@@ -69,7 +70,7 @@ def calibrate_graph(
     if data.groups:
         data = data.subset(np.flatnonzero(one_per_group(data.groups, seed=seed)))
     tuning, critical = tuned.tuning, policy.critical_mask(classes)
-    scores = score_all(scorer, tuning, data, critical=critical)
+    scores = score_images(scorer, tuning, data, critical=critical)
     table = ScoreTable(scores.evidence, data.labels, np.ones(len(data)))
     found, expected = (count_outcomes(each, tuning, critical) for each in (table, tuned.table))
     attempts = [

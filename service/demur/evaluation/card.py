@@ -93,6 +93,7 @@ def _provenance(manifest: Manifest) -> Iterator[str]:
         yield _text(f"Outliers: {outliers}")
     if isinstance(notes := provenance.get("notes"), list):
         yield _list(map(str, notes))
+    yield _text(" ".join(str(provenance.get(key, "")) for key in ("retuned", "recalibrated")))
 
 
 def _value(value: object) -> str:

@@ -120,7 +120,10 @@ def source_table(tuning: Tuning) -> Table:
     for field, source in tuning.sources.model_dump(exclude_none=True).items():
         criterion, results = CRITERIA[field], tuning.contest.get(field, {})
         ranked = sorted(results, key=results.__getitem__, reverse=not criterion.lower_is_better)
-        if len(ranked) < 2:
+        if not ranked:
+            rows.append([field, source, "kept when the critical classes changed", "-"])
+            continue
+        if len(ranked) == 1:
             why = "the only one"
         elif len(set(results.values())) == 1:
             why = "the tune split cannot tell them apart"

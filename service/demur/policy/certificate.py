@@ -115,7 +115,9 @@ def likeliest_pass(tune: Tally, units: float, *, risk: float, critical_risk: flo
         [chance(e, n, risk) for e, n in zip(tune.errors, tune.accepted, strict=True)]
     )
     if critical_risk is not None:
-        chances *= [chance(m, tune.critical_units, critical_risk) for m in tune.critical_misses]
+        critical = [chance(m, tune.critical_units, critical_risk) for m in tune.critical_misses]
+        if any(critical):  # else tune has too few critical units to say; the errors still count
+            chances *= critical
     if not chances.any():  # tune expects too few units everywhere; the loosest has the most
         return len(chances) - 1
     padded = np.pad(chances, _SMOOTHING_STEPS // 2, mode="edge")

@@ -1,0 +1,53 @@
+"""`demur inspect`."""
+
+from typing import Annotated
+
+import typer
+
+from demur.cli import options
+
+
+def inspect(
+    model: options.Model,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print what GET /v1/models/NAME returns.")
+    ] = False,
+    runtime: options.GraphRuntime = "onnx",
+    device: options.GraphDevice = "auto",
+    precision: options.GraphPrecision = "auto",
+) -> None:
+    """Check that a model loads here, and show what it is certified for."""
+    from demur.bundle.contents import CARD
+    from demur.bundle.locate import find_bundle
+    from demur.bundle.store import read_bundle
+    from demur.cli.summary import show_certificates
+    from demur.cli.tables import show_heading, show_table, show_text
+    from demur.evaluation import description
+    from demur.predictor import Engine
+
+    name, folder = find_bundle(model)
+    bundle = read_bundle(folder)
+    engine = Engine(bundle, name=name, runtime=runtime, device=device, precision=precision)
+    info, graph, manifest = engine.info, engine.graph, bundle.manifest
+    if as_json:
+        typer.echo(info.model_dump_json(indent=2, ensure_ascii=True))
+        return
+
+    show_heading(f"{name} {info.version}: {info.precision} on {info.runtime}, {info.device}")
+    show_text(description.claim(manifest, info.precision))
+    show_text(description.unit_note(graph.calibration.unit))
+    show_certificates(bundle, info.precision)
+    show_heading("The class mix that the certificates hold for")
+    show_table(*description.class_mix_table(manifest, graph))
+    show_heading("Sources")
+    sources = description.source_table(graph.tuning)
+    show_table(sources.header[:-1], [row[:-1] for row in sources.rows])
+    if (gates := description.gate_table(graph.tuning)).rows:
+        show_heading("Gates")
+        show_table(*gates)
+    show_heading("Input and output")
+    show_text(description.preprocessing_note(manifest.preprocessing))
+    show_text(f"Methods: {', '.join(info.methods)}.")
+    if nulls := description.null_fields(manifest, graph.tuning):
+        show_text(f"Always null in an Answer: {', '.join(nulls)}.")
+    show_text(f"The model card is {folder / CARD}.")

@@ -1,0 +1,62 @@
+"""`demur predict`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from demur.cli import options
+from demur.cli.output import fail, warn
+from demur.schema.errors import DemurError, UsageError
+
+
+def predict(
+    model: options.Model,
+    images: Annotated[
+        list[Path],
+        typer.Argument(readable=False, help="Image files, or folders to read at any depth."),
+    ],
+    risk: options.ServedRisk = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one Answer a line.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print a table for a spreadsheet.")] = False,
+    frame: Annotated[
+        int | None, typer.Option(min=0, help="The frame of a stack or an animation, from 0.")
+    ] = None,
+    channels: Annotated[
+        Literal["rgb", "bgr", "rgba", "bgra", "grey"] | None,
+        typer.Option(help="The channel order of .npy arrays."),
+    ] = None,
+    runtime: options.GraphRuntime = "onnx",
+    device: options.GraphDevice = "auto",
+    precision: options.GraphPrecision = "auto",
+) -> None:
+    """Answer for each image. A file that cannot be read fails alone, and the exit code is 1."""
+    from demur.bundle.locate import find_bundle
+    from demur.bundle.store import read_bundle
+    from demur.cli.answer_formats import csv_rows, json_lines, table_rows
+    from demur.cli.answering import answer_files, list_files
+    from demur.predictor import Engine
+
+    if as_json and as_csv:
+        raise UsageError("Choose --json or --csv, not both.")
+    name, folder = find_bundle(model)
+    bundle = read_bundle(folder)
+    engine = Engine(bundle, name=name, runtime=runtime, device=device, precision=precision)
+    certificate = engine.certificate(risk)
+    if certificate is None:
+        warn(f"{name} is not certified at its own risk, so it refers every image. Inspect it.")
+    files, unlisted = list_files(images)
+    for error in unlisted:
+        fail(str(error))
+    failed = bool(unlisted)
+    classes = engine.info.classes
+    show = json_lines if as_json else csv_rows(classes) if as_csv else table_rows(classes, files)
+    for file, result in answer_files(
+        engine, files, certificate=certificate, channels=channels, frame=frame
+    ):
+        show(file, result)
+        if isinstance(result, DemurError):
+            failed = True
+            fail(f"{file}: {result}")
+    if failed:
+        raise typer.Exit(1)

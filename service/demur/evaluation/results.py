@@ -1,0 +1,133 @@
+"""What an evaluation found: the document behind `demur evaluate`, its JSON and its reports."""
+
+from typing import Literal
+
+from demur.schema.answer import Action, Unit
+from demur.schema.manifest import Precision, Record
+
+
+class Rate(Record):
+    """`count` of `total` images. The bound counts only one drawn image of each group."""
+
+    count: int
+    total: int
+    share: float | None
+    """None if there are no images to count."""
+    unit_count: int
+    unit_total: int
+    upper_bound: float
+    """One-sided and exact, at 95%, from `unit_count` of `unit_total`."""
+
+
+class DecisionMix(Record):
+    actions: dict[Action, float]
+    reasons: dict[str, float]
+    """The share of all images for which each reason is given. One image may have several."""
+
+
+class RiskResult(Record):
+    """The whole rule at one certified risk."""
+
+    risk: float
+    answered: float
+    errors: Rate
+    """Among the accepted images."""
+    critical_misses: Rate | None
+    """Among the truly critical images: accepted under a safe label."""
+    verdict: Literal["confirmed", "consistent", "contradicted"]
+    """Whether these images alone prove the certificate's bounds, disprove one, or do neither."""
+
+
+class ClassResult(Record):
+    name: str
+    critical: bool
+    images: int
+    recall: float | None
+    answered: float | None
+    errors: Rate
+    """Among the accepted images of this class."""
+    false_labels: Rate
+    """Among the images accepted under this label."""
+
+
+class CoveragePoint(Record):
+    coverage: float
+    risk: float
+
+
+class DeferralResult(Record):
+    """Deferring by one score alone, with no gate."""
+
+    ausc: float
+    miss_rate_at_80: float
+    """Of the critical images kept at 80% coverage, the share given a safe label."""
+    critical_deferred_at_80: float
+
+
+class SetResult(Record):
+    level: float
+    coverage: float
+    mean_size: float
+
+
+class Separation(Record):
+    auroc: float
+    fpr95: float
+
+
+class OodResult(Record):
+    images: int
+    seen: int
+    served: Separation | None
+    """By the score behind the OOD gate. None if the model has none."""
+    by_method: dict[str, Separation]
+    decisions: DecisionMix
+
+
+class Evaluation(Record):
+    model: str
+    version: str
+    precision: Precision
+    images: int
+    unit: Unit
+    units: int
+    seen: int
+    """Images that the model was fitted or tuned on, or whose group it was."""
+    risk: float | None
+    """The certificate behind `decisions`, `classes` and `ood`. None if there is none."""
+    critical_risk: float | None
+    accuracy: float
+    balanced_accuracy: float
+    ece: float
+    brier: float
+    aurc: float
+    ausc: float
+    risk_coverage: list[CoveragePoint]
+    """By the selection score alone, with no gate."""
+    prediction_sets: SetResult
+    certificates: list[RiskResult]
+    decisions: DecisionMix
+    classes: list[ClassResult]
+    deferral: dict[str, DeferralResult]
+    """Critical misses by deferral score. Empty without critical images."""
+    ood: dict[str, OodResult]
+
+
+class Comparison(Record):
+    """Two models on the same images, image by image."""
+
+    old: Evaluation
+    images: int
+    fixed: int
+    """Best guesses that were wrong and are now right."""
+    broken: int
+    p_value: float
+    """McNemar's exact two-sided test that both are equally accurate, on one image a group."""
+    newly_accepted: int
+    newly_withheld: int
+    relabelled: int
+    """Accepted by both, under different labels."""
+
+
+class Findings(Evaluation):
+    against: Comparison | None
