@@ -96,6 +96,7 @@ def test_all_bad_rows_are_listed_at_once(root):
         (CLEAN, {"encoding": "cp1252"}, r"not UTF-8 text \(line 3\).*CSV UTF-8"),
         (CLEAN, {"encoding": "utf-16"}, "not UTF-8"),
         (CLEAN + "img/a.png,Café,7\n", {}, "labels 'Café', 'café'"),
+        (CLEAN + "img/a.png,\uff43afé.,7\n", {}, "one or several"),
         (CLEAN + "img/a.png,0,7\n", {}, "labels '0', '00'"),
         (CLEAN + "img/a.png,x,p1\nimg/a.png,x,P1\n", {}, "groups 'P1', 'p1'"),
         (CLEAN.replace("007", '"007'), {}, "unclosed quote"),

@@ -107,6 +107,22 @@ def test_a_truncated_file_is_refused(data, share):
         read_pixels(data[: int(len(data) * share)], RULE, channels="rgb")
 
 
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+@pytest.mark.parametrize("padding", [bytes(50_000), b"\xff\xd9"], ids=["zeros", "end marker"])
+def test_a_jpeg_that_was_cut_and_then_padded_is_refused(mode, padding):
+    data = encode(Image.fromarray(noise(64, 64, 3)).convert(mode), "JPEG")
+    with pytest.raises(ImageError, match="cut short"):
+        read_pixels(data[: len(data) * 2 // 3] + padding, RULE)
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_blocks": 1}])
+def test_a_whole_jpeg_may_end_in_mid_grey_and_have_a_trailer(options):
+    pixels = noise(64, 64, 3)
+    pixels[32:] = 128
+    data = encode(pixels, "JPEG", **options) + b"a motion photo's video"
+    assert (read_pixels(data, RULE)[-4:] == 128).all()
+
+
 def test_a_truncated_jpeg_is_refused_even_where_pillow_was_told_to_forgive(monkeypatch):
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
     with pytest.raises(ImageError, match="cut short"):

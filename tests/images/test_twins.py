@@ -182,4 +182,5 @@ def test_the_layout_of_an_array_does_not_matter():
         assert_twins(twin, pixels, channels="rgb")
         assert_twins(npy(twin), pixels, channels="rgb")
     assert_twins(blue_first, pixels, channels="bgr")
+    assert_twins(np.dstack([blue_first, pixels[..., 0] | 255]), pixels, channels="bgra")
     assert_twins(pixels[..., :1], pixels[..., [0, 0, 0]], channels="grey")

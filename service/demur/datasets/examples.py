@@ -55,12 +55,13 @@ def composed(text: str) -> str:
 
 
 def loosely(name: str) -> str:
-    """Drop what typists and spreadsheets change: letter case and the spelling of whole numbers.
+    """Drop what typists and spreadsheets change: letter case, width, idle zeros, a last dot.
 
     >>> loosely("Class_07"), loosely("7.0"), loosely("1.05")
     ('class_7', '7', '1.05')
     """
-    return re.sub(r"(?<![\d.])0+(?=\d)|(?<=\d)\.0+$", "", composed(name).casefold())
+    plain = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r"(?<![\d.])0+(?=\d)|\.0*$", "", plain)
 
 
 def listing(headline: str, problems: Iterable[str]) -> DatasetError:

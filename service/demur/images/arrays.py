@@ -111,7 +111,8 @@ def _decode(array: NDArray[Any], blue_first: bool, preprocessing: Preprocessing)
     if array.dtype.itemsize > 1:
         array = to_8_bits(array, window=preprocessing.window, full_range=SIXTEEN_BITS)
     if array.shape[2:] == (4,):
-        array = np.asarray(to_srgb(Image.fromarray(array)))
+        is_opaque = array[..., 3].min() == 255  # As from most cameras and screen grabbers.
+        array = array[..., :3] if is_opaque else np.asarray(to_srgb(Image.fromarray(array)))
     image = fit_array(array, preprocessing)
     if blue_first and image.mode == "RGB":
         image = Image.merge("RGB", image.split()[::-1])

@@ -2,6 +2,7 @@
 
 import io
 from functools import partial
+from typing import NamedTuple
 
 from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
@@ -19,36 +20,42 @@ _BASELINE_FRAME, _START_OF_SCAN = 0xC0, 0xDA
 _PLAIN_SEGMENTS = frozenset((0xC4, 0xDB, 0xDD, 0xE0, 0xFE))
 # Each scan is a pass over the whole picture, yet can take only a few bytes. Encoders write ten.
 _MAX_SCANS = 1000
+_END_OF_IMAGE = b"\xff\xd9"
+# What libjpeg paints where the data has run out, in RGB, grey, CMYK and YCCK.
+_FILLER = ((128, 128, 128), 128, (127, 127, 127, 127), (128, 128, 128, 127))
+
+
+class _Header(NamedTuple):
+    size: tuple[int, int]
+    scan_start: int
+    mode: str = "RGB"
+    profile: bytes | None = None
+    orientation: int = 1
 
 
 def open_jpeg(data: bytes, *, frame: int | None, max_pixels: int) -> OpenedImage:
     """A phone's MPO is read as its first picture: the others are previews or depth maps."""
     choose_frame(frame, has_several=False)
-    if size := _plain_size(data):
-        decode = partial(_decode, data, size, "RGB", None, 1)
-    else:
-        header = JpegImageFile(io.BytesIO(data))
-        if header.info.get("progressive") and data.count(b"\xff\xda") > _MAX_SCANS:
-            raise ImageTooLargeError(
-                f"The JPEG has over {_MAX_SCANS} progressive scans. Save it again."
-            )
-        size, profile = header.size, header.info.get("icc_profile")
-        decode = partial(_decode, data, size, header.mode, profile, orientation_of(header))
-    return OpenedImage(count_pixels(*size, max_pixels=max_pixels), decode)
+    header = _plain_header(data) or _any_header(data)
+    count = count_pixels(*header.size, max_pixels=max_pixels)
+    # An unfinished download is often padded with zeros, and libjpeg would decode those.
+    if data.rfind(_END_OF_IMAGE, header.scan_start) < 0:
+        raise EOFError("it has no end marker")
+    return OpenedImage(count, partial(_read, data, header))
 
 
-def _plain_size(data: bytes) -> tuple[int, int] | None:
-    """Return the size of a baseline colour JPEG that has no metadata, and None for any other.
+def _plain_header(data: bytes) -> _Header | None:
+    """Parse a baseline colour JPEG that has no metadata. Return None for any other.
 
-    This is the common upload, and Pillow's header parser would add a tenth to its cost.
+    This is the common upload, and Pillow's parser would add a tenth to its cost.
     """
     size = None
     at, last = 2, len(data) - 10
     while at < last and data[at] == 0xFF:
         marker = data[at + 1]
         if marker not in _PLAIN_SEGMENTS:
-            if marker == _START_OF_SCAN:
-                return size
+            if marker == _START_OF_SCAN and size:
+                return _Header(size, at)
             if marker != _BASELINE_FRAME or size or data[at + 4] != 8 or data[at + 9] != 3:
                 return None
             size = data[at + 7] << 8 | data[at + 8], data[at + 5] << 8 | data[at + 6]
@@ -56,26 +63,39 @@ def _plain_size(data: bytes) -> tuple[int, int] | None:
     return None
 
 
-def _decode(
-    data: bytes,
-    full_size: tuple[int, int],
-    mode: str,
-    profile: bytes | None,
-    orientation: int,
-    preprocessing: Preprocessing,
-) -> Pixels:
-    width, height = full_size
+def _any_header(data: bytes) -> _Header:
+    stream = io.BytesIO(data)
+    image = JpegImageFile(stream)
+    if image.info.get("progressive") and data.count(b"\xff\xda") > _MAX_SCANS:
+        raise ImageTooLargeError(f"The JPEG has over {_MAX_SCANS} scans. Save it again.")
+    profile = image.info.get("icc_profile")
+    return _Header(image.size, stream.tell(), image.mode, profile, orientation_of(image))
+
+
+def _read(data: bytes, header: _Header, preprocessing: Preprocessing) -> Pixels:
+    (width, height), _, mode, profile, orientation = header
     size = preprocessing.size
     room = min(width, height) // size if size else 1
     scale = 8 if room >= 8 else 4 if room >= 4 else 2 if room >= 2 else 1
-    # What `draft` and `load` do, in one call, and strict even if LOAD_TRUNCATED_IMAGES is set.
-    reduced_size = -(-width // scale), -(-height // scale)
-    stored_mode = "CMYK;I" if mode == "CMYK" else mode
-    image = Image.frombytes(mode, reduced_size, data, "jpeg", stored_mode, "", scale, 0)
+    image = _decode(data, header, scale)
+    if image.getpixel((-1, -1)) in _FILLER:
+        # A whole picture ignores extra data before its end marker. A partial one reads on.
+        end = data.index(_END_OF_IMAGE, header.scan_start)
+        longer = data[:end] + bytes(range(255)) + _END_OF_IMAGE
+        if _decode(longer, header, scale).tobytes() != image.tobytes():
+            raise EOFError("its data ends before its picture does")
     if profile or mode == "CMYK":
         image = to_srgb(image, profile)
     if size and width == height == size * scale:
         return to_pixels(upright(image, orientation))
     if scale == 1:
         return fit_image(upright(image, orientation), preprocessing)
-    return to_pixels(upright(fit_reduced(image, full_size, scale, preprocessing), orientation))
+    return to_pixels(upright(fit_reduced(image, header.size, scale, preprocessing), orientation))
+
+
+def _decode(data: bytes, header: _Header, scale: int) -> Image.Image:
+    """What `draft` and `load` do, in one call, and strict even if LOAD_TRUNCATED_IMAGES is set."""
+    width, height = header.size
+    reduced_size = -(-width // scale), -(-height // scale)
+    stored_mode = "CMYK;I" if header.mode == "CMYK" else header.mode
+    return Image.frombytes(header.mode, reduced_size, data, "jpeg", stored_mode, "", scale, 0)
