@@ -1,6 +1,6 @@
 """What `train`, `wrap` and `calibrate` say before and after they certify."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import typer
@@ -37,9 +37,12 @@ def show_certificates(bundle: Bundle, precision: Precision) -> None:
         show_text(remark)
 
 
-def finish(bundle: Bundle, out: Path, *, overwrite: bool) -> None:
+def finish(
+    bundle: Bundle, out: Path, *, overwrite: bool, on_written: Callable[[], None] = lambda: None
+) -> None:
     """Write the bundle and show its certificates. Exit with 3 if the risk asked for has none."""
     write_bundle(bundle, out, overwrite=overwrite)
+    on_written()
     manifest = bundle.manifest
     for precision in manifest.graphs:
         show_certificates(bundle, precision)
