@@ -26,3 +26,7 @@ class ModelInfo(Document):
     runtime: RuntimeName
     device: str = Field(description="The device really in use.")
     precision: Precision
+
+
+class ModelList(Document):
+    models: list[ModelInfo]

@@ -1,0 +1,18 @@
+"""One line of the decision log."""
+
+from typing import Literal
+
+from pydantic import AwareDatetime, Field
+
+from demur.schema.answer import Answer, Document
+
+
+class DecisionRecord(Document):
+    format_version: Literal[1]
+    id: str
+    time: AwareDatetime
+    image_sha256: str = Field(description="Of the file as it was sent.")
+    model: str
+    version: str
+    source: str | None = Field(description="The request's `source`, if it named one.")
+    answer: Answer

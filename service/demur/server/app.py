@@ -1,0 +1,72 @@
+"""The FastAPI application."""
+
+from collections.abc import Iterable
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi_offline import FastAPIOffline
+from starlette.exceptions import HTTPException
+
+from demur.schema.errors import DemurError, UsageError
+from demur.server import openapi
+from demur.server.errors import MalformedRequestError, MethodNotAllowedError, NotFoundError
+from demur.server.front import Front
+from demur.server.replies import problem_reply
+from demur.server.routes import model_routes, operations_routes
+from demur.server.service import Service
+from demur.server.settings import Settings
+from demur.server.tally import Tally
+
+
+def create_app(
+    settings: Settings, *, tally: Tally | None = None, peers: Iterable[Tally] = ()
+) -> FastAPI:
+    """Load the models and build an app for any ASGI server. Its Service is `app.state.service`.
+
+    `/metrics` adds `peers`, which is iterated at each scrape, to the app's own `tally`.
+    """
+    service = Service(settings, tally=tally or Tally(), peers=peers)
+    app: FastAPI = FastAPIOffline(
+        title="demur",
+        summary="An image classifier that knows when to say no.",
+        version=version("demur"),
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+        # Swagger UI would otherwise ask a validator on the internet for a badge.
+        swagger_ui_parameters={"validatorUrl": None},
+    )
+    app.state.service = service
+    app.include_router(model_routes(service))
+    app.include_router(operations_routes(service))
+
+    async def reply_with_problem(request: Request, error: Exception) -> Response:
+        reply = problem_reply(service.report(_translate(error, request)), request.scope)
+        if isinstance(error, HTTPException):
+            reply.headers.update(error.headers or {})
+        return reply
+
+    for kind in (DemurError, HTTPException, RequestValidationError, Exception):
+        app.add_exception_handler(kind, reply_with_problem)
+
+    describe, build = app.openapi, app.build_middleware_stack
+    needs_key = bool(settings.api_keys)
+    app.openapi = lambda: openapi.complete(describe(), needs_key=needs_key)  # type: ignore[method-assign]
+    # `add_middleware` would put it behind FastAPI's own layers.
+    app.build_middleware_stack = lambda: Front(build(), service)  # type: ignore[method-assign]
+    return app
+
+
+def _translate(error: Exception, request: Request) -> Exception:
+    if isinstance(error, RequestValidationError):
+        faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}." for e in error.errors())
+        return UsageError(" ".join(faults))
+    if not isinstance(error, HTTPException):
+        return error
+    if error.status_code == NotFoundError.status:
+        return NotFoundError("There is no such route. /docs lists them.")
+    if error.status_code == MethodNotAllowedError.status:
+        allowed = (error.headers or {}).get("Allow", "GET")
+        return MethodNotAllowedError(f"This route takes {allowed}, not {request.method}.")
+    return MalformedRequestError(error.detail)

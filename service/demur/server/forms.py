@@ -1,0 +1,98 @@
+"""The files in a multipart body. Starlette's reader would spool the large ones to disk."""
+
+from python_multipart import MultipartParser
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import parse_options_header
+
+from demur.schema.errors import UsageError
+from demur.server.errors import MalformedRequestError, TooManyImagesError
+from demur.server.exchange import Exchange
+
+
+def is_form(exchange: Exchange) -> bool:
+    return exchange.headers.get(b"content-type", b"")[:10].lower() == b"multipart/"
+
+
+async def read_image(exchange: Exchange) -> bytes:
+    """The body itself, or the form's `file`."""
+    if is_form(exchange):
+        return (await read_files(exchange, field="file", limit=1))[0]
+    return await exchange.body()
+
+
+async def read_files(exchange: Exchange, *, field: str, limit: int) -> list[bytes]:
+    """Read from one to `limit` files, all under the name `field`."""
+    how = f"Send multipart/form-data with a field named {field}, as in curl -F {field}=@a.jpg."
+    if not is_form(exchange):
+        raise UsageError(f"The body is not a form. {how}")
+    form = _Form(field, limit, how)
+    try:
+        boundary = parse_options_header(exchange.headers[b"content-type"])[1].get(b"boundary")
+        if not boundary:
+            raise MalformedRequestError(
+                "The Content-Type names no boundary. Let the HTTP client write that header."
+            )
+        await exchange.stream(form.parser(boundary).write)
+    except FormParserError as error:
+        raise MalformedRequestError(f"The form cannot be parsed. {how}") from error
+    if not form.is_whole:
+        raise MalformedRequestError(f"The form ends before its last boundary. {how}")
+    if not form.files:
+        raise UsageError(f"The form is empty. {how}")
+    return form.files
+
+
+class _Form:
+    def __init__(self, field: str, limit: int, how: str) -> None:
+        self.files: list[bytes] = []
+        self.is_whole = False
+        self._field = field
+        self._limit = limit
+        self._how = how
+        self._header = self._value = self._name = b""
+        self._pieces: list[bytes] = []
+
+    def parser(self, boundary: bytes) -> MultipartParser:
+        return MultipartParser(
+            boundary,
+            {
+                "on_header_field": self._on_header_field,
+                "on_header_value": self._on_header_value,
+                "on_header_end": self._on_header_end,
+                "on_headers_finished": self._on_headers_finished,
+                "on_part_data": self._on_part_data,
+                "on_part_end": self._on_part_end,
+                "on_end": self._on_end,
+            },
+        )
+
+    def _on_header_field(self, data: bytes, start: int, end: int) -> None:
+        self._header += data[start:end]
+
+    def _on_header_value(self, data: bytes, start: int, end: int) -> None:
+        self._value += data[start:end]
+
+    def _on_header_end(self) -> None:
+        if self._header.lower() == b"content-disposition":
+            self._name = parse_options_header(self._value)[1].get(b"name", b"")
+        self._header = self._value = b""
+
+    def _on_headers_finished(self) -> None:
+        name, self._name = self._name.decode(errors="replace"), b""
+        if name != self._field:
+            raise UsageError(
+                f"The form has a field named {name[:50]!r}. {self._how} Options go in the URL."
+            )
+        if len(self.files) == self._limit:
+            fix = "Use the batch route." if self._field == "file" else "Split the batch."
+            raise TooManyImagesError(f"The form has more files than {self._limit}. {fix}")
+
+    def _on_part_data(self, data: bytes, start: int, end: int) -> None:
+        self._pieces.append(data[start:end])
+
+    def _on_part_end(self) -> None:
+        self.files.append(b"".join(self._pieces))
+        self._pieces.clear()
+
+    def _on_end(self) -> None:
+        self.is_whole = True
