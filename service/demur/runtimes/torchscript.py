@@ -4,6 +4,7 @@ import io
 import warnings
 
 import torch
+from torch.jit._serialization import load  # torch 2.16 no longer exports it from `torch.jit`
 
 from demur.schema.arrays import Outputs, Pixels
 from demur.schema.errors import BundleError, DeviceError
@@ -19,7 +20,7 @@ class TorchScriptRuntime:
         torch.backends.cuda.matmul.allow_tf32 = False
         try:
             with warnings.catch_warnings(action="ignore"):  # torch deprecates torch.jit
-                self._module = torch.jit.load(io.BytesIO(graph), map_location=self.device).eval()
+                self._module = load(io.BytesIO(graph), map_location=self.device).eval()
         except RuntimeError as error:
             raise BundleError(f"torch cannot load the TorchScript graph: {error}") from error
 

@@ -1,0 +1,120 @@
+"""A trained network to ONNX and TorchScript, checked against torch."""
+
+import io
+import logging
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import onnx
+import torch
+from torch import nn
+
+# torch 2.16 no longer exports these from `torch.jit`.
+from torch.jit._freeze import freeze as freeze_script
+from torch.jit._serialization import save
+from torch.jit._trace import trace
+from torch.nn.utils import parametrize
+
+from demur.bundle.probes import disagreement
+from demur.runtimes import Runtime, open_runtime
+from demur.runtimes.base import INPUT_NAME
+from demur.schema.arrays import Outputs, Pixels
+from demur.schema.errors import ModelError
+
+_OPSET = 18
+_SAMPLED = ("dropout_logits", "mc_dropout_logits", "ensemble_logits")
+
+
+def freeze(network: nn.Module) -> None:
+    """Switch to inference, with spectral norm folded into the weights."""
+    network.eval()
+    for module in list(network.modules()):
+        if parametrize.is_parametrized(module):
+            parametrize.remove_parametrizations(module, "weight")
+    network.requires_grad_(False)
+
+
+def export_onnx(network: nn.Module, examples: Pixels) -> bytes:
+    """`network` maps uint8 pixels to named tensors. Give at least three `examples`."""
+    pixels = torch.tensor(examples[:2])
+    with _quiet():
+        program = torch.onnx.export(
+            network,
+            (pixels,),
+            input_names=[INPUT_NAME],
+            output_names=list(network(pixels)),
+            dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
+            opset_version=_OPSET,
+            verbose=False,
+        )
+    assert program is not None
+    graph = _without_traces(program.model_proto).SerializeToString()
+    check_parity(network, open_runtime(graph, device="cpu"), examples)
+    return bytes(graph)
+
+
+def export_torchscript(network: nn.Module, examples: Pixels) -> bytes:
+    buffer = io.BytesIO()
+    with _quiet():
+        traced = trace(network, torch.tensor(examples[:2]), strict=False, check_trace=False)
+        # Freezing drops what only training needs.
+        save(freeze_script(traced), buffer)
+    graph = _without_debug_records(buffer)
+    check_parity(network, open_runtime(graph, runtime="torchscript", device="cpu"), examples)
+    return graph
+
+
+def check_parity(network: nn.Module, runtime: Runtime, examples: Pixels) -> None:
+    """Compare at two batch sizes, neither of them the one that was traced."""
+    for batch in (examples[:1], examples):
+        with torch.no_grad():
+            expected = {name: t.numpy() for name, t in network(torch.tensor(batch)).items()}
+        found = runtime.run(batch)
+        if fault := disagreement(found, expected):
+            raise ModelError(f"The export differs from torch on a batch of {len(batch)}: {fault}.")
+    _check_samples_differ(found)
+
+
+def _check_samples_differ(outputs: Outputs) -> None:
+    for name in _SAMPLED:
+        if name in outputs and not np.ptp(outputs[name], axis=1).any():
+            raise ModelError(f"The exported {name} are all alike, so every C_k would be 0.")
+
+
+def _without_traces(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The exporter records stack traces, with the paths of this machine."""
+    graph = model.graph
+    for part in (
+        graph,
+        *graph.node,
+        *graph.input,
+        *graph.output,
+        *graph.value_info,
+        *graph.initializer,
+    ):
+        part.ClearField("metadata_props")
+    return model
+
+
+def _without_debug_records(archive: io.BytesIO) -> bytes:
+    """They, too, hold stack traces."""
+    cleaned = io.BytesIO()
+    with zipfile.ZipFile(archive) as source, zipfile.ZipFile(cleaned, "w") as target:
+        for entry in source.infolist():
+            if not entry.filename.endswith(".debug_pkl"):
+                target.writestr(zipfile.ZipInfo(entry.filename), source.read(entry))
+    return cleaned.getvalue()
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Both exporters warn about their own internals, which a user cannot act on."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)

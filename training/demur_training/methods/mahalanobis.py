@@ -1,0 +1,50 @@
+"""Mahalanobis distance from the training features, at the network's two ends.
+
+The embedding knows what the classes look like, and is nearly blind to colour and noise. The first
+stage is the reverse. Its smaller share lets a drifting stain or camera show in the p-values.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from demur_training.frozen import Frozen
+from demur_training.methods.base import Method, Setup, Tensors
+from demur_training.methods.layers import ClassDistances, class_gaussians, unit_length
+from demur_training.trunk import EMBEDDING_WIDTH, Features
+
+_SHRINKAGE = 1e-3
+
+
+class Mahalanobis(Method):
+    classifies = False
+
+    def __init__(self, setup: Setup, *, first_stage_share: float = 0.2) -> None:
+        super().__init__()
+        self.widths = [EMBEDDING_WIDTH, setup.trunk.backbone.widths[0]]
+        self.shares = [1 - first_stage_share, first_stage_share]
+        self.ends = nn.ModuleList(ClassDistances(width, setup.classes) for width in self.widths)
+        self.weights = nn.Buffer(torch.ones(2))
+
+    def forward(self, features: Features) -> Tensors:
+        return {"mahalanobis": self._nearest(_ends(features)) @ self.weights}
+
+    def fit_frozen(self, frozen: Frozen) -> None:
+        joined, labels = frozen.gather(frozen.train, lambda each: torch.cat(_ends(each), dim=1))
+        vectors = joined.split(self.widths, dim=1)
+        for distances, features in zip(self.ends, vectors, strict=True):
+            assert isinstance(distances, ClassDistances)
+            means, covariance = class_gaussians(features, labels, len(distances.centres))
+            covariance.diagonal().add_(_SHRINKAGE * covariance.diagonal().mean() + 1e-9)
+            distances.fit(means, covariance)
+        # In units of a typical training image, which so scores about 1.
+        sample = [each[:: 1 + len(each) // 1000] for each in vectors]
+        typical = self._nearest(sample).median(dim=0).values.clamp(min=1e-3)
+        self.weights.copy_(self.weights.new_tensor(self.shares) / typical)
+
+    def _nearest(self, vectors: list[Tensor]) -> Tensor:
+        squared = [end(each) for end, each in zip(self.ends, vectors, strict=True)]
+        return torch.stack(squared, dim=1).amin(dim=2).sqrt()
+
+
+def _ends(features: Features) -> list[Tensor]:
+    return [unit_length(features.embedding), unit_length(features.stage_means[0])]

@@ -1,0 +1,86 @@
+"""The quality head: known, spoilt or foreign, from the channel means of every stage.
+
+It is fitted after the trunk is frozen, so spoilt and foreign images cost the classifier nothing.
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from demur.datasets.synthetic.foreign import estrange
+from demur.datasets.synthetic.spoilt import soften, spoil
+from demur.schema.arrays import Pixels
+from demur.scores.quality import FOREIGN, KNOWN, SPOILT
+from demur_training.frozen import Frozen
+from demur_training.methods.base import Method, Setup, Tensors
+from demur_training.methods.layers import perceptron
+from demur_training.trunk import Features
+
+_MAX_SYNTHETIC = 8000
+_BATCH = 256
+_EPOCHS = 25
+_MIN_STEPS = 200
+# Keeps the head from leaning on differences as small as a re-encoding or int8 rounding makes.
+_FEATURE_NOISE = 0.1
+
+
+class Quality(Method):
+    classifies = False
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__()
+        width = sum(setup.trunk.backbone.widths)
+        self.mean = nn.Buffer(torch.zeros(width))
+        self.scale = nn.Buffer(torch.ones(width))
+        self.head = perceptron((width, 64, 32, 3))
+
+    def forward(self, features: Features) -> Tensors:
+        return {"quality_logits": self.head((_summary(features) - self.mean) * self.scale)}
+
+    def fit_frozen(self, frozen: Frozen) -> None:
+        data, rng = frozen.train.data, frozen.rng
+        count = min(2 * len(data), _MAX_SYNTHETIC)
+
+        def altered(alter: Callable[[Pixels, np.random.Generator], Pixels], count: int) -> Tensor:
+            def batches() -> Iterator[Pixels]:
+                for rows in np.array_split(rng.integers(len(data), size=count), 1 + count // 128):
+                    yield np.stack([alter(image, rng) for image in data.pixels(rows)])
+
+            return frozen.gather_pixels(batches(), _summary)
+
+        examples = [
+            (frozen.gather(frozen.train, _summary)[0], KNOWN),
+            (altered(lambda image, rng: soften(image, rng.random(), rng), count // 2), KNOWN),
+            (altered(spoil, 3 * count // 4), SPOILT),
+            (altered(estrange, count), FOREIGN),
+        ]
+        if (real := frozen.real_outliers) is not None:
+            chunks = np.array_split(real[:count], 1 + min(len(real), count) // 128)
+            examples.append((frozen.gather_pixels(chunks, _summary), FOREIGN))
+        summaries = torch.cat([each for each, _ in examples])
+        labels = torch.cat([torch.full([len(each)], label) for each, label in examples])
+        self.mean.copy_(summaries.mean(dim=0))
+        self.scale.copy_(1 / (summaries.std(dim=0) + 1e-3))
+        self._fit_head((summaries - self.mean) * self.scale, labels.to(summaries.device))
+
+    def _fit_head(self, inputs: Tensor, labels: Tensor) -> None:
+        steps = max(_EPOCHS * len(inputs) // _BATCH, _MIN_STEPS)
+        optimiser = torch.optim.AdamW(self.head.parameters(), weight_decay=0.1, fused=True)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-2, total_steps=steps)
+        self.head.requires_grad_(True)
+        with torch.enable_grad():
+            for rows in torch.randint(len(inputs), (steps, _BATCH)):
+                batch = inputs[rows]
+                logits = self.head(batch + _FEATURE_NOISE * torch.randn_like(batch))
+                optimiser.zero_grad()
+                cross_entropy(logits, labels[rows], label_smoothing=0.01).backward()
+                optimiser.step()
+                schedule.step()
+        self.head.requires_grad_(False)
+
+
+def _summary(features: Features) -> Tensor:
+    return torch.cat(features.stage_means, dim=1)

@@ -1,0 +1,51 @@
+"""One process, or the several that `torchrun` starts."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import distributed
+
+from demur.runtimes import available_cpus
+from demur.runtimes.torchscript import choose_device
+from demur.schema.model_info import Device
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where this process trains."""
+
+    device: torch.device
+    rank: int = 0
+    processes: int = 1
+
+    @property
+    def leads(self) -> bool:
+        """Only the leader reports, writes files and does what follows the epochs."""
+        return self.rank == 0
+
+
+def find_place(device: Device) -> Place:
+    chosen = torch.device(choose_device(device))
+    if chosen.type == "cuda":
+        chosen = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        torch.cuda.set_device(chosen)
+        torch.backends.cudnn.benchmark = True
+    torch.set_num_threads(min(torch.get_num_threads(), available_cpus()))
+    # Denormal numbers, which sharp softmaxes produce, make a CPU many times slower.
+    torch.set_flush_denormal(True)
+    return Place(chosen, int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1)))
+
+
+@contextmanager
+def joined(place: Place) -> Iterator[None]:
+    if place.processes == 1:
+        yield
+        return
+    distributed.init_process_group("nccl" if place.device.type == "cuda" else "gloo")
+    try:
+        yield
+    finally:
+        distributed.destroy_process_group()

@@ -1,0 +1,120 @@
+"""An int8 copy of the exported graph, for CPUs. Only the built-in backbone is quantised.
+
+It is rewritten here, not by ONNX Runtime's quantiser, so that pixels enter the first convolution
+as they are and each stage's channel means are summed exactly, in integers. Weights keep to
+7 bits: without VNNI, x86 sums pairs of 8-bit products in 16 bits, and CPUs would disagree.
+"""
+
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx.utils
+import torch
+from onnx import TensorProto, helper, numpy_helper
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from demur.runtimes.base import INPUT_NAME
+from demur.schema.arrays import Pixels
+from demur_training.backbones import SmallCnn
+from demur_training.trunk import Trunk
+
+_WEIGHT_LIMIT = 63
+
+
+class _Builder:
+    def __init__(self) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[TensorProto] = []
+
+    def add(self, kind: str, *inputs: Any, output: str = "", **attributes: Any) -> str:
+        """Add a node. An input that is not a name becomes a constant."""
+        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+        output = output or f"int8_value_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(kind, names, [output], **attributes))
+        return output
+
+    def _constant(self, value: Any) -> str:
+        name = f"int8_constant_{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.asarray(value), name))
+        return name
+
+
+def quantise(graph: bytes, trunk: Trunk, samples: Pixels) -> bytes | None:
+    """`samples` set the activations' ranges. None if a head reads more than channel means."""
+    if not isinstance(trunk.backbone, SmallCnn):
+        return None
+    model = onnx.load_from_string(graph)
+    nodes = list(model.graph.node)
+    convolutions = [node for node in nodes if node.op_type == "Conv"]
+    if len(convolutions) != sum(isinstance(m, nn.Conv2d) for m in trunk.backbone.modules()):
+        return None
+    # Each channel mean in the float graph, by the depth of the convolution that feeds it.
+    means: dict[int, str] = {}
+    depth_of = {node.output[0]: depth for depth, node in enumerate(convolutions)}
+    for node in nodes:
+        if node.input and node.input[0] in depth_of:
+            if node.op_type == "ReduceMean":
+                means[depth_of[node.input[0]]] = node.output[0]
+            elif node.op_type != "Conv":
+                depth_of[node.output[0]] = depth_of[node.input[0]]
+
+    builder = _int8_backbone(trunk, samples, means)
+    kept = [node for node in nodes if node.output[0] not in means.values()]
+    model.graph.ClearField("node")
+    model.graph.node.extend([*builder.nodes, *kept])
+    model.graph.initializer.extend(builder.constants)
+    outputs = [output.name for output in model.graph.output]
+    return bytes(
+        onnx.utils.Extractor(model).extract_model([INPUT_NAME], outputs).SerializeToString()
+    )
+
+
+def _int8_backbone(trunk: Trunk, samples: Pixels, means: dict[int, str]) -> _Builder:
+    layers = [m for m in trunk.backbone.modules() if isinstance(m, nn.Conv2d | nn.BatchNorm2d)]
+    builder = _Builder()
+    activations = ((torch.tensor(samples).float() - trunk.mean) / trunk.std).permute(0, 3, 1, 2)
+    value = builder.add("Transpose", INPUT_NAME, perm=[0, 3, 1, 2])
+    scale, zero = np.float32(1 / trunk.std.item()), np.uint8(round(trunk.mean.item()))
+    for depth, (convolution, norm) in enumerate(zip(layers[::2], layers[1::2], strict=True)):
+        assert isinstance(convolution, nn.Conv2d)
+        assert isinstance(norm, nn.BatchNorm2d)
+        fused = fuse_conv_bn_eval(convolution, norm)
+        assert fused.bias is not None
+        with torch.no_grad():
+            activations = fused(activations).relu_()
+        weights, bias = fused.weight.detach().numpy(), fused.bias.detach().numpy()
+        weight_scale = np.abs(weights).max(axis=(1, 2, 3)).clip(1e-6) / np.float32(_WEIGHT_LIMIT)
+        rounded = np.rint(weights / weight_scale[:, None, None, None]).astype(np.int8)
+        # With a zero point of 0, the output's own clamp is the ReLU.
+        next_scale, next_zero = _activation_scale(activations), np.uint8(0)
+        value = builder.add(
+            "QLinearConv",
+            *(value, scale, zero),
+            *(rounded, weight_scale, np.zeros(len(weights), np.int8)),
+            *(next_scale, next_zero),
+            np.rint(bias / (scale * weight_scale)).astype(np.int32),
+            strides=list(convolution.stride),
+            pads=[1] * 4,
+        )
+        scale, zero = next_scale, next_zero
+        if depth in means:
+            _add_channel_means(builder, value, activations.shape, scale, output=means[depth])
+    return builder
+
+
+def _activation_scale(activations: Tensor) -> np.float32:
+    """Clip the rare peak: the images' largest values vary far more than their typical ones."""
+    return np.float32(max(activations.amax(dim=(1, 2, 3)).quantile(0.99).item(), 1e-6) / 255)
+
+
+def _add_channel_means(
+    builder: _Builder, value: str, shape: torch.Size, scale: np.float32, *, output: str
+) -> None:
+    channels, area = shape[1], shape[2] * shape[3]
+    last = builder.add("Transpose", value, perm=[0, 2, 3, 1])
+    rows = builder.add("Reshape", last, [-1, area, channels])
+    sums = builder.add("MatMulInteger", np.ones((1, area), np.uint8), rows)
+    floats = builder.add("Cast", builder.add("Reshape", sums, [-1, channels]), to=TensorProto.FLOAT)
+    builder.add("Mul", floats, scale / np.float32(area), output=output)
