@@ -1,8 +1,11 @@
 """uvicorn's HTTP connection, with the limits that it lacks before a request reaches the app."""
 
+import asyncio
+from typing import Any
+
 import httptools
 from pydantic_core import to_json
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from demur.server.errors import MalformedRequestError
 from demur.server.replies import PROBLEM_TYPE
@@ -43,6 +46,11 @@ class Connection(HttpToolsProtocol):
         elif now - self._stalled[1] > timeout:
             self.transport.abort()
 
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        if cycle.scope["method"] == "POST" and not cycle.waiting_for_100_continue:
+            cycle.transport = _JoinedWrites(self.transport)  # type: ignore[assignment]
+        super()._start_asgi_task(cycle, app)
+
     def _should_upgrade(self) -> bool:
         return True  # Makes uvicorn leave a request that asks for one to `_decline_upgrade`.
 
@@ -61,3 +69,23 @@ class Connection(HttpToolsProtocol):
             b"connection: close\r\n\r\n%b" % (PROBLEM_TYPE.encode(), len(body), body)
         )
         self.transport.close()
+
+
+class _JoinedWrites:
+    """Sends a response's head with its body: one system call, and one wake-up for the client."""
+
+    __slots__ = ("_head", "_transport")
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._head: bytes | None = None
+
+    def write(self, data: bytes) -> None:
+        if self._head is None:
+            self._head = data
+        else:
+            self._transport.write(self._head + data)
+            self._head = b""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)

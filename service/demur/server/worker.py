@@ -16,6 +16,7 @@ import uvicorn
 from demur.schema.errors import UsageError
 from demur.server.app import create_app
 from demur.server.connection import Connection
+from demur.server.front import Front
 from demur.server.service import Service
 from demur.server.settings import Settings
 from demur.server.tally import Tally
@@ -36,9 +37,10 @@ def run_worker(
     on_ready: Callable[[Service], None],
 ) -> None:
     app = create_app(settings, tally=tally, peers=peers)
+    service = app.state.service
     logging.getLogger("uvicorn.access").setLevel(logging.INFO)
     config = uvicorn.Config(
-        app,
+        Front(app, service),  # The app has its own, but behind some microseconds of FastAPI's.
         http=Connection,
         ws="none",
         log_config=None,
@@ -60,7 +62,7 @@ def run_worker(
     gc.freeze()
     gc.set_threshold(10_000)
     gc.enable()
-    _Worker(config, app.state.service, listener, supervisor, on_ready).run(sockets=[])
+    _Worker(config, service, listener, supervisor, on_ready).run(sockets=[])
 
 
 class _Worker(uvicorn.Server):
