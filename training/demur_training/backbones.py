@@ -18,7 +18,7 @@ class Backbone(nn.Module):
 
 
 class SmallCnn(Backbone):
-    """Six convolutions in four stages: 0.35 million weights, 13 million multiplications at 56 px."""
+    """Six convolutions in four stages: 0.33 million weights, 16 million products at 56 px."""
 
     widths = (32, 48, 96, 192)
 
@@ -27,7 +27,7 @@ class SmallCnn(Backbone):
         first, second, third, fourth = self.widths
         self.stages = nn.ModuleList(
             [
-                _convolution(3, first, stride=2 if size > 40 else 1),
+                _convolution(3, first, stride=2 if size >= 32 else 1),
                 nn.Sequential(_convolution(first, second, stride=2), _convolution(second, second)),
                 nn.Sequential(_convolution(second, third, stride=2), _convolution(third, third)),
                 _convolution(third, fourth, stride=2),

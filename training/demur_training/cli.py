@@ -14,7 +14,7 @@ from demur_training.recipe import Augmentation
 
 
 def require_torch(command: str) -> None:
-    if not all(find_spec(name) for name in ("torch", "onnxscript", "timm")):
+    if not all(find_spec(name) for name in ("torch", "timm")):
         raise UsageError(
             f'demur {command} needs torch. In the checkout, run: pip install ".[train]"'
         )

@@ -1,14 +1,10 @@
 """A trained network to ONNX and TorchScript, checked against torch."""
 
 import io
-import logging
 import warnings
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
-import onnx
 import torch
 from torch import nn
 
@@ -39,26 +35,28 @@ def freeze(network: nn.Module) -> None:
 
 def export_onnx(network: nn.Module, examples: Pixels) -> bytes:
     """`network` maps uint8 pixels to named tensors. Give at least three `examples`."""
-    pixels = torch.tensor(examples[:2])
-    with _quiet():
-        program = torch.onnx.export(
+    pixels, buffer = torch.tensor(examples[:2]), io.BytesIO()
+    outputs = list(network(pixels))
+    with warnings.catch_warnings(action="ignore"):  # torch deprecates tracing
+        # The tracing exporter takes a second where the newer one takes twenty.
+        torch.onnx.export(
             network,
             (pixels,),
+            buffer,  # type: ignore[arg-type]
             input_names=[INPUT_NAME],
-            output_names=list(network(pixels)),
-            dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
+            output_names=outputs,
+            dynamic_axes={name: {0: "batch"} for name in (INPUT_NAME, *outputs)},
             opset_version=_OPSET,
-            verbose=False,
+            dynamo=False,
         )
-    assert program is not None
-    graph = _without_traces(program.model_proto).SerializeToString()
+    graph = buffer.getvalue()
     check_parity(network, open_runtime(graph, device="cpu"), examples)
-    return bytes(graph)
+    return graph
 
 
 def export_torchscript(network: nn.Module, examples: Pixels) -> bytes:
     buffer = io.BytesIO()
-    with _quiet():
+    with warnings.catch_warnings(action="ignore"):  # torch deprecates tracing
         traced = trace(network, torch.tensor(examples[:2]), strict=False, check_trace=False)
         # Freezing drops what only training needs.
         save(freeze_script(traced), buffer)
@@ -84,37 +82,11 @@ def _check_samples_differ(outputs: Outputs) -> None:
             raise ModelError(f"The exported {name} are all alike, so every C_k would be 0.")
 
 
-def _without_traces(model: onnx.ModelProto) -> onnx.ModelProto:
-    """The exporter records stack traces, with the paths of this machine."""
-    graph = model.graph
-    for part in (
-        graph,
-        *graph.node,
-        *graph.input,
-        *graph.output,
-        *graph.value_info,
-        *graph.initializer,
-    ):
-        part.ClearField("metadata_props")
-    return model
-
-
 def _without_debug_records(archive: io.BytesIO) -> bytes:
-    """They, too, hold stack traces."""
+    """They hold stack traces, with the paths of this machine."""
     cleaned = io.BytesIO()
     with zipfile.ZipFile(archive) as source, zipfile.ZipFile(cleaned, "w") as target:
         for entry in source.infolist():
             if not entry.filename.endswith(".debug_pkl"):
                 target.writestr(zipfile.ZipInfo(entry.filename), source.read(entry))
     return cleaned.getvalue()
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Both exporters warn about their own internals, which a user cannot act on."""
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(logging.NOTSET)

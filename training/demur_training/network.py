@@ -79,6 +79,6 @@ class Objective(nn.Module):
 
 
 def _grey_statistics(train: LabelledImages) -> tuple[list[float], list[float]]:
-    """One whole-number mean for all channels, so that the int8 graph can take pixels as they are."""
+    """One whole-number mean for all channels, so that int8 can take pixels as they are."""
     sample = train.pixels(slice(None, None, 1 + len(train) // 256))
     return [round(sample.mean()) / 255], [max(float(sample.std()), 1) / 255]
