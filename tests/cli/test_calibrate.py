@@ -1,0 +1,180 @@
+import csv
+import shutil
+from collections import Counter
+
+import pytest
+
+from demur import load
+from demur.bundle.store import read_bundle, write_bundle
+from support import tiny
+from support.bundles import variant
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "new"
+
+
+@pytest.fixture
+def calibrate(demur, tiny_bundle, out):
+    return lambda *arguments: demur("calibrate", tiny_bundle, *arguments, "--out", out)
+
+
+def graph(folder):
+    return read_bundle(folder).manifest.graphs["float32"]
+
+
+def splits(out):
+    with out.with_name("new.splits.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+def test_the_choices_are_kept_and_only_the_new_images_are_counted(
+    calibrate, site, out, tiny_bundle
+):
+    run = calibrate(site)
+    assert run.code == 0
+    assert "at most 5% are misclassified" in run.out
+    assert graph(out).tuning == graph(tiny_bundle).tuning
+    assert {each.units for each in graph(out).calibration.certificates} == {600}
+    answer, before = (load(f).predict(tiny.RED, channels="rgb") for f in (out, tiny_bundle))
+    assert answer.label == "red"
+    assert answer.version != before.version
+    assert Counter((row["label"], row["split"]) for row in splits(out)) == {
+        (name, "calibration"): 200 for name in tiny.CLASSES
+    }
+
+
+def test_too_little_data_writes_a_bundle_without_the_old_certificates(calibrate, medmnist, out):
+    run = calibrate(medmnist, "--risk", 0.01)
+    assert run.code == 3
+    assert "there are 60, and 1% needs 299 accepted images with no error, 473 with one" in run.out
+    assert graph(out).calibration.certificates == ()
+    assert load(out).predict(tiny.RED, channels="rgb").decision.reasons == ["uncertified"]
+
+
+def test_an_unusual_risk_is_certified_beside_the_standard_ones(calibrate, site, out):
+    assert calibrate(site, "--risk", 0.07).code == 0
+    assert [each.risk for each in graph(out).calibration.certificates][-3:] == [0.05, 0.07, 0.1]
+
+
+def test_groups_count_once(calibrate, site_table, out):
+    run = calibrate(*site_table, "--risk", 0.1, "--critical", "")
+    assert run.code == 0
+    assert "1% is not certified. Too few groups: there are 200" in run.out
+    assert {(c.unit, c.units) for c in graph(out).calibration.certificates} == {("group", 200)}
+
+
+def test_seen_images_are_refused_and_nothing_is_written(calibrate, seen_images, out):
+    run = calibrate(seen_images)
+    assert run.code == 1
+    assert "tuned on 9 of these 10 images: 'red/0.png'" in run.err
+    assert not list(out.parent.iterdir())
+
+
+def test_retuning_splits_by_group_and_remembers_the_groups(demur, calibrate, site_table, out):
+    calibrate(*site_table, "--retune")
+    groups = {
+        split: {row["group"] for row in splits(out) if row["split"] == split}
+        for split in ("tune", "calibration")
+    }
+    assert [len(each) for each in groups.values()] == [60, 140]
+    assert sum(graph(out).calibration.class_counts) == 140
+    assert len(read_bundle(out).scores("float32", "tune").labels) == 180
+
+    (out.parent / "a.png").write_bytes(tiny.encode(tiny.RED))
+    (out.parent / "a.csv").write_text(f"path,label,group\na.png,red,{min(groups['tune'])}")
+    run = demur("calibrate", out, out.parent / "a.csv", "--out", out.parent / "again")
+    assert run.code == 1
+    assert "or on others of their groups" in run.err
+
+
+def test_outliers_that_were_tuned_on_cannot_be_reported_on(demur, calibrate, site, foreign, out):
+    calibrate(site, "--retune", "--outliers", foreign)
+    assert "with 4 real outliers" in (out / "card.md").read_text()
+    found = demur("evaluate", out, site, "--ood", f"odd={foreign}", "--allow-seen", "--json").json()
+    assert (found["seen"], found["ood"]["odd"]["seen"]) == (180, 4)
+
+
+def test_retuning_on_next_to_nothing_is_refused(calibrate, tmp_path):
+    run = calibrate(tiny.write_class_folders(tmp_path / "few", 3, seed=7), "--retune")
+    assert run.code == 1
+    assert "Too few images to both tune and calibrate" in run.err
+
+
+def test_an_absent_class_is_named_and_the_rest_is_certified(calibrate, site, out, tmp_path):
+    data = shutil.copytree(site, tmp_path / "data", ignore=shutil.ignore_patterns("red", "*.csv"))
+    run = calibrate(data, "--risk", 0.1)
+    assert run.code == 0
+    assert "Warning: No calibration image is of 'red'" in run.err
+    assert graph(out).calibration.class_counts == (0, 200, 200)
+
+
+def test_an_unknown_class_is_an_error(calibrate, tmp_path):
+    data = tiny.write_class_folders(tmp_path / "d", 3, seed=7, classes=("red", "green", "Blue"))
+    run = calibrate(data)
+    assert run.code == 1
+    assert "did you mean 'blue'" in run.err
+
+
+def test_copies_and_conflicts_are_dropped_and_reported(calibrate, out, tmp_path):
+    data = tiny.write_class_folders(tmp_path / "data", 9, seed=7)
+    shutil.copy(data / "red/0.png", data / "red/=copy.png")
+    shutil.copy(data / "red/3.png", data / "blue/3.png")
+    run = calibrate(data)
+    assert "Dropped 1 exact cop" in run.err
+    assert "different labels: 'blue/3.png', 'red/3.png'" in run.err
+    assert graph(out).calibration.class_counts == (2, 3, 3)
+
+
+def test_a_new_critical_risk_refits_the_gate(calibrate, site, out, tiny_bundle):
+    run = calibrate(site, "--critical-risk", 0.04)
+    assert "Refitted the float32 graph's critical gate" in run.err
+    table = read_bundle(tiny_bundle).scores("float32", "tune")
+    misses = table.evidence.deferral[(table.labels == 2) & (table.evidence.guess != 2)]
+    assert sum(misses <= graph(out).tuning.gates.critical) == 2 < len(misses)
+
+
+def test_new_critical_classes_drop_the_gate_and_keep_the_bound(calibrate, site, out):
+    run = calibrate(site, "--critical", "red,green")
+    assert run.code == 0
+    assert "has no critical gate now" in run.err
+    assert (graph(out).tuning.gates.critical, graph(out).tuning.sources.deferral) == (None, None)
+    bounds = {(c.critical_risk, c.critical_units) for c in graph(out).calibration.certificates}
+    assert bounds == {(0.1, 400)}
+
+
+def test_every_graph_is_calibrated_and_torchscript_travels_along(demur, site, out, tmp_path):
+    graphs = dict.fromkeys(["float32", "int8"], tiny.make_graph())
+    provenance = {"about": "Mine.", "splits": {"train": 7, "calibration": 9}}
+    old = variant(graphs=graphs, torchscript=b"code", calibration=9, provenance=provenance)
+    write_bundle(old, tmp_path / "old")
+    assert demur("calibrate", tmp_path / "old", site, "--out", out).code == 0
+    new = read_bundle(out)
+    assert [sum(g.calibration.class_counts) for g in new.manifest.graphs.values()] == [600, 600]
+    assert new.files[new.manifest.torchscript] == b"code"
+    assert new.manifest.provenance["splits"] == {"train": 7, "calibration": 600}
+    assert b"Mine." in new.files["card.md"]
+
+
+def test_a_bundle_is_replaced_only_when_asked(calibrate, medmnist, out):
+    calibrate(medmnist)
+    assert calibrate(medmnist, "--part", "train").code == 2
+    assert len(splits(out)) == sum(graph(out).calibration.class_counts) == 60
+    calibrate(medmnist, "--part", "train", "--overwrite")
+    assert len(splits(out)) == sum(graph(out).calibration.class_counts) == 30
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--outliers", "x"], "Add --retune"),
+        (["--part", "val"], "Only a MedMNIST"),
+        (["--critical", "pink"], "names pink"),
+        (["--critical", "red,green,blue"], "every class"),
+    ],
+)
+def test_a_wrong_call_exits_with_2(calibrate, site, options, words):
+    run = calibrate(site, *options)
+    assert run.code == 2
+    assert words in run.err

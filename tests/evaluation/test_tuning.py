@@ -1,0 +1,72 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from demur.bundle.contents import seal
+from demur.bundle.store import read_bundle
+from demur.evaluation.recalibration import recalibrate
+from demur.evaluation.tuning import CRITERIA, tune
+from demur.schema.errors import InferenceError
+from demur.schema.manifest import Policy
+from demur.scores.numerics import softmax
+from demur.scores.offer import Offer
+from support import tiny
+
+
+def test_the_usual_source_keeps_its_place_within_the_margin():
+    assert CRITERIA["selection"].winner({"smp": 0.90, "sync": 0.905}) == "smp"
+    assert CRITERIA["selection"].winner({"smp": 0.90, "sync": 0.92}) == "sync"
+    assert CRITERIA["probabilities"].winner({"dropout": 0.2, "gem": 0.1}) == "gem"
+
+
+def test_tuning_finds_the_temperature_and_the_scores_that_work():
+    rng = np.random.default_rng(0)
+    logits = rng.normal(0, 2, (3000, 3))
+    labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    right = logits.argmax(axis=1) == labels
+    known = {
+        "overconfident": Offer(probabilities=softmax(2 * logits), ood=rng.random(3000)),
+        "oracle": Offer(selection=0.5 * right + 0.4 * rng.random(3000), ood=rng.random(3000)),
+    }
+    foreign = {"overconfident": Offer(ood=rng.random(99)), "oracle": Offer(ood=1 + rng.random(99))}
+    found = tune(
+        known, labels, outliers={"set": foreign}, critical=np.zeros(3, bool), critical_risk=None
+    )
+    assert found.temperature == pytest.approx(2, rel=0.1)
+    assert (found.sources.selection, found.sources.ood) == ("oracle", "oracle")
+    assert found.gates.ood == pytest.approx(0.99, abs=0.01)
+
+
+def test_calibration_counts_one_image_of_each_group(tiny_bundle):
+    data = replace(tiny.labelled(900, seed=7), groups=[str(row % 300) for row in range(900)])
+    bundle = recalibrate(read_bundle(tiny_bundle), data, policy=Policy(risk=0.1), seed=0)
+    calibration = bundle.manifest.graphs["float32"].calibration
+    assert calibration.class_counts == (100, 100, 100)
+    assert {(each.unit, each.units) for each in calibration.certificates} == {("group", 300)}
+
+
+def test_a_deferral_score_that_ignores_the_critical_classes_is_refitted_to_new_ones(tiny_bundle):
+    bundle = read_bundle(tiny_bundle)
+    graph = bundle.manifest.graphs["float32"]
+    sources = graph.tuning.sources.model_copy(update={"deferral": "entropy"})
+    graph = graph.model_copy(
+        update={"tuning": graph.tuning.model_copy(update={"sources": sources})}
+    )
+    bundle = seal(bundle.manifest.model_copy(update={"graphs": {"float32": graph}}), bundle.files)
+
+    policy = Policy(critical=("red",), critical_risk=0.02)
+    renewed = recalibrate(bundle, tiny.labelled(30, seed=7), policy=policy, seed=0)
+    table = renewed.scores("float32", "tune")
+    missed = (table.labels == 0) & (table.evidence.guess != 0)
+    gate = renewed.manifest.graphs["float32"].tuning.gates.critical
+    assert np.sum(table.evidence.deferral[missed] <= gate) == 1 < missed.sum()
+    assert b"| deferral | entropy | kept when" in renewed.files["card.md"]
+
+
+def test_an_image_that_gives_nan_stops_calibration_and_is_named():
+    data = tiny.labelled(100, seed=7)
+    data.store[70] = tiny.POISON
+    bundle = tiny.make_bundle(nan_on_white=True, calibration=9)
+    with pytest.raises(InferenceError, match=r"'7/70'.*NaN"):
+        recalibrate(bundle, data, policy=tiny.POLICY, seed=0)

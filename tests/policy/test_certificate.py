@@ -1,0 +1,133 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from demur.policy import binomial
+from demur.policy.certificate import (
+    Tally,
+    candidate_thresholds,
+    certificate_at,
+    certify,
+    likeliest_pass,
+)
+from demur.policy.feasibility import shortfall
+from demur.schema.manifest import Policy
+
+risks = st.floats(0.002, 0.5)
+
+
+def counts(accepted, errors, *, misses=None, critical_units=0):
+    misses = misses or [0] * len(errors)
+    return Tally(accepted[-1], critical_units, *np.array([accepted, errors, misses], dtype=float))
+
+
+def certified(found, *, risk=0.01, critical_risk=None):
+    """With no tune data and two to four candidates, the test starts at the last but one."""
+    candidates = np.linspace(0.9, 0.1, len(found.errors)).tolist()
+    bounds = {"risk": risk, "critical_risk": critical_risk}
+    return certify(found, tune=None, candidates=candidates, unit="image", **bounds)
+
+
+@pytest.mark.parametrize(
+    ("risk", "least"), [(0.01, [299, 473, 628]), (0.005, [598, 947, 1258]), (0.05, [59, 93, 124])]
+)
+def test_least_units_for_none_one_and_two_errors(risk, least):
+    assert [binomial.min_units(risk=risk, errors=errors) for errors in range(3)] == least
+
+
+@given(st.integers(0, 60), st.integers(0, 3000), risks)
+def test_p_value_is_the_binomial_cdf(errors, more, risk):
+    found = binomial.p_value(errors=errors, units=errors + more, risk=risk)
+    assert found == pytest.approx(stats.binom.cdf(errors, errors + more, risk), abs=1e-10)
+
+
+@given(st.integers(0, 40), risks)
+def test_least_units_most_errors_and_upper_bound_agree(errors, risk):
+    units = binomial.min_units(risk=risk, errors=errors)
+    assert binomial.max_errors(units=units, risk=risk) == errors
+    assert binomial.max_errors(units=units - 1, risk=risk) == errors - 1
+    assert binomial.upper_bound(errors=errors, units=units) <= risk
+    assert binomial.upper_bound(errors=errors, units=units - 1) > risk
+
+
+def test_no_units_prove_nothing():
+    assert binomial.p_value(errors=0, units=0, risk=0.5) == 1
+    assert binomial.upper_bound(errors=0, units=0) == 1
+    assert binomial.max_errors(units=0, risk=0.5) == -1
+
+
+def test_beta_binomial_matches_scipy():
+    found = binomial.beta_binomial_pmf(up_to=20, trials=500, a=3.5, b=200.5)
+    assert found == pytest.approx(stats.betabinom.pmf(range(21), 500, 3.5, 200.5))
+
+
+def test_candidates_step_by_one_point_of_coverage():
+    scores = np.random.default_rng(0).random(1000)
+    coverage = [np.mean(scores >= threshold) for threshold in candidate_thresholds(scores)]
+    assert coverage == pytest.approx(np.arange(1, 101) / 100, abs=0.0011)
+
+
+def test_tied_scores_give_one_candidate():
+    assert candidate_thresholds(np.ones(50)) == (1.0,)
+
+
+def test_299_units_certify_one_percent_and_298_do_not():
+    assert certified(counts([299], [0])).accepted == 299
+    assert certified(counts([298], [0])) is None
+
+
+def test_the_last_pass_is_served():
+    certificate = certified(counts([300, 480, 500], [0, 1, 2]))
+    assert (certificate.accepted, certificate.errors, certificate.units) == (480, 1, 500)
+
+
+def test_a_failure_is_never_followed_by_a_restart():
+    assert certified(counts([300, 400, 9000], [0, 1, 1])) is None
+
+
+def test_the_critical_bound_needs_59_critical_units():
+    assert certified(counts([900], [0], critical_units=59), critical_risk=0.05)
+    assert certified(counts([900], [0], critical_units=58), critical_risk=0.05) is None
+
+
+def test_a_tune_split_without_critical_images_still_steers_clear_of_errors():
+    tune = counts([*range(10, 1010, 10)], [0] * 80 + [*range(5, 105, 5)])
+    start = likeliest_pass(tune, 2000, risk=0.01, critical_risk=0.05)
+    assert start == likeliest_pass(tune, 2000, risk=0.01, critical_risk=None) < 80
+
+
+def test_a_request_takes_the_largest_risk_at_or_below_its_own():
+    certificates = [certified(counts([900], [0]), risk=risk) for risk in (0.01, 0.05)]
+    assert certificate_at(certificates, 0.009) is None
+    assert [certificate_at(certificates, r).risk for r in (0.01, 0.049, 0.5)] == [0.01, 0.01, 0.05]
+
+
+@pytest.mark.parametrize(
+    ("found", "words"),
+    [
+        (
+            counts([200, 235], [0, 0], critical_units=99),
+            "Too few groups: there are 235, and 1% needs 299 accepted groups with no error, 473 "
+            "with one, 628 with two.",
+        ),
+        (counts([250, 400], [0, 9], critical_units=99), "were accepted: 250 of 400"),
+        (counts([500], [2], critical_units=99), "where 1 would pass. That many errors need 628"),
+        (counts([500], [0], critical_units=20), "20 critical groups, and it needs 59 with no miss"),
+        (counts([900], [3], misses=[3], critical_units=99), "3 of 99 critical groups"),
+    ],
+)
+def test_a_failure_is_explained_by_its_one_cause(found, words):
+    policy = Policy(critical=("a",), critical_risk=0.05)
+    why = shortfall(found, step=0, risk=0.01, policy=policy, unit="group")
+    assert words in why
+    assert why.count(":") == 1
+
+
+@given(st.integers(0, 700), st.integers(0, 6), st.integers(0, 150), st.integers(0, 3))
+def test_there_is_an_explanation_exactly_when_there_is_no_certificate(right, wrong, safe, missed):
+    found = counts([right + wrong], [wrong], misses=[missed], critical_units=safe + missed)
+    policy = Policy(critical=("a",), critical_risk=0.05)
+    why = shortfall(found, step=0, risk=0.01, policy=policy, unit="image")
+    assert bool(why) == (certified(found, critical_risk=0.05) is None)

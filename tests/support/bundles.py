@@ -1,0 +1,34 @@
+"""Variants of the tiny bundle, and ways to damage one."""
+
+import hashlib
+import json
+
+from demur.bundle.seen import Seen
+from demur.datasets.synthetic.stand_ins import stand_in_outliers
+from demur.evaluation.assembly import Draft, certify_draft, tune_draft
+from support import tiny
+
+
+def variant(*, policy=tiny.POLICY, calibration=600, tune=None, **changes):
+    """The tiny model with other `Draft` fields, such as `methods`, `graphs` or `provenance`."""
+    tune = tune or tiny.labelled(300, seed=1)
+    fields = {
+        "classes": tiny.CLASSES,
+        "preprocessing": tiny.PREPROCESSING,
+        "methods": tiny.METHODS,
+        "graphs": {"float32": tiny.make_graph()},
+        "seen": Seen.nothing(salt="variant").including(tune),
+    }
+    draft = Draft(**fields | changes)
+    outliers = stand_in_outliers(tune.subset(tune.rows[:30]), seed=0)
+    tuned = tune_draft(draft, tune, outliers=outliers, policy=policy)
+    return certify_draft(draft, tuned, tiny.labelled(calibration, seed=2), policy=policy, seed=0)
+
+
+def rewrite_manifest(folder, change):
+    """Apply `change` to the manifest and give it a matching checksum, as another tool might."""
+    document = json.loads((folder / "bundle.json").read_text())
+    del document["sha256"]
+    change(document)
+    checksum = hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()
+    (folder / "bundle.json").write_text(json.dumps(document | {"sha256": checksum}))
