@@ -1,0 +1,25 @@
+PYTHON ?= python3
+
+.PHONY: run test lint
+
+# Serves the shipped models. Pass flags as in: make run ARGS="--port 8080"
+run: .venv/installed
+	.venv/bin/demur serve $(ARGS)
+
+test: .venv-dev/installed
+	.venv-dev/bin/pytest $(ARGS)
+
+lint: .venv-dev/installed
+	.venv-dev/bin/ruff check .
+	.venv-dev/bin/ruff format --check .
+	.venv-dev/bin/mypy
+	.venv-dev/bin/lint-imports
+
+# Serving needs no torch, so it has an environment of its own.
+.venv/installed: WHAT = .
+.venv-dev/installed: WHAT = .[train,ray,dev]
+%/installed: pyproject.toml
+	$(PYTHON) -m venv $*
+	$*/bin/pip install --quiet uv
+	$*/bin/uv pip install --quiet --python $*/bin/python --editable "$(WHAT)"
+	touch $@
