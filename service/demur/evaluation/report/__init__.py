@@ -1,0 +1,1 @@
+"""The sign-off report: one printable HTML file that needs nothing else."""

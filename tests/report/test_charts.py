@@ -1,0 +1,42 @@
+from xml.etree import ElementTree
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from demur.evaluation.report.charts import Axis, Series, chart
+from demur.evaluation.report.markup import tag
+
+SVG = "{http://www.w3.org/2000/svg}"
+numbers = st.floats(-1e6, 1e6).map(lambda value: round(value, 4))
+
+
+@given(st.text(st.characters(categories=["L", "N", "P", "S", "Zs"]), min_size=1))
+def test_any_text_survives_as_text(text):
+    element = ElementTree.fromstring(tag("p", text, title=text))
+    assert (element.text, element.get("title"), len(element)) == (text, text, 0)
+
+
+@given(numbers, numbers)
+def test_an_axis_takes_in_its_data_with_a_few_ticks(a, b):
+    low, high = sorted((a, b))
+    axis = Axis.spanning("x", low, high)
+    slack = 1e-6 * (axis.high - axis.low)
+    assert axis.low - slack <= low <= high <= axis.high + slack
+    assert 2 <= len(axis.ticks) <= 8
+
+
+def test_points_lie_where_the_ticks_say():
+    drawn = chart(
+        [Series("<b>", [0, 1], [0.6, 1], "marked")],
+        title="By depth",
+        x=Axis.of_names("Layer", ["early", "late"]),
+        y=Axis.spanning("AUROC", 0.5, 1),
+    )
+    root = ElementTree.fromstring(drawn)
+    texts = {each.text: each for each in root.iter(f"{SVG}text")}
+    circles = root.findall(f"{SVG}g/{SVG}circle")
+    for circle, name, tick in zip(circles, ["early", "late"], ["0.6", "1"], strict=True):
+        assert circle.get("cx") == texts[name].get("x")
+        assert float(circle.get("cy")) == pytest.approx(float(texts[tick].get("y")), abs=5)
+    assert "<b>" in texts
