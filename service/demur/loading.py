@@ -3,7 +3,7 @@
 import logging
 from typing import Literal
 
-from demur.bundle.contents import PROBES, Bundle
+from demur.bundle.contents import PROBES, AnyBundle
 from demur.bundle.probes import disagreement
 from demur.runtimes import Runtime, open_runtime
 from demur.schema.errors import BundleError, UsageError
@@ -14,7 +14,7 @@ logger = logging.getLogger("demur")
 
 
 def open_graph(
-    bundle: Bundle,
+    bundle: AnyBundle,
     *,
     runtime: RuntimeName,
     device: Device,
@@ -50,7 +50,7 @@ def open_graph(
     return "float32", full
 
 
-def replay_probes(bundle: Bundle, precision: Precision, runtime: Runtime) -> Runtime:
+def replay_probes(bundle: AnyBundle, precision: Precision, runtime: Runtime) -> Runtime:
     """Return `runtime` if it gives the outputs that were stored at calibration."""
     try:
         found = runtime.run(bundle.arrays(PROBES, "input/")["pixels"])

@@ -4,13 +4,13 @@ import hashlib
 import io
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any, Literal
+from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from demur.schema.arrays import Floats, Ints, Outputs
-from demur.schema.manifest import Manifest, Precision
+from demur.schema.manifest import Inventory, Manifest, Precision, UpscaleManifest
 from demur.scores.combine import Evidence
 
 MANIFEST = "bundle.json"
@@ -21,6 +21,8 @@ SEEN = "seen.npz"
 TORCHSCRIPT = "model.torchscript.pt"
 GRAPH_FILES: dict[Precision, str] = {"float32": "model.onnx", "int8": "model.int8.onnx"}
 OWN_FILES = {MANIFEST, CARD, PROBES, SCORES, SEEN, TORCHSCRIPT, *GRAPH_FILES.values()}
+
+_Manifest = TypeVar("_Manifest", bound=Inventory)
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,26 @@ class ScoreTable:
 
 
 @dataclass(frozen=True)
-class Bundle:
-    manifest: Manifest
+class _Contents(Generic[_Manifest]):
+    manifest: _Manifest
     files: Mapping[str, bytes]
 
+    def arrays(self, file: str, folder: str = "") -> dict[str, NDArray[Any]]:
+        """The arrays in one of the bundle's .npz files whose names start with `folder`."""
+        with np.load(io.BytesIO(self.files[file]), allow_pickle=False) as stored:
+            return {
+                name.removeprefix(folder): stored[name]
+                for name in stored.files
+                if name.startswith(folder)
+            }
+
+    def sealed(self) -> Self:
+        """Record the files' hashes in the manifest."""
+        hashes = {name: hashlib.sha256(self.files[name]).hexdigest() for name in sorted(self.files)}
+        return type(self)(self.manifest.model_copy(update={"files": hashes}), self.files)
+
+
+class Bundle(_Contents[Manifest]):
     def version(self, precision: Precision) -> str:
         """A hash of the graph and all that turns its outputs into decisions.
 
@@ -62,25 +80,30 @@ class Bundle:
         )
         return hashlib.sha256(ascii(parts).encode()).hexdigest()[:8]
 
-    def arrays(self, file: str, folder: str = "") -> dict[str, NDArray[Any]]:
-        """The arrays in one of the bundle's .npz files whose names start with `folder`."""
-        with np.load(io.BytesIO(self.files[file]), allow_pickle=False) as stored:
-            return {
-                name.removeprefix(folder): stored[name]
-                for name in stored.files
-                if name.startswith(folder)
-            }
-
     def scores(self, precision: Precision, split: Literal["tune", "calibration"]) -> ScoreTable:
         columns = self.arrays(SCORES, f"{precision}/{split}/")
         labels, weights = columns.pop("labels"), columns.pop("weights")
         return ScoreTable(Evidence(**columns), labels, weights)
 
 
+class UpscaleBundle(_Contents[UpscaleManifest]):
+    def version(self) -> str:
+        """A hash of the graph and all that turns its outputs into an answer."""
+        manifest, graph = self.manifest, self.manifest.graphs["float32"]
+        parts = (
+            manifest.files[graph.file],
+            manifest.preprocessing.model_dump(exclude_defaults=True),
+            graph.ood_gate,
+            graph.map_scales.model_dump(),
+        )
+        return hashlib.sha256(ascii(parts).encode()).hexdigest()[:8]
+
+
+AnyBundle: TypeAlias = Bundle | UpscaleBundle
+
+
 def seal(manifest: Manifest, files: Mapping[str, bytes]) -> Bundle:
-    """Record the files' hashes in the manifest."""
-    hashes = {name: hashlib.sha256(content).hexdigest() for name, content in sorted(files.items())}
-    return Bundle(manifest.model_copy(update={"files": hashes}), files)
+    return Bundle(manifest, files).sealed()
 
 
 def pack_arrays(folders: Mapping[str, Outputs]) -> bytes:

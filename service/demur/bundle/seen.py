@@ -2,13 +2,13 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from demur.bundle.contents import SEEN, Bundle, pack_arrays
+from demur.bundle.contents import SEEN, AnyBundle, pack_arrays
 from demur.datasets.labelled import LabelledImages
 from demur.schema.arrays import Bools
 
@@ -24,17 +24,22 @@ class Seen:
         return cls(salt, np.empty(0, np.uint64), np.empty(0, np.uint64))
 
     @classmethod
-    def of(cls, bundle: Bundle) -> Self:
+    def of(cls, bundle: AnyBundle) -> Self:
         return cls(bundle.manifest.salt, **bundle.arrays(SEEN, "seen/"))
 
     def including(self, data: LabelledImages) -> Self:
-        images = np.union1d(self.images, self._hash(data.digests))
         groups = np.union1d(self.groups, self._hash_groups(data.groups or ()))
-        return type(self)(self.salt, images, groups)
+        return replace(self.including_images(data.digests), groups=groups)
+
+    def including_images(self, digests: Iterable[bytes]) -> Self:
+        return replace(self, images=np.union1d(self.images, self._hash(digests)))
+
+    def matches_images(self, digests: Iterable[bytes]) -> Bools:
+        return np.isin(self._hash(digests), self.images)
 
     def matches(self, data: LabelledImages) -> Bools:
         """Which images were seen, or belong to a group that was."""
-        seen = np.isin(self._hash(data.digests), self.images)
+        seen = self.matches_images(data.digests)
         if data.groups:
             seen |= np.isin(self._hash_groups(data.groups), self.groups)
         return seen

@@ -10,14 +10,30 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from demur.bundle.contents import MANIFEST, OWN_FILES, PROBES, SCORES, SEEN, Bundle
-from demur.schema.errors import BundleError, UsageError
-from demur.schema.manifest import FORMAT_VERSION, Manifest
+from demur.bundle.contents import (
+    MANIFEST,
+    OWN_FILES,
+    PROBES,
+    SCORES,
+    SEEN,
+    AnyBundle,
+    Bundle,
+    UpscaleBundle,
+)
+from demur.schema.errors import BundleError, UsageError, WrongTaskError
+from demur.schema.manifest import FORMAT_VERSION, Manifest, UpscaleManifest
 
 _RESTORE = "Copy the bundle again from its source, or rebuild it."
 
 
 def read_bundle(folder: Path) -> Bundle:
+    """As `read_any_bundle`, for work that needs a classifier."""
+    if isinstance(bundle := read_any_bundle(folder), UpscaleBundle):
+        raise WrongTaskError(f"{folder} upscales images, and this needs a classifier. Name one.")
+    return bundle
+
+
+def read_any_bundle(folder: Path) -> AnyBundle:
     """Read every file once and check it, so that what is served is what was hashed."""
     manifest = _read_manifest(folder)
     needed = {PROBES, SCORES, SEEN, *(graph.file for graph in manifest.graphs.values())}
@@ -32,6 +48,8 @@ def read_bundle(folder: Path) -> Bundle:
                 f"{folder / name} does not match its SHA-256: it is truncated or altered. "
                 f"{_RESTORE}"
             )
+    if isinstance(manifest, UpscaleManifest):
+        return UpscaleBundle(manifest, files)
     return Bundle(manifest, files)
 
 
@@ -51,7 +69,7 @@ def check_destination(folder: Path, *, overwrite: bool) -> None:
         raise UsageError(f"{folder} already holds a bundle. Choose a new folder, or --overwrite.")
 
 
-def write_bundle(bundle: Bundle, folder: Path, *, overwrite: bool = False) -> None:
+def write_bundle(bundle: AnyBundle, folder: Path, *, overwrite: bool = False) -> None:
     """Write beside `folder`, then rename, so that a kill or a full disk leaves no half bundle."""
     check_destination(folder, overwrite=overwrite)
     folder = folder.resolve()
@@ -83,7 +101,7 @@ def write_bundle(bundle: Bundle, folder: Path, *, overwrite: bool = False) -> No
     shutil.rmtree(previous, ignore_errors=True)
 
 
-def _read_manifest(folder: Path) -> Manifest:
+def _read_manifest(folder: Path) -> Manifest | UpscaleManifest:
     path = folder / MANIFEST
     try:
         document = json.loads(_read(path))
@@ -101,8 +119,9 @@ def _read_manifest(folder: Path) -> Manifest:
             f"{path} does not match its SHA-256: it was altered. {_RESTORE} "
             "To change the policy, run demur calibrate."
         )
+    kind = UpscaleManifest if document.get("task") == "upscale" else Manifest
     try:
-        return Manifest.model_validate(document)
+        return kind.model_validate(document)
     except ValidationError as error:
         faults = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
         raise BundleError(f"{path} is not valid: {faults}. {_RESTORE}") from error

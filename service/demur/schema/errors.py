@@ -3,7 +3,8 @@
 DemurError
 ├── UsageError              the call is wrong
 │   ├── RiskError           no certificate at the risk asked for
-│   └── UnknownModelError
+│   ├── UnknownModelError
+│   └── WrongTaskError      a classifier was asked to upscale, or the reverse
 ├── ImageError              this image cannot be read; others are not affected
 │   ├── UnsupportedImageError
 │   └── ImageTooLargeError
@@ -53,6 +54,10 @@ class RiskError(UsageError):
 class UnknownModelError(UsageError):
     code = "unknown_model"
     status = 404
+
+
+class WrongTaskError(UsageError):
+    code = "wrong_task"
 
 
 class ImageError(DemurError, ValueError):

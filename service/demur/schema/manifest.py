@@ -116,14 +116,9 @@ class Policy(Record):
         return np.array([name in self.critical for name in classes])
 
 
-class Manifest(Record):
-    format_version: Literal[1] = 1
-    task: Literal["classify"] = "classify"
-    classes: Annotated[tuple[str, ...], Field(min_length=2)]
-    preprocessing: Preprocessing
-    methods: tuple[str, ...]
-    policy: Policy
-    graphs: dict[Precision, Graph]
+class Inventory(Record):
+    """What the manifests of all tasks hold."""
+
     torchscript: FileName | None
     """The float32 graph as TorchScript, which shares its certificates."""
     salt: str
@@ -133,6 +128,20 @@ class Manifest(Record):
     files: dict[FileName, str]
     """SHA-256 of every other file in the bundle."""
 
+
+class _Classifier(Record):
+    """A class of its own, so that these fields come first in the file."""
+
+    format_version: Literal[1] = 1
+    task: Literal["classify"] = "classify"
+    classes: Annotated[tuple[str, ...], Field(min_length=2)]
+    preprocessing: Preprocessing
+    methods: tuple[str, ...]
+    policy: Policy
+    graphs: dict[Precision, Graph]
+
+
+class Manifest(Inventory, _Classifier):
     @model_validator(mode="after")
     def _check_references(self) -> Self:
         if "float32" not in self.graphs:
@@ -141,4 +150,41 @@ class Manifest(Record):
             raise ValueError("a class name is repeated")
         if unknown := set(self.policy.critical) - set(self.classes):
             raise ValueError(f"critical classes {sorted(unknown)} are not among the classes")
+        return self
+
+
+class MapScale(Record):
+    """Grey level g of a map's PNG stands for `low * (high / low) ** (g / 255)`."""
+
+    low: Annotated[float, Field(gt=0)]
+    high: Annotated[float, Field(gt=0)]
+
+
+class MapScales(Record):
+    aleatoric: MapScale
+    epistemic: MapScale
+
+
+class UpscaleGraph(Record):
+    file: FileName
+    ood_gate: float
+    """An image is flagged if the mean of its epistemic map is above this."""
+    map_scales: MapScales
+
+
+class UpscaleManifest(Inventory):
+    """A super-resolution model. It has no classes and no certificates."""
+
+    format_version: Literal[1] = 1
+    task: Literal["upscale"] = "upscale"
+    scale: Annotated[int, Field(ge=2, le=8)]
+    reach: Annotated[int, Field(ge=0, le=64)]
+    """How many input pixels away an input pixel can still change the outputs."""
+    preprocessing: Preprocessing
+    graphs: Annotated[dict[Precision, UpscaleGraph], Field(max_length=1)]
+
+    @model_validator(mode="after")
+    def _check_graph(self) -> Self:
+        if "float32" not in self.graphs:
+            raise ValueError("there is no float32 graph")
         return self
