@@ -33,7 +33,20 @@ def wait_until(condition, *, timeout=60):
 
 
 def environment(extra=None):
-    return {k: v for k, v in os.environ.items() if not k.startswith("DEMUR_")} | (extra or {})
+    # Without cached bytecode, each start takes three times as long.
+    dropped = ("DEMUR_", "PYTHONDONTWRITEBYTECODE")
+    return {k: v for k, v in os.environ.items() if not k.startswith(dropped)} | (extra or {})
+
+
+def run_serve(*arguments, env=None):
+    """Run a `demur serve` that is expected to fail."""
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)],
+        env=environment({"DEMUR_PORT": "0"} | (env or {})),
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
 
 
 class Server:

@@ -1,6 +1,7 @@
 """Where each image is decoded, so that no image waits behind a much larger one."""
 
 import asyncio
+import hashlib
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import partial
@@ -52,6 +53,11 @@ class Decoder:
             return image.read(preprocessing)
         pool = self._medium if image.pixel_count <= _MEDIUM_PIXELS else self._large
         return await _call_on(pool, partial(image.read, preprocessing), deadline)
+
+    async def sha256(self, data: bytes, *, deadline: float) -> str:
+        if len(data) <= _INLINE_BYTES:
+            return hashlib.sha256(data).hexdigest()
+        return (await _call_on(self._medium, partial(hashlib.sha256, data), deadline)).hexdigest()
 
 
 async def _call_on(pool: Executor, work: Callable[[], Result], deadline: float) -> Result:

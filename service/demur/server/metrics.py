@@ -10,7 +10,7 @@ from demur.policy.decision import REASONS
 from demur.policy.drift import LOW_P_VALUE, WINDOW, drift_limit
 from demur.predictor import Engine
 from demur.schema.answer import Action
-from demur.schema.errors import DatasetError, DemurError, ModelError
+from demur.schema.errors import BundleError, DatasetError, DemurError, DeviceError, ModelError
 from demur.schema.manifest import Certificate
 from demur.server.instruments import Family, Histogram, Totals
 from demur.server.tally import Cells, Tally
@@ -144,7 +144,7 @@ class AnswerMetrics:
 
 
 def _request_errors(kind: type[DemurError] = DemurError) -> Iterator[type[DemurError]]:
-    if kind not in (DatasetError, ModelError):
+    if kind not in (DatasetError, ModelError, BundleError, DeviceError):
         yield kind
     for subclass in kind.__subclasses__():
         yield from _request_errors(subclass)

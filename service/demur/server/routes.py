@@ -11,6 +11,7 @@ from demur.schema.errors import UsageError
 from demur.schema.model_info import ModelInfo, ModelList
 from demur.server import openapi, predicting
 from demur.server.errors import ShuttingDownError
+from demur.server.replies import problem_reply
 from demur.server.service import Service
 
 PREDICT_PATH = "/v1/models/{name}/predict"
@@ -56,11 +57,13 @@ def operations_routes(service: Service) -> APIRouter:
     async def liveness() -> Health:
         return Health()
 
-    @router.get("/readyz", openapi_extra=keyless)
-    async def readiness() -> Health:
+    @router.get("/readyz", openapi_extra=keyless, response_model=Health)
+    async def readiness(request: Request) -> Health | Response:
         """200 once every model has replayed its probes; 503 from the start of a shutdown."""
         if service.intake.draining:
-            raise ShuttingDownError("The server is shutting down. Use another one.")
+            # Not raised, which would count it among the failed requests.
+            stopping = ShuttingDownError("The server is shutting down. Use another one.")
+            return problem_reply(stopping.problem(), request.scope)
         return Health()
 
     @router.get("/metrics", response_class=PlainTextResponse)

@@ -1,7 +1,6 @@
 """One model in service: from image bytes through decoding and a batch to metrics and the log."""
 
 import asyncio
-import hashlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -143,7 +142,7 @@ class ServedModel:
         pixels = await self._decoder.read(
             image, self.info.preprocessing, options, deadline=deadline
         )
-        digest = hashlib.sha256(image).hexdigest() if self._log else ""
+        digest = await self._decoder.sha256(image, deadline=deadline) if self._log else ""
         queued = perf_counter()
         stages = exchange.read_seconds, queued - began
         job = _Job(pixels, Query(id, certificate), options.source, digest, queued, stages)

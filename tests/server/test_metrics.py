@@ -1,0 +1,96 @@
+import mmap
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from demur.policy.drift import drift_limit
+from demur.server import tally
+from demur.server.instruments import Family, Histogram, Totals
+from demur.server.tally import Tally
+from support import tiny
+
+
+def snapshot(server):
+    return {(s.name, *sorted(s.labels.items())): s.value for s in server.samples()}
+
+
+def test_the_metrics_are_the_sum_of_the_answers(server):
+    images = [*tiny.draw(60, seed=9)[0], tiny.FOREIGN, tiny.DARK, tiny.AMBIGUOUS]
+    before = snapshot(server)
+    answers = server.predict_batch([*map(tiny.encode, images), b"?"]).json()["results"][:-1]
+    after = snapshot(server)
+
+    def rise(name, **labels):
+        keys = [key for key in after if key[0] == name and set(labels.items()) <= set(key)]
+        return sum(after[key] - before[key] for key in keys)
+
+    assert after.keys() == before.keys()
+    actions = Counter(answer["decision"]["action"] for answer in answers)
+    assert len(actions) == 3
+    for action, count in actions.items():
+        assert rise("demur_decisions_total", model="tiny", action=action) == count
+    for reason, count in Counter(r for a in answers for r in a["decision"]["reasons"]).items():
+        assert rise("demur_reasons_total", reason=reason) == count
+    for name, count in Counter(answer["best_guess"] for answer in answers).items():
+        assert rise("demur_predictions_total", **{"class": name}) == count
+        doubt = sum(answer["uncertainty"]["per_class"][name]["c"] for answer in answers)
+        assert rise("demur_class_uncertainty_nats_total", **{"class": name}) == pytest.approx(doubt)
+    low = sum(answer["ood"]["p_value"] <= 0.05 for answer in answers)
+    assert rise("demur_ood_p_value_bucket", le="0.05") == low > 0
+    for part in ("aleatoric", "epistemic"):
+        total = sum(answer["uncertainty"][part] for answer in answers)
+        assert rise(f"demur_{part}_nats_sum") == pytest.approx(total)
+    assert rise("demur_stage_seconds_count", stage="decode") == rise("demur_batch_size_sum") == 63
+    assert rise("demur_request_seconds_count") == 1
+    assert rise("demur_errors_total") == rise("demur_errors_total", code="unsupported_image") == 1
+
+
+def test_the_gauges_describe_the_certificate(server):
+    info = server.http.get("/v1/models/tiny").json()
+    (certificate,) = (each for each in info["certificates"] if each["risk"] == 0.05)
+    labels = {"model": "tiny", "version": info["version"]}
+    assert server.metric("demur_certified_risk", **labels) == 0.05
+    accept_rate = certificate["accepted"] / certificate["units"]
+    assert server.metric("demur_expected_accept_rate", **labels) == accept_rate
+    assert server.metric("demur_drift_limit", **labels) == drift_limit(calibration_size=900)
+    assert server.metric("demur_expected_class_share", **labels) == pytest.approx(1)
+    assert server.metric("demur_model_info", **labels, device="cpu", runtime="onnx") == 1
+    assert server.metric("demur_model_info", model='é "2"') == 1
+
+
+def test_unknown_models_and_routes_create_no_series(server):
+    before = snapshot(server).keys()
+    server.predict(b"", model="made-up")
+    server.http.get("/made-up")
+    assert snapshot(server).keys() == before
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.sampled_from([-1, 0, 0.05, 0.07, 1, 3]))))
+def test_histograms_add_up_across_workers(observations):
+    family = Family("x", "histogram", "", edges=(0, 0.05, 1))
+    tallies = [Tally() for _ in range(3)]
+    histograms = [Histogram(family, each, {}) for each in tallies]
+    for worker, value in observations:
+        histograms[worker].observe(value)
+    (metric,) = Totals([family], tallies).collect()
+    values = [value for _, value in observations]
+    buckets = [sum(value <= edge for value in values) for edge in (0, 0.05, 1, 99)]
+    expected = [*buckets, len(values), pytest.approx(sum(values))]
+    assert [sample.value for sample in metric.samples] == expected
+
+
+def test_a_successor_keeps_the_counts_and_drops_the_gauges():
+    counter, gauge = Family("c", "counter", ""), Family("g", "gauge", "")
+    memory = mmap.mmap(-1, tally.SIZE)
+    first = Tally(memory)
+    counter.cells(first, {})[0] += 2
+    gauge.cells(first, {"version": "old"})[0] = 1
+    Tally(memory).withdraw_gauges()
+    second = Tally(memory)
+    gauge.cells(second, {"version": "new"})[0] = 1
+    counter.cells(second, {})[0] += 3
+    metrics = Totals([counter, gauge], [first]).collect()
+    found = [(sample.labels, sample.value) for metric in metrics for sample in metric.samples]
+    assert found == [({}, 5), ({"version": "new"}, 1)]
