@@ -122,7 +122,7 @@ def test_copies_and_conflicts_are_dropped_and_reported(calibrate, out, tmp_path)
     shutil.copy(data / "red/0.png", data / "red/=copy.png")
     shutil.copy(data / "red/3.png", data / "blue/3.png")
     run = calibrate(data)
-    assert "Dropped 1 exact cop" in run.err
+    assert "Exact copies of other images, dropped: 1." in run.err
     assert "different labels: 'blue/3.png', 'red/3.png'" in run.err
     assert graph(out).calibration.class_counts == (2, 3, 3)
 

@@ -1,3 +1,5 @@
+from functools import cache
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -14,6 +16,7 @@ def evaluate(demur, tiny_bundle):
     return lambda *arguments: demur("evaluate", tiny_bundle, *arguments)
 
 
+@cache
 def served(model, site, **options):
     """Each image's true class and Answer."""
     files = sorted(site.glob("*/*.png"))

@@ -2,16 +2,19 @@
 
 import hashlib
 import json
+from functools import cache
 
 from demur.bundle.seen import Seen
 from demur.datasets.synthetic.stand_ins import stand_in_outliers
 from demur.evaluation.assembly import Draft, certify_draft, tune_draft
 from support import tiny
 
+_labelled = cache(tiny.labelled)
+
 
 def variant(*, policy=tiny.POLICY, calibration=600, tune=None, **changes):
     """The tiny model with other `Draft` fields, such as `methods`, `graphs` or `provenance`."""
-    tune = tune or tiny.labelled(300, seed=1)
+    tune = tune or _labelled(300, seed=1)
     fields = {
         "classes": tiny.CLASSES,
         "preprocessing": tiny.PREPROCESSING,
@@ -22,7 +25,7 @@ def variant(*, policy=tiny.POLICY, calibration=600, tune=None, **changes):
     draft = Draft(**fields | changes)
     outliers = stand_in_outliers(tune.subset(tune.rows[:30]), seed=0)
     tuned = tune_draft(draft, tune, outliers=outliers, policy=policy)
-    return certify_draft(draft, tuned, tiny.labelled(calibration, seed=2), policy=policy, seed=0)
+    return certify_draft(draft, tuned, _labelled(calibration, seed=2), policy=policy, seed=0)
 
 
 def rewrite_manifest(folder, change):

@@ -1,5 +1,6 @@
 """`demur calibrate`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -39,6 +40,7 @@ def calibrate(
     """Certify a model on new labelled images, without training it again.
 
     The images must be a random sample of what it will see, not the cases that it referred.
+
     The policy stays as it was, except for what you name.
     """
     import numpy as np
@@ -89,17 +91,16 @@ def calibrate(
         renewed = recalibration.recalibrate(bundle, held_out, policy=policy, seed=seed)
         _remark_on_critical_gate(renewed.manifest, previous=manifest.policy)
     _warn_of_absent_classes(renewed.manifest)
-    reading.write_splits(out, images, parts)
-    finish(renewed, out, overwrite=overwrite)
+    record_splits = partial(reading.write_splits, out, images, parts)
+    finish(
+        renewed, out, calibration=held_out, seed=seed, overwrite=overwrite, on_written=record_splits
+    )
 
 
 def _remark_on_critical_gate(manifest: Manifest, *, previous: Policy) -> None:
     policy = manifest.policy
-    unchanged = (policy.critical, policy.critical_risk) == (
-        previous.critical,
-        previous.critical_risk,
-    )
-    if unchanged or not policy.critical:
+    same_classes = policy.critical == previous.critical
+    if not policy.critical or (same_classes and policy.critical_risk == previous.critical_risk):
         return
     for precision, graph in manifest.graphs.items():
         if graph.tuning.sources.deferral:

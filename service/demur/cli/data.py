@@ -50,7 +50,7 @@ def load_labelled(
     with progress("Reading images", len(examples)) as advance:
         decoded = decode_dataset(examples, preprocessing, cache_dir=cache_dir, on_progress=advance)
     if decoded.duplicates:
-        say(f"Dropped {decoded.duplicates:,} exact copies of other images.")
+        say(f"Exact copies of other images, dropped: {decoded.duplicates:,}.")
     if decoded.conflicts:
         warn(
             f"Dropped {len(decoded.conflicts):,} images that are identical but have different "

@@ -9,6 +9,7 @@ import numpy as np
 from demur.schema.arrays import Bools, Floats, Ints
 
 _AUSC_GRID = np.linspace(0.05, 1, 200)
+_BINS = 15
 
 
 def accuracy(guesses: Ints, labels: Ints) -> float:
@@ -25,11 +26,15 @@ def balanced_accuracy(guesses: Ints, labels: Ints) -> float:
     return float(np.mean(right[images > 0] / images[images > 0]))
 
 
-def ece(probabilities: Floats, labels: Ints, *, bins: int = 15) -> float:
+def confidence_bin(confidence: Floats, *, bins: int = _BINS) -> Ints:
+    return np.clip(np.ceil(confidence * bins).astype(np.intp) - 1, 0, bins - 1)
+
+
+def ece(probabilities: Floats, labels: Ints, *, bins: int = _BINS) -> float:
     """Expected calibration error of the top probability, in bins of equal width."""
     confidence = probabilities.max(axis=1)
     gap = confidence - (probabilities.argmax(axis=1) == labels)
-    place = np.clip(np.ceil(confidence * bins).astype(np.intp) - 1, 0, bins - 1)
+    place = confidence_bin(confidence, bins=bins)
     return float(np.abs(np.bincount(place, weights=gap)).sum() / len(labels))
 
 
@@ -41,7 +46,9 @@ def brier(probabilities: Floats, labels: Ints) -> float:
 
 def risk_curve(uncertainty: Floats, wrong: Bools) -> Floats:
     """The error rate among the 1, 2, ... least uncertain images."""
-    return wrong[np.argsort(uncertainty, kind="stable")].cumsum() / np.arange(1, len(wrong) + 1)
+    errors = wrong[np.argsort(uncertainty, kind="stable")].cumsum()
+    curve: Floats = errors / np.arange(1, len(wrong) + 1)
+    return curve
 
 
 def critical_miss_curve(
@@ -69,7 +76,8 @@ def at_coverage(curve: Floats, coverages: Floats) -> Floats:
     """Read a curve where coverage c keeps max(1, ceil(c N)) images."""
     # Rounded first: 0.07 * 100 is a hair above 7.
     kept = np.ceil(np.round(coverages * len(curve), 9)).astype(np.intp)
-    return curve[np.maximum(kept, 1) - 1]
+    values: Floats = curve[np.maximum(kept, 1) - 1]
+    return values
 
 
 def aurc(curve: Floats) -> float:

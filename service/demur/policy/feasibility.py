@@ -47,37 +47,35 @@ def outlooks(policy: Policy, *, units: int, critical_units: int, unit: Unit) -> 
 
 def shortfall(calibration: Tally, *, step: int, risk: float, policy: Policy, unit: Unit) -> str:
     """Say why the test of `risk` failed at candidate `step`, and what would pass."""
+    units, critical_units = round(calibration.units), round(calibration.critical_units)
+    critical_risk, causes = policy.critical_risk, []
+    if units < min_units(risk=risk):
+        causes.append(f"Too few {unit}s: there are {units:,}, and {_needs(risk, unit)}.")
+    if critical_risk and critical_units < (least := min_units(risk=critical_risk)):
+        causes.append(
+            f"Too few critical {unit}s: there are {critical_units:,}, and a critical risk of "
+            f"{percent(critical_risk)} needs {least:,} with no miss."
+        )
+    if causes:  # No threshold could pass, so what happened at this one would only mislead.
+        return " ".join(causes)
+
     accepted, errors = round(calibration.accepted[step]), round(calibration.errors[step])
-    causes = []
-    if calibration.units < min_units(risk=risk):
+    if (allowed := max_errors(units=accepted, risk=risk)) < 0:
         causes.append(
-            f"Too few {unit}s: there are {calibration.units:,.0f}, and {_needs(risk, unit)}."
+            f"Too few {unit}s were accepted: {accepted:,} of {units:,}, and {_needs(risk, unit)}."
         )
-    elif accepted < min_units(risk=risk):
-        causes.append(
-            f"Too few {unit}s were accepted: {accepted:,} of {calibration.units:,.0f}, and "
-            f"{_needs(risk, unit)}."
-        )
-    elif errors > (allowed := max_errors(units=accepted, risk=risk)):
+    elif errors > allowed:
         causes.append(
             f"Too many errors: {errors:,} among {accepted:,} accepted {unit}s "
             f"({errors / accepted:.2%}), where {allowed:,} would pass. That many errors need "
             f"{min_units(risk=risk, errors=errors):,} accepted {unit}s."
         )
-    if policy.critical_risk is not None:
-        units, misses = round(calibration.critical_units), round(calibration.critical_misses[step])
-        allowed = max_errors(units=units, risk=policy.critical_risk)
-        bound = f"The critical bound of {percent(policy.critical_risk)} failed"
-        if allowed < 0:
-            causes.append(
-                f"{bound}: there are {units:,} critical {unit}s, and it needs "
-                f"{min_units(risk=policy.critical_risk):,} with no miss."
-            )
-        elif misses > allowed:
-            causes.append(
-                f"{bound}: {misses:,} of {units:,} critical {unit}s were accepted under a safe "
-                f"label, where {allowed:,} would pass."
-            )
+    misses = round(calibration.critical_misses[step])
+    if critical_risk and misses > (allowed := max_errors(units=critical_units, risk=critical_risk)):
+        causes.append(
+            f"Too many critical misses: {misses:,} of {critical_units:,} critical {unit}s were "
+            f"accepted under a safe label, where {percent(critical_risk)} allows {allowed:,}."
+        )
     return " ".join(causes)
 
 
