@@ -163,7 +163,7 @@ def test_two_models_are_compared_image_by_image_and_by_class_name(
 def test_a_model_does_not_differ_from_itself(evaluate, tiny_bundle, medmnist):
     found = evaluate(medmnist, "--against", tiny_bundle, "--json").json()
     against = found.pop("against")
-    assert against.pop("old") == found
+    assert against.pop("old") | {"prevalence": None} == found
     assert (against.pop("images"), against.pop("p_value")) == (90, 1)
     assert set(against.values()) == {0}
 

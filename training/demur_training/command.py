@@ -79,7 +79,14 @@ def train(call: "Train") -> None:
         warn("These methods give no out-of-distribution gate. Add mahalanobis to --methods.")
     bundle = certify_draft(draft, tuned, splits.calibration, policy=policy, seed=call.seed)
     write_splits(out, data, parts)
-    finish(bundle, call.out, overwrite=call.overwrite, on_written=checkpoint_path.unlink)
+    finish(
+        bundle,
+        call.out,
+        calibration=splits.calibration,
+        seed=call.seed,
+        overwrite=call.overwrite,
+        on_written=checkpoint_path.unlink,
+    )
 
 
 def _prepare_destination(call: "Train", checkpoint: Path) -> None:

@@ -77,15 +77,21 @@ def _some_of(names: Sequence[str]) -> str:
     return ", ".join(map(repr, names[:_NAMES_SHOWN])) + (f" and {more:,} more" if more > 0 else "")
 
 
+def beside(out: Path, suffix: str) -> Path:
+    """The file `<out><suffix>`, also where `out` is given as `.` or `..`."""
+    folder = Path(os.path.normpath(out.absolute()))
+    return folder.with_name(folder.name + suffix)
+
+
 def write_splits(out: Path, data: LabelledImages, parts: Mapping[str, Ints]) -> None:
     """Write `<out>.splits.csv`. `parts` holds each split's positions in `data`.
 
     It lies beside the bundle, not in it, because file names can identify people.
     """
-    folder = Path(os.path.normpath(out.absolute()))
-    folder.parent.mkdir(parents=True, exist_ok=True)
+    record = beside(out, ".splits.csv")
+    record.parent.mkdir(parents=True, exist_ok=True)
     split_of = {row: name for name, rows in parts.items() for row in rows.tolist()}
-    with folder.with_name(f"{folder.name}.splits.csv").open("w", encoding="utf-8") as file:
+    with record.open("w", encoding="utf-8") as file:
         write = csv_writer(file)
         write(["path", "label", "group", "split"])
         for row, split in sorted(split_of.items()):

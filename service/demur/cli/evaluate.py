@@ -1,11 +1,14 @@
 """`demur evaluate`."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from demur.cli import options
+from demur.cli.output import say
 from demur.schema.errors import UsageError
 
 
@@ -25,6 +28,21 @@ def evaluate(
         bool,
         typer.Option("--allow-seen", help="Also use images that the model was fitted or tuned on."),
     ] = False,
+    prevalence: Annotated[
+        str | None,
+        typer.Option(
+            metavar="CLASS=SHARE,..",
+            help="Also estimate the figures at your own class mix, such as a=0.6,b=5%. Classes "
+            "that are left out share the rest.",
+        ),
+    ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Write a printable sign-off report.")
+    ] = None,
+    thumbnails: Annotated[
+        bool,
+        typer.Option("--thumbnails", help="Put the accepted errors' pictures in the report."),
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
     part: Annotated[
         options.Part | None, typer.Option(help="The part of a MedMNIST .npz. Default: test.")
@@ -42,29 +60,57 @@ def evaluate(
     from demur.cli.trials import Contender, judge
     from demur.datasets import Columns
     from demur.evaluation.figures import sections
+    from demur.evaluation.report.page import write_report
 
+    if report and (report.suffix.casefold() not in (".html", ".htm") or report.is_dir()):
+        raise UsageError(f"--report takes a file name that ends in .html, not {str(report)!r}.")
+    if thumbnails and not report:
+        raise UsageError("--thumbnails are part of a report. Add --report FILE.html.")
     folders = _named_folders(ood or [])
     new = Contender.open(model, runtime=runtime, device=device, precision=precision)
     old = None
     if against is not None:
         old = Contender.open(against, runtime=runtime, device=device, precision=precision)
+    mix = None if prevalence is None else _class_shares(prevalence, new.engine.info.classes)
     columns = Columns(path=path_column, label=label_column, group=group_column)
-    findings = judge(
+    examples = read_examples(data, columns=columns, part=part, usual_part="test")
+    subject = judge(
         new,
-        read_examples(data, columns=columns, part=part, usual_part="test"),
+        examples,
         ood={name: read_unlabelled(folder) for name, folder in folders.items()},
         against=old,
         risk=risk,
         allow_seen=allow_seen,
+        prevalence=mix,
     )
     if as_json:
-        typer.echo(findings.model_dump_json(indent=2, ensure_ascii=True))
-        return
-    for section in sections(findings):
-        show_heading(section.title)
-        show_table(*section.table)
-        if section.note:
-            show_text(section.note)
+        typer.echo(subject.findings.model_dump_json(indent=2, ensure_ascii=True))
+    else:
+        for section in sections(subject.findings):
+            show_heading(section.title)
+            show_table(*section.table)
+            if section.note:
+                show_text(section.note)
+    if report:
+        write_report(replace(subject, pictured=examples) if thumbnails else subject, report)
+        say(f"Wrote {report}")
+
+
+def _class_shares(text: str, classes: Sequence[str]) -> dict[str, float]:
+    shares = {}
+    for pair in options.listed(text) or [text]:
+        name, _, number = (part.strip() for part in pair.rpartition("="))
+        try:
+            share = float(number.removesuffix("%")) / (100 if number.endswith("%") else 1)
+        except ValueError:
+            share = -1
+        if not (name and 0 <= share <= 1):
+            raise UsageError(f"--prevalence takes CLASS=SHARE, as in a=0.6 or a=60%, not {pair!r}.")
+        options.named_classes(name, classes, option="--prevalence")
+        if name in shares:
+            raise UsageError(f"--prevalence names {name!r} twice. Give each class one share.")
+        shares[name] = share
+    return shares
 
 
 def _named_folders(pairs: list[str]) -> dict[str, Path]:

@@ -7,11 +7,15 @@ import typer
 
 from demur.bundle.contents import Bundle
 from demur.bundle.store import write_bundle
+from demur.cli.data import beside
 from demur.cli.options import EXIT_NOT_CERTIFIED
-from demur.cli.output import warn
+from demur.cli.output import say, warn
 from demur.cli.tables import show_heading, show_table, show_text
 from demur.datasets.labelled import LabelledImages
 from demur.evaluation import description
+from demur.evaluation.calibration import drawn_units
+from demur.evaluation.report.page import write_report
+from demur.evaluation.report.subject import Subject
 from demur.policy.certificate import certificate_at
 from demur.policy.feasibility import outlooks, percent
 from demur.policy.units import share_of_group
@@ -38,9 +42,19 @@ def show_certificates(bundle: Bundle, precision: Precision) -> None:
 
 
 def finish(
-    bundle: Bundle, out: Path, *, overwrite: bool, on_written: Callable[[], None] = lambda: None
+    bundle: Bundle,
+    out: Path,
+    *,
+    calibration: LabelledImages,
+    seed: int,
+    overwrite: bool,
+    on_written: Callable[[], None] = lambda: None,
 ) -> None:
-    """Write the bundle and show its certificates. Exit with 3 if the risk asked for has none."""
+    """Write the bundle and its report, and show its certificates.
+
+    `calibration` and `seed` are what it was certified with. Exit with 3 if the risk asked for has
+    no certificate.
+    """
     write_bundle(bundle, out, overwrite=overwrite)
     on_written()
     manifest = bundle.manifest
@@ -49,6 +63,7 @@ def finish(
     served = description.served_on_cpu(manifest)
     show_heading(f"Wrote {out}")
     show_text(description.claim(manifest, served))
+    _write_report(bundle, out, drawn_units(calibration, seed=seed))
     certificates = manifest.graphs[served].calibration.certificates
     if certificate_at(certificates, manifest.policy.risk) is None:
         lowest = f"ask for --risk {certificates[0].risk:g}, or " if certificates else ""
@@ -58,3 +73,14 @@ def finish(
             "voids the claim."
         )
         raise typer.Exit(EXIT_NOT_CERTIFIED)
+
+
+def _write_report(bundle: Bundle, out: Path, units: LabelledImages) -> None:
+    file = beside(out, ".report.html")
+    try:
+        file.unlink(missing_ok=True)  # An earlier bundle's report must not pass for this one's.
+        write_report(Subject.of_calibration(bundle, units, name=beside(out, "").name), file)
+    except Exception as error:  # Hours of training must not end as a failure over a report.
+        warn(f"The bundle is complete, but has no report: {error} Try demur evaluate --report.")
+    else:
+        say(f"Wrote {file}")

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
+from demur.bundle.contents import Bundle
 from demur.bundle.locate import find_bundle
 from demur.bundle.seen import Seen
 from demur.bundle.store import read_bundle
@@ -11,7 +12,9 @@ from demur.cli.data import UNLABELLED, load_labelled, refuse_seen
 from demur.cli.output import progress
 from demur.datasets import Example, label_indices
 from demur.evaluation.assessment import assess, compare
-from demur.evaluation.results import Evaluation, Findings
+from demur.evaluation.prevalence import complete_mix, reweight
+from demur.evaluation.report.subject import Subject
+from demur.evaluation.results import Findings
 from demur.evaluation.scoring import score_images
 from demur.evaluation.trial import Trial
 from demur.predictor import Engine
@@ -21,6 +24,7 @@ from demur.schema.model_info import Device, RuntimeName
 
 @dataclass(frozen=True)
 class Contender:
+    bundle: Bundle
     engine: Engine
     seen: Seen
 
@@ -36,7 +40,7 @@ class Contender:
         name, folder = find_bundle(model)
         bundle = read_bundle(folder)
         engine = Engine(bundle, name=name, runtime=runtime, device=device, precision=precision)
-        return cls(engine, Seen.of(bundle))
+        return cls(bundle, engine, Seen.of(bundle))
 
 
 def judge(
@@ -47,10 +51,14 @@ def judge(
     against: Contender | None,
     risk: float | None,
     allow_seen: bool,
-) -> Findings:
+    prevalence: Mapping[str, float] | None,
+) -> Subject:
     for each in filter(None, (model, against)):  # Refuse what can be refused before the long wait.
         each.engine.certificate(risk)
         label_indices(examples, each.engine.info.classes)
+    if prevalence:
+        known = model.engine.info.classes
+        complete_mix(prevalence, classes=known, labels=label_indices(examples, known))
 
     def run(contender: Contender, images: Sequence[Example], classes: Sequence[str]) -> Trial:
         engine = contender.engine
@@ -69,14 +77,19 @@ def judge(
         seen = int(contender.seen.matches(data).sum())
         return Trial.of(engine, engine.certificate(risk), data, scored, seen=seen)
 
-    def measure(contender: Contender) -> tuple[Trial, Evaluation]:
+    def measure(contender: Contender) -> tuple[Trial, dict[str, Trial]]:
         trial = run(contender, examples, contender.engine.info.classes)
         foreign = {name: run(contender, images, [UNLABELLED]) for name, images in ood.items()}
-        return trial, assess(trial, ood=foreign)
+        return trial, foreign
 
-    trial, figures = measure(model)
+    trial, foreign = measure(model)
     comparison = None
     if against:
-        old_trial, old_figures = measure(against)
-        comparison = compare(trial, old_trial, old_figures=old_figures)
-    return Findings(**dict(figures), against=comparison)
+        old_trial, old_foreign = measure(against)
+        comparison = compare(trial, old_trial, old_figures=assess(old_trial, ood=old_foreign))
+    findings = Findings(
+        **dict(assess(trial, ood=foreign)),
+        against=comparison,
+        prevalence=reweight(trial, prevalence) if prevalence else None,
+    )
+    return Subject(bundle=model.bundle, findings=findings, trial=trial, foreign=foreign)

@@ -57,6 +57,13 @@ def tune_graph(
     return Tuned(tuning, ScoreTable(scores.evidence, data.labels, share_of_group(data.units)))
 
 
+def drawn_units(data: LabelledImages, *, seed: int) -> LabelledImages:
+    """The images that a certificate counts."""
+    if not data.groups:
+        return data
+    return data.subset(np.flatnonzero(one_per_group(data.groups, seed=seed)))
+
+
 def calibrate_graph(
     scorer: Scorer,
     tuned: Tuned,
@@ -67,8 +74,7 @@ def calibrate_graph(
     seed: int,
 ) -> tuple[Calibration, ScoreTable]:
     """Read the calibration split, once. Of each group, only one drawn image is scored."""
-    if data.groups:
-        data = data.subset(np.flatnonzero(one_per_group(data.groups, seed=seed)))
+    data = drawn_units(data, seed=seed)
     tuning, critical = tuned.tuning, policy.critical_mask(classes)
     scores = score_images(scorer, tuning, data, critical=critical)
     table = ScoreTable(scores.evidence, data.labels, np.ones(len(data)))

@@ -32,10 +32,10 @@ def served_on_cpu(manifest: Manifest) -> Precision:
     return "int8" if "int8" in manifest.graphs else "float32"
 
 
-def claim(manifest: Manifest, precision: Precision) -> str:
-    """What holds for a request that names no risk."""
+def claim(manifest: Manifest, precision: Precision, *, risk: float | None = None) -> str:
+    """What holds at a certified `risk`, or for a request that names none."""
     policy, certificates = manifest.policy, manifest.graphs[precision].calibration.certificates
-    if (certificate := certificate_at(certificates, policy.risk)) is None:
+    if (certificate := certificate_at(certificates, risk or policy.risk)) is None:
         return (
             f"The risk asked for, {percent(policy.risk)}, is not certified, so every image is "
             "referred as uncertified"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from demur.evaluation.description import Table
-from demur.evaluation.results import Comparison, Evaluation, Findings, Rate
+from demur.evaluation.results import Comparison, Evaluation, Findings, Rate, ReweightedRisk
 from demur.policy.feasibility import percent
 
 
@@ -17,15 +17,16 @@ class Section(NamedTuple):
 def sections(findings: Findings) -> Iterator[Section]:
     """The sections that have something to show, in reading order."""
     old = [findings.against.old] if findings.against else []
-    yield _overview([findings, *old])
+    yield overview([findings, *old])
     if findings.against:
-        yield _changes(findings.against)
-    for section in (_certificates, _decisions, _classes, _risk_coverage, _deferral, _ood):
+        yield changes(findings.against)
+    for section in (certificates, _decisions, classes, _risk_coverage, deferral, ood):
         if (made := section(findings)).table.rows:
             yield made
+    yield from reweighted(findings)
 
 
-def _overview(models: list[Evaluation]) -> Section:
+def overview(models: list[Evaluation]) -> Section:
     first = models[0]
     columns = [_headlines(each) for each in models]
     names = dict.fromkeys(name for column in columns for name in column)
@@ -49,8 +50,8 @@ def _overview(models: list[Evaluation]) -> Section:
 def _headlines(found: Evaluation) -> dict[str, str]:
     sets = found.prediction_sets
     lines = {
-        "Accuracy": _share(found.accuracy),
-        "Balanced accuracy": _share(found.balanced_accuracy),
+        "Accuracy": share_text(found.accuracy),
+        "Balanced accuracy": share_text(found.balanced_accuracy),
         "ECE": f"{found.ece:.4f}",
         "Brier score": f"{found.brier:.4f}",
         "AURC": f"{found.aurc:.4f}",
@@ -58,19 +59,19 @@ def _headlines(found: Evaluation) -> dict[str, str]:
         "Prediction sets": f"{sets.coverage:.2%} hold the truth (level {percent(sets.level)})",
         "Mean set size": f"{sets.mean_size:.2f}",
         "Certified risk": percent(found.risk) if found.risk else "none: every image is referred",
-        "Answered": _share(found.decisions.actions["accept"]),
+        "Answered": share_text(found.decisions.actions["accept"]),
     }
     for result in found.certificates:
         if result.risk == found.risk:
-            lines["Errors among accepted"] = _rate(result.errors)
+            lines["Errors among accepted"] = rate_text(result.errors)
             if result.critical_misses:
-                lines["Critical misses"] = _rate(result.critical_misses)
+                lines["Critical misses"] = rate_text(result.critical_misses)
     for name, foreign in found.ood.items():
-        lines[f"Accepted of {name}"] = _share(foreign.decisions.actions["accept"])
+        lines[f"Accepted of {name}"] = share_text(foreign.decisions.actions["accept"])
     return lines
 
 
-def _changes(comparison: Comparison) -> Section:
+def changes(comparison: Comparison) -> Section:
     counts = {
         "Best guess was wrong, is right": comparison.fixed,
         "Best guess was right, is wrong": comparison.broken,
@@ -86,10 +87,10 @@ def _changes(comparison: Comparison) -> Section:
     )
 
 
-def _certificates(found: Evaluation) -> Section:
+def certificates(found: Evaluation) -> Section:
     rows = [
-        [percent(each.risk), _share(each.answered), _rate(each.errors)]
-        + ([_rate(each.critical_misses)] if each.critical_misses else [])
+        [percent(each.risk), share_text(each.answered), rate_text(each.errors)]
+        + ([rate_text(each.critical_misses)] if each.critical_misses else [])
         + [each.verdict]
         for each in found.certificates
     ]
@@ -108,21 +109,21 @@ def _certificates(found: Evaluation) -> Section:
 
 def _decisions(found: Evaluation) -> Section:
     mix = found.decisions
-    rows = [[action, _share(share)] for action, share in mix.actions.items()]
-    rows += [[f"reason: {name}", _share(share)] for name, share in mix.reasons.items() if share]
+    rows = [[action, share_text(share)] for action, share in mix.actions.items()]
+    rows += [[f"reason: {name}", share_text(share)] for name, share in mix.reasons.items() if share]
     return Section("Decisions", Table(["Action or reason", "Of all images"], rows))
 
 
-def _classes(found: Evaluation) -> Section:
+def classes(found: Evaluation) -> Section:
     header = ["Class", "Images", "Recall", "Answered", "Errors in its accepted images"]
     rows = [
         [
             f"{each.name} (critical)" if each.critical else each.name,
             f"{each.images:,}",
-            _share(each.recall),
-            _share(each.answered),
-            _rate(each.errors),
-            _rate(each.false_labels),
+            share_text(each.recall),
+            share_text(each.answered),
+            rate_text(each.errors),
+            rate_text(each.false_labels),
         ]
         for each in found.classes
     ]
@@ -139,17 +140,17 @@ def _risk_coverage(found: Evaluation) -> Section:
         "Risk against coverage, by the selection score alone",
         Table(
             ["Coverage", *(percent(point.coverage) for point in points)],
-            [["Error rate", *(_share(point.risk) for point in points)]],
+            [["Error rate", *(share_text(point.risk) for point in points)]],
         ),
     )
 
 
-def _deferral(found: Evaluation) -> Section:
+def deferral(found: Evaluation) -> Section:
     rows = [
         [
             name,
             f"{each.ausc:.4f}",
-            *map(_share, (each.miss_rate_at_80, each.critical_deferred_at_80)),
+            *map(share_text, (each.miss_rate_at_80, each.critical_deferred_at_80)),
         ]
         for name, each in found.deferral.items()
     ]
@@ -160,14 +161,14 @@ def _deferral(found: Evaluation) -> Section:
     )
 
 
-def _ood(found: Evaluation) -> Section:
+def ood(found: Evaluation) -> Section:
     rows = [
         [
             name,
             f"{each.images:,}",
             f"{each.served.auroc:.4f}" if each.served else "-",
-            _share(each.served.fpr95 if each.served else None),
-            *map(_share, each.decisions.actions.values()),
+            share_text(each.served.fpr95 if each.served else None),
+            *map(share_text, each.decisions.actions.values()),
         ]
         for name, each in found.ood.items()
     ]
@@ -175,11 +176,45 @@ def _ood(found: Evaluation) -> Section:
     return Section("Foreign images", Table(header, rows))
 
 
-def _share(share: float | None) -> str:
+def reweighted(findings: Findings) -> Iterator[Section]:
+    if (found := findings.prevalence) is None:
+        return
+    shown = 3 if findings.critical_risk is None else 4
+    header = ["Risk", "Answered", "Errors among accepted", "Critical misses"]
+    rows = [
+        [
+            percent(each.risk),
+            share_text(each.answered),
+            estimate_text(each),
+            share_text(each.critical_misses),
+        ][:shown]
+        for each in found.certificates
+    ]
+    if rows:
+        yield Section("At your class mix", Table(header[:shown], rows))
+    rows = [
+        [name, share_text(share), share_text(found.false_labels[name])]
+        for name, share in found.mix.items()
+    ]
+    yield Section(
+        "At your class mix, by class",
+        Table(["Class", "Share", "Errors under its label"], rows),
+        f"Accuracy at your class mix: {found.accuracy:.2%}. These are estimates, made by giving "
+        "each class its share. To certify your mix, calibrate on a random sample of it.",
+    )
+
+
+def share_text(share: float | None) -> str:
     return "-" if share is None else f"{share:.2%}"
 
 
-def _rate(rate: Rate) -> str:
+def rate_text(rate: Rate) -> str:
     if not rate.total:
         return "-"
-    return f"{rate.count:,}/{rate.total:,} = {_share(rate.share)} (<= {rate.upper_bound:.2%})"
+    return f"{rate.count:,}/{rate.total:,} = {share_text(rate.share)} (<= {rate.upper_bound:.2%})"
+
+
+def estimate_text(estimate: ReweightedRisk) -> str:
+    if estimate.errors is None:
+        return "-"
+    return f"{estimate.errors:.2%} (<= about {estimate.upper_bound:.2%})"

@@ -129,5 +129,26 @@ class Comparison(Record):
     """Accepted by both, under different labels."""
 
 
+class ReweightedRisk(Record):
+    risk: float
+    answered: float
+    errors: float | None
+    upper_bound: float
+    """On `errors`: one-sided and approximate, at 95%, from one image a group."""
+    critical_misses: float | None
+
+
+class Reweighted(Record):
+    """Estimates for another class mix. Nothing here is certified."""
+
+    mix: dict[str, float]
+    accuracy: float
+    certificates: list[ReweightedRisk]
+    decisions: DecisionMix
+    false_labels: dict[str, float | None]
+    """The error rate among the images accepted under each label."""
+
+
 class Findings(Evaluation):
     against: Comparison | None
+    prevalence: Reweighted | None = None

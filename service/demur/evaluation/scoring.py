@@ -24,6 +24,8 @@ class ScoredImages:
     """Every score that could drive the critical gate."""
     ood_scores: dict[str, Floats]
     """Each method's OOD score, not only the one that is served."""
+    per_class: Floats | None
+    """C_k, shaped (images, classes)."""
 
 
 def score_images(
@@ -34,7 +36,7 @@ def score_images(
     critical: Bools,
     on_progress: Callable[[int], None] | None = None,
 ) -> ScoredImages:
-    evidence, probabilities, deferrals, ood_scores = [], [], [], []
+    evidence, probabilities, deferrals, ood_scores, per_class = [], [], [], [], []
     done = 0
     for pixels in data.batches():
         offers = _offers(scorer, pixels, data.names[done : done + len(pixels)])
@@ -45,6 +47,8 @@ def score_images(
         probabilities.append(scores.probabilities)
         deferrals.append(scores.deferrals)
         ood_scores.append({name: offer.ood for name, offer in offers.items()})
+        if scores.uncertainty and scores.uncertainty.per_class:
+            per_class.append(scores.uncertainty.per_class.c)
         done += len(pixels)
         if on_progress:
             on_progress(len(pixels))
@@ -53,6 +57,7 @@ def score_images(
         probabilities=np.concatenate(probabilities),
         deferrals=_joined(deferrals),
         ood_scores=_joined(ood_scores),
+        per_class=np.concatenate(per_class) if per_class else None,
     )
 
 

@@ -1,0 +1,102 @@
+"""An evaluation's figures at another class mix, if each class's images look as they do here."""
+
+from collections.abc import Mapping, Sequence
+from typing import get_args
+
+import numpy as np
+from scipy.special import gammaincinv
+
+from demur.evaluation import results
+from demur.evaluation.trial import Trial
+from demur.policy.binomial import DELTA
+from demur.policy.decision import REASONS
+from demur.schema.answer import Action
+from demur.schema.arrays import Bools, Floats, Ints
+from demur.schema.errors import UsageError
+from demur.schema.manifest import Certificate
+
+# Shares are typed to a few digits, so they may miss 1 by this much.
+_ROUNDING = 0.02
+
+
+def complete_mix(shares: Mapping[str, float], *, classes: Sequence[str], labels: Ints) -> Floats:
+    """Every class's share. Those not named divide what is left as they divide `labels`.
+
+    >>> complete_mix({"a": 0.6}, classes="abc", labels=np.array([0, 1, 2, 2, 2])).round(9).tolist()
+    [0.6, 0.1, 0.3]
+    """
+    counts = np.bincount(labels, minlength=len(classes))
+    mix = np.array([shares.get(name, 0.0) for name in classes])
+    if absent := [classes[index] for index in np.flatnonzero((mix > 0) & (counts == 0))]:
+        raise UsageError(
+            f"The class mix has {', '.join(absent)}, but the data has no such image. Add some."
+        )
+    others = counts * np.array([name not in shares for name in classes])
+    left = 1 - mix.sum()
+    if left < -_ROUNDING or (left > _ROUNDING and not others.any()):
+        raise UsageError(f"The class mix adds up to {mix.sum():.1%}. Make it add up to 100%.")
+    if left > 0 and others.any():
+        mix += left * others / others.sum()
+    whole: Floats = mix / mix.sum()
+    return whole
+
+
+def reweight(trial: Trial, shares: Mapping[str, float]) -> results.Reweighted:
+    info, verdicts = trial.engine.info, trial.verdicts
+    mix = complete_mix(shares, classes=info.classes, labels=trial.labels)
+    weights = _per_image(mix, trial.labels)[trial.labels]
+    actions = np.array([action for action, _ in verdicts.explained()])
+    return results.Reweighted(
+        mix=dict(zip(info.classes, mix.tolist(), strict=True)),
+        accuracy=float(weights @ ~trial.wrong),
+        certificates=[_at_risk(trial, each, mix, weights) for each in info.certificates],
+        decisions=results.DecisionMix(
+            actions={each: float(weights @ (actions == each)) for each in get_args(Action)},
+            reasons=dict(zip(REASONS, (weights @ verdicts.reasons).tolist(), strict=True)),
+        ),
+        false_labels={
+            name: _share(weights, trial.wrong, among=verdicts.accepted & (trial.guesses == index))
+            for index, name in enumerate(info.classes)
+        },
+    )
+
+
+def weighted_upper_bound(mix: Floats, labels: Ints, events: Bools, *, among: Bools) -> float:
+    """Fay and Feuer's gamma bound on a reweighted rate. Approximate: it takes `among` as known.
+
+    It allows for one more event in the class whose images weigh the most, so a class that is
+    common at the site and rare here cannot look safe by luck.
+    """
+    per_class = _per_image(mix, labels)
+    weights = per_class[labels]
+    if not (total := weights @ among):
+        return 1.0
+    hits = np.append(weights[events & among], per_class.max())
+    mean, variance = hits.sum(), hits @ hits
+    return min(1.0, float(gammaincinv(mean**2 / variance, 1 - DELTA) * variance / mean / total))
+
+
+def _per_image(mix: Floats, labels: Ints) -> Floats:
+    return mix / np.maximum(np.bincount(labels, minlength=len(mix)), 1)
+
+
+def _share(weights: Floats, events: Bools, *, among: Bools) -> float | None:
+    return float(weights @ (events & among) / total) if (total := weights @ among) else None
+
+
+def _at_risk(
+    trial: Trial, certificate: Certificate, mix: Floats, weights: Floats
+) -> results.ReweightedRisk:
+    accepted, critical = trial.verdicts_under(certificate).accepted, trial.engine.critical
+    drawn = trial.independent
+    return results.ReweightedRisk(
+        risk=certificate.risk,
+        answered=float(weights @ accepted),
+        errors=_share(weights, trial.wrong, among=accepted),
+        upper_bound=weighted_upper_bound(
+            mix, trial.labels[drawn], trial.wrong[drawn], among=accepted[drawn]
+        ),
+        critical_misses=_share(
+            weights, accepted & ~critical[trial.guesses], among=critical[trial.labels]
+        ),
+    )
