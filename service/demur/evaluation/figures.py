@@ -16,8 +16,7 @@ class Section(NamedTuple):
 
 def sections(findings: Findings) -> Iterator[Section]:
     """The sections that have something to show, in reading order."""
-    old = [findings.against.old] if findings.against else []
-    yield overview([findings, *old])
+    yield overview(findings)
     if findings.against:
         yield changes(findings.against)
     for section in (certificates, _decisions, classes, _risk_coverage, deferral, ood):
@@ -26,11 +25,11 @@ def sections(findings: Findings) -> Iterator[Section]:
     yield from reweighted(findings)
 
 
-def overview(models: list[Evaluation]) -> Section:
-    first = models[0]
+def overview(findings: Findings) -> Section:
+    models = [findings, findings.against.old] if findings.against else [findings]
     columns = [_headlines(each) for each in models]
     names = dict.fromkeys(name for column in columns for name in column)
-    groups = f" in {first.units:,} groups" if first.unit == "group" else ""
+    groups = f" in {findings.units:,} groups" if findings.unit == "group" else ""
     seen = [
         f"SEEN DATA: {each.model} was fitted or tuned on {count:,} of these images or on their "
         "groups, so its figures flatter it."
@@ -38,7 +37,7 @@ def overview(models: list[Evaluation]) -> Section:
         if (count := each.seen + sum(foreign.seen for foreign in each.ood.values()))
     ]
     return Section(
-        f"On {first.images:,} images{groups}",
+        f"On {findings.images:,} images{groups}",
         Table(
             ["Model", *(f"{each.model} {each.version} ({each.precision})" for each in models)],
             [[name, *(column.get(name, "-") for column in columns)] for name in names],
