@@ -1,17 +1,45 @@
+import json
 import os
+import sys
 import tarfile
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from demur.bundle.store import write_bundle
+from demur.cli import main
 from support import tiny
 
 settings.register_profile("demur", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("demur")
 
 ARCHIVES = Path(os.environ.get("DEMUR_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+@dataclass
+class Run:
+    code: int
+    out: str
+    err: str
+
+    def json(self):
+        assert self.code == 0, self.err
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def demur(monkeypatch, capsys):
+    """Run the command's real entry point in this process."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["demur", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return Run(ended.value.code, *capsys.readouterr())
+
+    return run
 
 
 @pytest.fixture(scope="session")

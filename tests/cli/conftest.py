@@ -1,36 +1,7 @@
-import json
-import sys
-from dataclasses import dataclass
-
 import numpy as np
 import pytest
 
-from demur.cli import main
 from support import tiny
-
-
-@dataclass
-class Run:
-    code: int
-    out: str
-    err: str
-
-    def json(self):
-        assert self.code == 0, self.err
-        return json.loads(self.out)
-
-
-@pytest.fixture
-def demur(monkeypatch, capsys):
-    """Run the command's real entry point in this process."""
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["demur", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return Run(ended.value.code, *capsys.readouterr())
-
-    return run
 
 
 @pytest.fixture(scope="session")
