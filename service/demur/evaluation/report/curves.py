@@ -59,19 +59,21 @@ def critical_misses(subject: Subject) -> Markup | None:
     if not figures:
         return None
     coverages = np.arange(5, 101) / 100
+    at_random = figures["random"].miss_rate_at_80
     series = []
     for name, scores in trial.scored.deferrals.items():
         curve = metrics.critical_miss_curve(
             scores, guesses=trial.guesses, labels=trial.labels, critical=trial.engine.critical
         )
-        rates = metrics.at_coverage(curve, coverages)
+        # With only a few critical images kept, the share leaps, and would flatten all the rest.
+        rates = metrics.at_coverage(curve, coverages).clip(max=3 * at_random)
         series.append(Series(_DEFERRAL_NAMES.get(name, name), coverages, rates))
-    series.append(Series("random", [0, 1], [figures["random"].miss_rate_at_80] * 2, "guide"))
+    series.append(Series("random", [0, 1], [at_random] * 2, "guide"))
     gate = trial.engine.info.sources.deferral
     return _figure(
         "Critical misses against coverage",
         "Of the critical images that are kept, the share given a safe label, when one score alone "
-        "picks what to defer. "
+        "picks what to defer. Curves are cut off at three times the random rate. "
         + (f"The critical gate uses {gate}." if gate else "This model has no critical gate."),
         series,
         x=_ANSWERED,

@@ -1,4 +1,4 @@
-"""Page one: all that the person who signs must know, in a size that no data can stretch."""
+"""Page one: all that the person who signs must know, on one sheet for any number of classes."""
 
 from collections.abc import Iterator
 from datetime import date
@@ -8,11 +8,12 @@ from demur.evaluation.figures import estimate_text, rate_text, share_text
 from demur.evaluation.report.blocks import class_name, section, table
 from demur.evaluation.report.markup import Content, Markup, tag
 from demur.evaluation.report.subject import Subject
-from demur.evaluation.results import DecisionMix
+from demur.evaluation.results import DecisionMix, Findings, ReweightedRisk
 from demur.policy.feasibility import percent
 
 MIX_ROWS = 9
 """With more classes than this, the last row sums the rarest."""
+_LONG_CLAIM = 400
 _VERDICTS = {
     "confirmed": ("good", "Confirmed.", "by themselves prove the claim"),
     "consistent": ("plain", "Consistent.", "neither disprove the claim nor prove it by themselves"),
@@ -35,13 +36,14 @@ _REASONS = {
 def sign_off_page(subject: Subject) -> Markup:
     found, manifest = subject.findings, subject.bundle.manifest
     identity = f"Version {found.version} · {found.precision} graph · {date.today().isoformat()}"
+    claim = description.claim(manifest, found.precision, risk=found.risk)
     limits = tag("ul", (tag("li", text) for text in description.NOT_COVERED))
     return tag(
         "div",
         tag(
             "header", tag("p", "demur sign-off report"), tag("h1", found.model), tag("p", identity)
         ),
-        tag("p", description.claim(manifest, found.precision, risk=found.risk), class_="claim"),
+        tag("p", claim, class_="claim long" if len(claim) > _LONG_CLAIM else "claim"),
         _standing(subject),
         _counts(subject),
         tag("div", _class_mix(subject), _workload(subject), class_="columns"),
@@ -84,6 +86,9 @@ def _standing(subject: Subject) -> Markup:
     else:
         kind, title, finding = _VERDICTS[result.verdict]
         text = f"The {images} of this evaluation {finding}."
+        if (estimate := _estimate(found)) and (estimate.errors or 0) > estimate.risk:
+            kind = "bad" if kind == "bad" else "caution"
+            text += f" At your class mix, the error rate would be about {estimate.errors:.1%}."
     return tag("p", tag("strong", title), " ", text, class_=f"standing {kind}")
 
 
@@ -122,21 +127,25 @@ def _count_rows(subject: Subject) -> Iterator[list[str]]:
                 rate_text(result.errors),
                 rate_text(result.critical_misses) if result.critical_misses else "",
             ]
-    for estimate in found.prevalence.certificates if found.prevalence else ():
-        if estimate.risk == certified.risk:
-            yield [
-                "At your class mix",
-                share_text(estimate.answered),
-                estimate_text(estimate),
-                share_text(estimate.critical_misses),
-            ]
+    if estimate := _estimate(found):
+        yield [
+            "At your class mix",
+            share_text(estimate.answered),
+            estimate_text(estimate),
+            share_text(estimate.critical_misses),
+        ]
+
+
+def _estimate(found: Findings) -> ReweightedRisk | None:
+    estimates = found.prevalence.certificates if found.prevalence else []
+    return next((each for each in estimates if each.risk == found.risk), None)
 
 
 def _class_mix(subject: Subject) -> Markup:
     classes, mixes = subject.findings.classes, class_mix(subject)
     shown, rest = list(range(len(classes))), []
     if len(classes) > MIX_ROWS:
-        shown.sort(key=lambda i: (not classes[i].critical, -mixes["Calibration"][i]))
+        shown.sort(key=lambda i: (not classes[i].critical, -max(m[i] for m in mixes.values())))
         shown, rest = shown[: MIX_ROWS - 1], shown[MIX_ROWS - 1 :]
 
     def row(name: Content, members: list[int]) -> list[Content]:
@@ -144,7 +153,7 @@ def _class_mix(subject: Subject) -> Markup:
 
     rows = [row(class_name(classes[index]), [index]) for index in shown]
     if rest:
-        rows.append(row(tag("em", f"{len(rest):,} others, overleaf"), rest))
+        rows.append(row(tag("em", f"{len(rest):,} others, listed later"), rest))
     note = "◆ A critical class." if any(each.critical for each in classes) else ""
     return section("Class mix", table(["Class", *mixes], rows, kind="table mix"), note=note)
 

@@ -1,0 +1,79 @@
+import re
+
+import pytest
+
+from demur.bundle.store import write_bundle
+from demur.schema.manifest import Policy
+from support import hues, tiny
+from support.browser import chromium
+
+PRINTED_WIDTH = 688  # A4 less its margins, in CSS pixels
+
+
+@pytest.fixture(scope="module")
+def page():
+    with chromium() as browser:
+        yield browser.new_page(viewport={"width": PRINTED_WIDTH, "height": 900})
+
+
+@pytest.fixture
+def show(page, demur, tmp_path):
+    """Open the fullest report of a model with these classes, and return its figures."""
+
+    def run(classes):
+        policy = Policy(risk=0.1, critical=tuple(classes[:2]), critical_risk=0.2)
+        write_bundle(hues.make_bundle(classes, policy), tmp_path / "hues")
+        data = hues.write_npz(tmp_path / "new.npz", 860, classes, seed=3)
+        foreign = tiny.write_class_folders(tmp_path / "foreign", 9, seed=3)
+        file = tmp_path / "report.html"
+        flags = "--prevalence", f"{classes[2]}=50%", "--ood", f"<i>={foreign}", "--thumbnails"
+        found = demur(
+            "evaluate", tmp_path / "hues", data, "--json", "--report", file, *flags
+        ).json()
+        page.goto(file.as_uri())
+        return found
+
+    return run
+
+
+@pytest.mark.parametrize("count", [8, 43])
+def test_page_one_fits_one_sheet_and_nothing_runs_off_the_paper(page, show, count):
+    show([f"{index} end_of_no_passing_for_vehicles_over_3.5_tonnes" for index in range(count)])
+    page.emulate_media(media="print")
+    assert page.evaluate("document.documentElement.scrollWidth") <= PRINTED_WIDTH
+    page.locator(".sheet").last.evaluate("details => details.remove()")
+    for paper in ("A4", "Letter"):
+        assert len(re.findall(rb"/Type /Page\b", page.pdf(format=paper))) == 1
+
+
+def test_names_stay_text_and_nothing_is_fetched(page, show):
+    classes = ["<script>", '"><img src=x>', "a&amp;b"]
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    show(classes)
+    assert [url for url in requests if not url.startswith("data:")] == [page.url]
+    assert page.locator("script, i, img:not([src^='data:'])").count() == 0
+    shown = page.locator(".mix tbody th").all_inner_texts()
+    assert [name.removeprefix("◆ ") for name in shown] == classes
+    assert page.locator("img").evaluate_all("all => all.length && all.every(i => i.naturalWidth)")
+
+
+def test_the_page_agrees_with_the_json(page, show):
+    found = show(["a", "b", "c", "d"])
+    (served,) = (each for each in found["certificates"] if each["risk"] == 0.1)
+    front = page.locator(".sign-off").inner_text()
+    assert f"{served['errors']['count']}/{served['errors']['total']} = " in front
+    assert f"Referred to a person\t{found['decisions']['actions']['refer'] * 1000:.0f}\t" in front
+
+    confusion, signatures = page.locator(".matrix").all()
+    rows = zip(confusion.locator("tbody tr").all(), found["classes"], strict=True)
+    for index, (row, figures) in enumerate(rows):
+        *answers, withheld = (int(text or 0) for text in row.locator("td").all_inner_texts())
+        assert sum(answers) - answers[index] == figures["errors"]["count"]
+        assert sum(answers) + withheld == figures["images"]
+    # The classes lie on a line, so b is only ever confused with a and c.
+    a, b, c, d = signatures.locator("tr", has_text="a → b").locator("td").all_inner_texts()[:4]
+    assert (int(a) + int(b) >= 99, c, d) == (True, "", "")
+
+    drawn = page.locator("[data-series]").evaluate_all("all => all.map(g => g.dataset.series)")
+    assert {"Certified points", "CBEC", "C_crit_max", "MI", "entropy", "<i>"} <= set(drawn)

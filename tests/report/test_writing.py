@@ -1,0 +1,109 @@
+import re
+
+import pytest
+
+from demur.bundle.store import read_bundle, write_bundle
+from demur.cli import summary
+from demur.schema.manifest import Policy
+from support import tiny
+from support.bundles import variant
+
+
+@pytest.fixture
+def report(demur, tmp_path):
+    def run(*arguments):
+        done = demur("evaluate", *arguments, "--report", tmp_path / "new" / "report.html")
+        assert done.code == 0, done.err
+        return (tmp_path / "new" / "report.html").read_text()
+
+    return run
+
+
+@pytest.fixture
+def calibrate(demur, tiny_bundle, colours, tmp_path):
+    out = tmp_path / "site"
+    return lambda *more: demur(
+        "calibrate", tiny_bundle, colours, "--part=test", "--out", out, *more
+    )
+
+
+def test_pictures_and_file_names_stay_out_unless_asked_for(report, tiny_bundle, colours):
+    private = report(tiny_bundle, colours)
+    errors = int(re.search(r"Accepted and misclassified: (\d+)", private)[1])
+    assert "<img" not in private
+    assert "test/" not in private
+    pictured = report(tiny_bundle, colours, "--thumbnails")
+    assert pictured.count("<img") == pictured.count(">test/") == errors > 0
+
+
+def test_the_claim_is_for_the_risk_that_was_evaluated(report, tiny_bundle, colours):
+    assert "at most 10% are misclassified" in report(tiny_bundle, colours, "--risk", 0.2)
+
+
+def test_seen_images_are_no_ground_to_sign(report, tiny_bundle, tmp_path):
+    tuned_on = tiny.write_class_folders(tmp_path / "seen", 300, seed=1)
+    page = report(tiny_bundle, tuned_on, "--allow-seen")
+    assert "tuned on 300 of the images" in page
+    assert "Confirmed." not in page
+
+
+def test_wrong_labels_contradict_the_claim(report, tiny_bundle, tmp_path):
+    swapped = tiny.write_class_folders(tmp_path / "x", 30, seed=9, classes=tiny.CLASSES[::-1])
+    assert "<strong>Contradicted.</strong>" in report(tiny_bundle, swapped)
+
+
+def test_a_bare_uncertified_model_and_one_image_still_make_a_report(report, tmp_path):
+    bare = variant(methods=["sync"], policy=Policy(), calibration=12)
+    write_bundle(bare, tmp_path / "bare")
+    one = tiny.write_class_folders(tmp_path / "one", 1, seed=9)
+    page = report(tmp_path / "bare", one, "--ood", f"same={one}", "--prevalence", "red=1")
+    assert "1%, is not certified" in page
+    assert "<strong>Not certified.</strong>" in page
+    assert not re.search(r"\b(nan|None)\b", page)
+
+
+@pytest.mark.parametrize("flags", [["--report", "labels.csv"], ["--thumbnails"]])
+def test_a_wrong_call_is_refused_before_any_image_is_read(demur, tiny_bundle, flags):
+    run = demur("evaluate", tiny_bundle, "no-such-data", *flags)
+    assert (run.code, ".html" in run.err) == (2, True)
+
+
+def test_figures_are_still_printed_if_the_report_cannot_be_written(demur, tiny_bundle, colours):
+    run = demur("evaluate", tiny_bundle, colours, "--report", colours / "report.html")
+    assert (run.code, "Accuracy" in run.out, "Cannot write the report" in run.err) == (
+        1,
+        True,
+        True,
+    )
+
+
+def test_a_calibration_report_counts_what_the_certificate_counted(demur, tiny_bundle, tmp_path):
+    files = sorted(tiny.write_class_folders(tmp_path, 400, seed=7).glob("*/*.png"))
+    rows = [f"{f.parent.name}/{f.name},{f.parent.name},g{i // 2}" for i, f in enumerate(files)]
+    (tmp_path / "table.csv").write_text("\n".join(["path,label,group", *rows]))
+    flags = "--risk", 0.1, "--critical", "", "--seed", 3, "--out", tmp_path / "site"
+    assert demur("calibrate", tiny_bundle, tmp_path / "table.csv", *flags).code == 0
+
+    page = (tmp_path / "site.report.html").read_text()
+    bundle = read_bundle(tmp_path / "site")
+    certificate = bundle.manifest.graphs["float32"].calibration.certificates[-1]
+    assert "certified on these same 200 images" in page
+    assert f"{certificate.errors}/{certificate.accepted} = " in page
+    assert bundle.version("float32") in page
+    assert "confirmed" not in page.lower()
+
+
+def test_a_bundle_that_is_not_certified_has_a_report_too(calibrate, tmp_path):
+    assert calibrate("--risk", 0.001).code == 3
+    assert "0.1% is not certified." in (tmp_path / "site.report.html").read_text()
+
+
+def test_a_failed_report_keeps_the_bundle_and_drops_the_old_report(
+    calibrate, tmp_path, monkeypatch
+):
+    (tmp_path / "site.report.html").write_text("about an earlier bundle")
+    monkeypatch.setattr(summary, "write_report", lambda *_: 1 / 0)
+    run = calibrate("--risk", 0.1)
+    assert (run.code, "has no report" in run.err) == (0, True)
+    assert read_bundle(tmp_path / "site").manifest.policy.risk == 0.1
+    assert not (tmp_path / "site.report.html").exists()
