@@ -77,3 +77,9 @@ def test_a_header_cannot_claim_more_than_the_file_holds(tmp_path):
         archive.writestr("train_labels.npy", claim)
     with pytest.raises(DatasetError, match="length"):
         read_dataset(tmp_path / "set.npz")
+
+
+def test_a_set_without_a_validation_part_is_read(tmp_path):
+    path = tmp_path / "set.npz"
+    np.savez(path, train_images=np.zeros((2, 4, 4), np.uint8), train_labels=np.array([[0], [1]]))
+    assert [example.name for example in read_dataset(path)] == ["train/0", "train/1"]

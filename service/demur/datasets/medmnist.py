@@ -22,7 +22,10 @@ def read_medmnist(file: Path, parts: Sequence[str]) -> list[Example]:
     try:
         with zipfile.ZipFile(file) as archive:
             names = _class_names(archive)
-            examples = [example for part in parts for example in _read_part(archive, part, names)]
+            # Many sets have no validation part. With none of the parts, the first names the fault.
+            held = {name.partition("_")[0] for name in archive.namelist()}
+            present = [part for part in parts if part in held] or parts
+            examples = [each for part in present for each in _read_part(archive, part, names)]
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError) as error:
         raise DatasetError(
             f"{str(file)!r} is damaged or cut short ({error}). Download or save it again."
