@@ -12,14 +12,14 @@ from pydantic import JsonValue
 
 from demur.bundle.store import check_destination
 from demur.cli import output
-from demur.cli.data import load_labelled, write_splits
+from demur.cli.data import UNLABELLED, load_labelled, read_unlabelled, write_splits
 from demur.cli.options import listed, named_classes, resolve_policy
 from demur.cli.output import progress, say, warn
 from demur.cli.summary import finish, show_outlook
 from demur.cli.tables import show_heading, show_table
-from demur.datasets import Columns, Example, class_names, decode_all, find_images, read_dataset
+from demur.datasets import Columns, Example, class_names, read_dataset
+from demur.datasets.labelled import LabelledImages
 from demur.evaluation.assembly import certify_draft
-from demur.schema.arrays import Pixels
 from demur.schema.errors import DatasetError, UsageError
 from demur.schema.manifest import Preprocessing
 from demur_training.backbones import SMALL, default_size
@@ -139,16 +139,16 @@ def _window(text: str | None) -> tuple[float, float] | None:
 
 
 def _read_outliers(
-    call: "Train", preprocessing: Preprocessing, cache: Path | None
-) -> Pixels | None:
+    call: "Train", preprocessing: Preprocessing, cache_dir: Path | None
+) -> LabelledImages | None:
     if call.outliers is None:
         return None
-    paths = find_images([call.outliers])
-    if len(paths) < _MIN_OUTLIERS:
-        raise DatasetError(f"--outliers needs at least {_MIN_OUTLIERS} images, got {len(paths)}.")
-    shuffled = [paths[i] for i in np.random.default_rng(call.seed).permutation(len(paths))]
-    with progress("Reading outliers", len(paths)) as advance:
-        return decode_all(shuffled, preprocessing, cache_dir=cache, on_progress=advance)
+    found = read_unlabelled(call.outliers)
+    shuffled = [found[i] for i in np.random.default_rng(call.seed).permutation(len(found))]
+    outliers = load_labelled(shuffled, [UNLABELLED], preprocessing, cache_dir=cache_dir)
+    if len(outliers) < _MIN_OUTLIERS:
+        raise DatasetError(f"--outliers needs {_MIN_OUTLIERS} images or more, not {len(outliers)}.")
+    return outliers
 
 
 def _show_splits(splits: Splits) -> None:
@@ -182,7 +182,7 @@ def _identity(run: Run) -> dict[str, str]:
     for part in (run.splits.train, run.splits.tune):
         data.update(b"".join(part.digests) + part.labels.tobytes())
     if run.outliers is not None:
-        data.update(run.outliers.data)
+        data.update(b"".join(run.outliers.digests))
     return {name: repr(value) for name, value in asdict(run.recipe).items()} | {
         "data or splits": data.hexdigest()
     }

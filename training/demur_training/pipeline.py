@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from demur.datasets.labelled import LabelledImages
 from demur.datasets.synthetic.foreign import estrange
 from demur.datasets.synthetic.stand_ins import stand_in_outliers
 from demur.schema.arrays import Pixels
@@ -29,7 +30,7 @@ class Run:
     recipe: Recipe
     splits: Splits
     place: Place
-    outliers: Pixels | None = None
+    outliers: LabelledImages | None = None
     """Real outliers in random order: the first fifth tune, and the rest train."""
 
     def trainer(self, checkpoint: Checkpoint | None = None) -> Trainer:
@@ -75,7 +76,7 @@ class Run:
         if self.outliers is None:
             return None, None
         cut = max(round(_OUTLIER_TUNE_SHARE * len(self.outliers)), 1)
-        return self.outliers[:cut], self.outliers[cut:]
+        return self.outliers.store[:cut], self.outliers.store[cut:]
 
     def _training_outliers(self) -> Tensor:
         if (real := self._real_outliers()[1]) is not None:

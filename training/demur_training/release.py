@@ -9,7 +9,8 @@ from pydantic import JsonValue
 from demur.bundle.seen import Seen
 from demur.datasets.labelled import LabelledImages
 from demur.evaluation.assembly import Draft, tune_draft
-from demur.evaluation.calibration import Tuned, score_all
+from demur.evaluation.calibration import Tuned
+from demur.evaluation.scoring import score_images
 from demur.policy.decision import decide
 from demur.runtimes import open_runtime
 from demur.schema.errors import ModelError
@@ -38,6 +39,8 @@ def export_draft(
     if small := quantise(graphs["float32"], network.trunk, samples):
         graphs["int8"] = small
     seen = Seen.nothing(salt=np.random.default_rng().bytes(16).hex())
+    if run.outliers is not None:
+        seen = seen.including(run.outliers)
     return Draft(
         classes=splits.train.classes,
         preprocessing=preprocessing,
@@ -66,7 +69,7 @@ def check_same_decisions(other: Scorer, tuned: Tuned, data: LabelledImages, poli
     """TorchScript shares the float32 graph's certificates only if it decides as that does."""
     tuning, expected = tuned.tuning, tuned.table.evidence
     critical = policy.critical_mask(data.classes)
-    found = score_all(other, tuning, data, critical=critical).evidence
+    found = score_images(other, tuning, data, critical=critical).evidence
     # Thresholds are tune images' own scores, so an image may sit on one to the last digit.
     for name in ("selection", "ood", "unfamiliar", "deferral"):
         if (wanted := getattr(expected, name)) is not None:

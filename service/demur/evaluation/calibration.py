@@ -8,7 +8,7 @@ import numpy as np
 from demur.bundle.contents import ScoreTable
 from demur.datasets.labelled import LabelledImages
 from demur.evaluation.scoring import score_images
-from demur.evaluation.tuning import tune
+from demur.evaluation.tuning import Contenders, tune
 from demur.policy.certificate import Tally, certify, tally
 from demur.policy.conformal import set_threshold
 from demur.policy.feasibility import risks_to_certify
@@ -16,7 +16,7 @@ from demur.policy.units import one_per_group, share_of_group
 from demur.schema.arrays import Bools, Pixels
 from demur.schema.manifest import Calibration, Policy, Tuning
 from demur.scorer import Scorer
-from demur.scores.combine import Scores, combine
+from demur.scores.combine import combine
 
 _BATCH = 64
 
@@ -27,13 +27,6 @@ class Tuned:
     table: ScoreTable
 
 
-def score_all(scorer: Scorer, tuning: Tuning, data: LabelledImages, *, critical: Bools) -> Scores:
-    offers = scorer.offers_for_all(data.batches(_BATCH))
-    return combine(
-        offers, sources=tuning.sources, temperature=tuning.temperature, critical=critical
-    )
-
-
 def tune_graph(
     scorer: Scorer,
     data: LabelledImages,
@@ -41,6 +34,7 @@ def tune_graph(
     outliers: Mapping[str, Pixels],
     classes: Sequence[str],
     policy: Policy,
+    contenders: Contenders | None = None,
 ) -> Tuned:
     critical = policy.critical_mask(classes)
     known = scorer.offers_for_all(data.batches(_BATCH))
@@ -49,7 +43,12 @@ def tune_graph(
         for name, pixels in outliers.items()
     }
     tuning = tune(
-        known, data.labels, outliers=foreign, critical=critical, critical_risk=policy.critical_risk
+        known,
+        data.labels,
+        outliers=foreign,
+        critical=critical,
+        critical_risk=policy.critical_risk,
+        contenders=contenders,
     )
     scores = combine(
         known, sources=tuning.sources, temperature=tuning.temperature, critical=critical
