@@ -38,7 +38,7 @@ def test_the_default_is_loopback(server):
 
 
 @pytest.mark.parametrize(
-    "path", [wire.PREDICT, "/v1/models", "/metrics", "/docs", "/openapi.json", "/", "/healthz/x"]
+    "path", [wire.PREDICT, "/v1/models", "/metrics", "/docs", "/openapi.json", "/healthz/x"]
 )
 def test_everything_needs_a_key(guarded, path):
     response = guarded.stranger.request("POST" if path == wire.PREDICT else "GET", path)

@@ -8,12 +8,22 @@ from demur.bundle.contents import MANIFEST
 from demur.schema.errors import BundleError, UnknownModelError, UsageError
 
 _PACKAGE = Path(__file__).parents[1]
+SAMPLED_MODEL = "fashion"
 
 
 def shipped_models() -> dict[str, Path]:
-    """The wheel carries them inside the package; a checkout has them in `models/`."""
+    return _bundles_in(_shipped_folder())
+
+
+def sample_images() -> list[Path]:
+    """Pictures to try `SAMPLED_MODEL` on."""
+    return sorted(_shipped_folder().glob("samples/*.png"))
+
+
+def _shipped_folder() -> Path:
+    """The wheel carries the models inside the package; a checkout has them in `models/`."""
     packaged = _PACKAGE / "shipped"
-    return _bundles_in(packaged if packaged.is_dir() else _PACKAGE.parents[1] / "models")
+    return packaged if packaged.is_dir() else _PACKAGE.parents[1] / "models"
 
 
 def find_bundles(models: Iterable[str | os.PathLike[str]]) -> dict[str, Path]:

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 import typer
 
+from demur.bundle.locate import SAMPLED_MODEL
 from demur.cli.options import listed
 from demur.cli.output import out, printable, warn
 from demur.schema.errors import UsageError
@@ -17,11 +18,9 @@ from demur.schema.model_info import Device, RuntimeName
 from demur.server.settings import Settings
 from demur.server.supervisor import Loaded, supervise
 
-_SAMPLED_MODEL = "fashion"
-
 
 def _flag(name: str, panel: str, help: str, **rules: Any) -> Any:
-    variable = f"DEMUR_{name.upper().replace('-', '_')}"
+    variable = f"DEMUR_{name.partition('/')[0].upper().replace('-', '_')}"
     return typer.Option(f"--{name}", envvar=variable, help=help, rich_help_panel=panel, **rules)
 
 
@@ -100,7 +99,7 @@ def serve(
     ] = Settings.read_timeout,
     api_keys: Annotated[
         str | None,
-        _flag("api-keys", "Access", "Required on all but the probes.", metavar="KEY,.."),
+        _flag("api-keys", "Access", "Required on every route with data.", metavar="KEY,.."),
     ] = None,
     tls_cert: Annotated[
         Path | None, _flag("tls-cert", "Access", "A PEM certificate chain.", exists=True)
@@ -111,6 +110,9 @@ def serve(
     max_risk: Annotated[
         float | None, _flag("max-risk", "Access", "The highest risk that a caller can get.")
     ] = None,
+    console: Annotated[
+        bool, _flag("console/--no-console", "Access", "A page at / to try the models on.")
+    ] = Settings.console,
     sources: Annotated[
         str | None,
         _flag("sources", "Records", "What ?source= may label metrics with.", metavar="NAME,.."),
@@ -151,6 +153,7 @@ def serve(
         tls_cert=tls_cert,
         tls_key=tls_key,
         max_risk=max_risk,
+        console=console,
         sources=tuple(listed(sources)),
         decision_log=decision_log,
         access_log=access_log,
@@ -179,12 +182,14 @@ def _announce(settings: Settings, port: int, models: list[Loaded]) -> None:
         f"Serving on {url} (the API is described at {url}/docs). Try:",
         f"  curl{key} --data-binary {shlex.quote(f'@{image}')} {url}{route}",
     ]
+    if settings.console:
+        lines.append(f"Or open the console at {url}/")
     out.print(printable("\n".join(lines)))
 
 
 def _example(models: list[Loaded]) -> tuple[str, Path]:
     for info, folder in models:
-        if info.name == _SAMPLED_MODEL and (samples := sorted(folder.parent.glob("samples/*.png"))):
+        if info.name == SAMPLED_MODEL and (samples := sorted(folder.parent.glob("samples/*.png"))):
             here = Path.cwd()
             is_near = samples[0].is_relative_to(here)
             return info.name, samples[0].relative_to(here) if is_near else samples[0]

@@ -39,6 +39,7 @@ class Settings:
     tls_cert: Path | None = None
     tls_key: Path | None = None
     max_risk: float | None = None
+    console: bool = True
 
     sources: tuple[str, ...] = ()
     decision_log: Path | None = None

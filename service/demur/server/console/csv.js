@@ -1,0 +1,40 @@
+// The table as a file, in the columns of `demur predict --csv`.
+
+import { el } from "./dom.js";
+
+const COLUMNS = {
+  action: (answer) => answer.decision.action,
+  label: (answer) => answer.label,
+  reasons: (answer) => answer.decision.reasons,
+  best_guess: (answer) => answer.best_guess,
+  confidence: (answer) => answer.confidence,
+  prediction_set: (answer) => answer.prediction_set.labels,
+  aleatoric: (answer) => answer.uncertainty?.aleatoric,
+  epistemic: (answer) => answer.uncertainty?.epistemic,
+  ood_score: (answer) => answer.ood?.score,
+  ood_p_value: (answer) => answer.ood?.p_value,
+  risk: (answer) => answer.guarantee?.risk,
+  version: (answer) => answer.version,
+};
+
+export function downloadCsv(items, model) {
+  const header = ["file", ...Object.keys(COLUMNS), "error", ...model.classes.map((name) => `p_${name}`)];
+  const rows = items.map(({ file, answer, error }) => [
+    file.name,
+    ...Object.values(COLUMNS).map((read, index) => (answer ? read(answer) : index ? null : "error")),
+    error,
+    ...model.classes.map((name) => answer?.probabilities[name]),
+  ]);
+  const lines = [header, ...rows].map((row) => `${row.map(cell).join(",")}\n`);
+  // Without a byte order mark, Excel garbles names that are not ASCII.
+  const href = URL.createObjectURL(new Blob(["\ufeff", ...lines], { type: "text/csv" }));
+  el("a", { href, download: `${model.name}-decisions.csv` }).click();
+  URL.revokeObjectURL(href);
+}
+
+/** Text that a spreadsheet would run as a formula gets a leading '. */
+function cell(value) {
+  if (Array.isArray(value)) return cell(value.join("|"));
+  if (typeof value !== "string") return value ?? "";
+  return `"${/^\s*[=+\-@]/.test(value) ? "'" : ""}${value.replaceAll('"', '""')}"`;
+}

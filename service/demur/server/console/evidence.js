@@ -1,0 +1,84 @@
+// The numbers behind a decision.
+
+import { byId, el, gauge } from "./dom.js";
+import { chance, count, level, someOf } from "./words.js";
+
+const CLASSES_SHOWN = 4;
+// The C_k bars' shortest scale, in nats: slight doubt should look slight.
+const LEAST_FULL_C = 0.05;
+
+export function showEvidence(answer, model) {
+  const evidence = byId("evidence");
+  const opened = [...evidence.querySelectorAll("details[open]")].map((each) => each.id);
+  if (!answer) return evidence.replaceChildren();
+  evidence.replaceChildren(
+    card("Probabilities", probabilities(answer, model)),
+    card("Where the doubt comes from", answer.uncertainty && split(answer.uncertainty, model)),
+    card("The model's doubt, by class", answer.uncertainty?.per_class && perClass(answer.uncertainty, model)),
+    card("Among known images", answer.ood && familiarity(answer, model)),
+    folded("json", "The answer as JSON", el("pre.card", { tabIndex: 0 }, JSON.stringify(answer, null, 2))),
+  );
+  for (const each of evidence.querySelectorAll("details")) each.open = opened.includes(each.id);
+}
+
+function card(title, content) {
+  return el("section.card", el("h2", title), content ?? el("p.soft", "This model does not measure it."));
+}
+
+const folded = (id, title, content) => el("details", { id }, el("summary", title), content);
+
+function bar(name, text, share, { critical = false } = {}) {
+  const kind = critical ? "div.bar.critical" : "div.bar";
+  return el(kind, el("span.name", { title: name }, name), el("span", text), gauge("div.track", share));
+}
+
+/** A bar for each class, largest first. The small ones are folded away, unless they are critical. */
+function classBars(id, values, model, { text, full }) {
+  const [shown, rest] = [[], []];
+  values.toSorted((a, b) => b[1] - a[1]).forEach(([name, value], rank) => {
+    const critical = model.critical.includes(name);
+    const stays = rank < CLASSES_SHOWN || (critical && shown.length < 2 * CLASSES_SHOWN);
+    (stays ? shown : rest).push(bar(name, text(value, name), value / full, { critical }));
+  });
+  return [...shown, rest.length && folded(id, `${count(rest.length)} more`, rest)];
+}
+
+function probabilities({ probabilities, prediction_set: set }, model) {
+  return [
+    ...classBars("probabilities", Object.entries(probabilities), model, { text: chance, full: 1 }),
+    el("p.soft", `Shortlist: ${someOf(set.labels, 5)}. It holds the true class ${level(set.level)} of the time.`),
+  ];
+}
+
+function split({ aleatoric, epistemic, total }, model) {
+  const full = Math.max(total, Math.log(model.classes.length));
+  return [
+    bar("The image (aleatoric)", aleatoric.toFixed(3), aleatoric / full),
+    bar("The model (epistemic)", epistemic.toFixed(3), epistemic / full),
+    el("p.soft", "The first is high when an image could be of several classes. The second is high when the model has seen too few like it. Both are in nats."),
+  ];
+}
+
+function perClass({ per_class }, model) {
+  const values = Object.entries(per_class).map(([name, { c }]) => [name, c]);
+  const full = Math.max(LEAST_FULL_C, ...values.map(([, c]) => c));
+  const text = (c, name) => (per_class[name].reliable === false && c >= 0.0005 ? "≈ " : "") + c.toFixed(3);
+  const critical = model.critical.length ? " ◆ marks a critical class." : "";
+  return [
+    ...classBars("per-class", values, model, { text, full }),
+    el("p.soft", "C", el("sub", "k"), `, in nats. ≈ marks a rough figure.${critical}`),
+  ];
+}
+
+function familiarity({ ood, quality }, model) {
+  const known = Object.values(model.class_counts).reduce((sum, each) => sum + each);
+  // The p-value counts this image too.
+  const plainer = known + 1 - Math.round(ood.p_value * (known + 1));
+  return [
+    gauge("div.scale", plainer / known),
+    el("div.ends", el("span", "Typical"), el("span", "Unusual")),
+    el("p", `More unusual than ${Math.floor((100 * plainer) / known)}% of ${count(known)} known images.`),
+    el("p.soft", `Its score is ${ood.score.toPrecision(3)}. Above ${ood.threshold.toPrecision(3)}, an image is withheld.`),
+    quality && el("p.soft", `The picture looks ${chance(quality.spoilt)} spoilt and ${chance(quality.foreign)} foreign.`),
+  ];
+}

@@ -1,0 +1,31 @@
+// Codes and numbers in plain words.
+
+export const ACTIONS = { error: "Error", refer: "Refer", retake: "Retake", accept: "Accept" };
+
+const REASONS = {
+  poor_quality: ["Poor picture", "The picture is blurred, noisy, too dark or too bright."],
+  out_of_distribution: ["Unfamiliar", "It is unlike the images that the model knows."],
+  low_confidence: ["Unsure", "The model is not sure enough to keep to the error rate."],
+  critical_class_doubt: ["May be critical", "The best guess is a safe class, but it may be a critical one."],
+  uncertified: ["Not certified", "The model has no certificate at this error rate."],
+};
+
+// Reasons are an open set: one that is not known here is shown as its code.
+export const shortReason = (code) => REASONS[code]?.[0] ?? code;
+export const longReason = (code) => REASONS[code]?.[1] ?? code;
+
+export const count = (number) => number.toLocaleString("en");
+
+/** A level that someone chose, such as a risk, with all its digits. */
+export const level = (share) => `${Number((100 * share).toPrecision(6))}%`;
+
+/** A probability, never rounded to certainty. */
+export function chance(share) {
+  if (share > 0.999) return ">99.9%";
+  return share < 0.001 ? "<0.1%" : `${(100 * share).toFixed(1)}%`;
+}
+
+export function someOf(names, most = 12) {
+  const more = names.length - most;
+  return names.slice(0, most).join(", ") + (more > 0 ? ` and ${count(more)} more` : "");
+}

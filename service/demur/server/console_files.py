@@ -1,0 +1,51 @@
+"""The console's static files. They hold no data of the site's, so they need no API key."""
+
+import json
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+from fastapi import APIRouter, Response
+
+from demur.bundle.locate import SAMPLED_MODEL, sample_images
+
+_TYPES = {
+    ".css": "text/css",
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".json": "application/json",
+    ".png": "image/png",
+    ".svg": "image/svg+xml",
+}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob: data:; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+
+
+@cache
+def console_files() -> Mapping[str, Response]:
+    """By path. Nothing else is served, so no request can name a file on the disk."""
+
+    def reply(content: bytes, suffix: str) -> Response:
+        return Response(content, headers=_HEADERS, media_type=_TYPES[suffix])
+
+    folder, samples = Path(__file__).with_name("console"), sample_images()
+    files = {f"/console/{file.name}": file for file in folder.iterdir() if file.suffix in _TYPES}
+    files["/"] = files.pop("/console/index.html")
+    files |= {f"/console/samples/{file.name}": file for file in samples}
+    listing = json.dumps({"model": SAMPLED_MODEL, "files": [file.name for file in samples]})
+    replies = {path: reply(file.read_bytes(), file.suffix) for path, file in files.items()}
+    return replies | {"/console/samples.json": reply(listing.encode(), ".json")}
+
+
+def console_routes() -> APIRouter:
+    router = APIRouter()
+    for path, reply in console_files().items():
+        router.add_route(path, reply, methods=["GET"], include_in_schema=False)
+    return router
