@@ -13,7 +13,8 @@ DemurError
 │   ├── BundleError
 │   ├── DeviceError
 │   └── InferenceError
-└── OverloadedError         try again shortly
+├── OverloadedError         try again shortly
+└── UnreachableError        only the clients raise it, and define it
 """
 
 from typing import ClassVar
