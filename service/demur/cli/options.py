@@ -26,6 +26,9 @@ Data = Annotated[
     Path,
     typer.Argument(help="A folder of class folders, a CSV (path,label,group) or a MedMNIST .npz."),
 ]
+Images = Annotated[
+    list[Path], typer.Argument(readable=False, help="Image files, or folders to read at any depth.")
+]
 Out = Annotated[Path, typer.Option(help="The bundle folder to write.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a bundle that is at --out.")]
 Seed = Annotated[int, typer.Option(min=0, help="Fixes the splits and every other random draw.")]

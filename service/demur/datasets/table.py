@@ -62,6 +62,23 @@ def read_table(file: Path, columns: Columns) -> list[Example]:
     return sorted(examples, key=lambda example: composed(example.name).split("/"))
 
 
+def read_labels(file: Path, *, key: str) -> list[tuple[int, str, str]]:
+    """Return each row's line, its cell in the column `key`, and its label, which may be empty."""
+    text, columns = _read_text(file), Columns(path=key)
+    try:
+        header, below = _find_header(text, columns)
+        places = _places(header, columns)
+    except DatasetError as error:
+        raise DatasetError(
+            f"{str(file)!r} needs one column headed {key} and one headed label. Restore its header."
+        ) from error
+    return [
+        (line, _cell(cells, places["path"]), _cell(cells, places["label"]))
+        for line, cells in below
+        if cells != header
+    ]
+
+
 def _read_text(file: Path) -> str:
     try:
         return file.read_text(encoding="utf-8-sig")

@@ -1,0 +1,80 @@
+"""`demur drift`."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from demur.cli import options
+from demur.cli.output import progress, warn
+from demur.schema.errors import DatasetError, DemurError
+
+if TYPE_CHECKING:
+    from demur.answers import AnswerDict
+    from demur.evaluation.drift import DriftReport
+
+_VERDICTS = {
+    "quiet": "No drift. That does not confirm the certificate: only labels do. See demur audit.",
+    "drift": "Drift. These images are not like the calibration set, so the certificate does not "
+    "cover them. Undo what changed, or label a random sample and run demur calibrate.",
+}
+
+
+def drift(
+    model: options.Model,
+    images: options.Images,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+    runtime: options.GraphRuntime = "onnx",
+    device: options.GraphDevice = "auto",
+    precision: options.GraphPrecision = "auto",
+) -> None:
+    """Say whether unlabelled images are like the calibration set. If not, the exit code is 3."""
+    from demur.bundle.locate import find_bundle
+    from demur.bundle.store import read_bundle
+    from demur.cli.answering import answer_files
+    from demur.datasets import find_images
+    from demur.evaluation.drift import measure_drift
+    from demur.policy.drift import WINDOW
+    from demur.predictor import Engine
+
+    name, folder = find_bundle(model)
+    bundle = read_bundle(folder)
+    engine = Engine(bundle, name=name, runtime=runtime, device=device, precision=precision)
+    files = list(dict.fromkeys(find_images(images)))
+
+    def answers() -> Iterator["AnswerDict"]:
+        with progress("Scoring", len(files)) as advance:
+            for file, result in answer_files(
+                engine, files, certificate=engine.certificate(), channels=None, frame=None
+            ):
+                advance(1)
+                if isinstance(result, DemurError):
+                    warn(f"{file} is left out: {result}")
+                else:
+                    yield result
+
+    report = measure_drift(engine, answers())
+    if as_json:
+        typer.echo(report.model_dump_json(indent=2, ensure_ascii=True))
+    else:
+        _show(report)
+    if report.verdict == "too_few_images":
+        raise DatasetError(f"A verdict needs {WINDOW} images, not {report.images}. Add more.")
+    if report.verdict == "drift":
+        raise typer.Exit(options.EXIT_NOT_CERTIFIED)
+
+
+def _show(report: "DriftReport") -> None:
+    from demur.cli.tables import show_heading, show_table, show_text
+
+    shares = {"Accepted": report.accept_rate}
+    shares |= {f"Class {name}": share for name, share in report.class_mix.items()}
+    show_heading(f"{report.model} {report.version} on {report.images:,} images")
+    rows = [
+        ["OOD p-value <= 0.05", f"{report.low_p_share:.1%}", f"at most {report.limit:.1%}"],
+        ["Flagged as foreign", f"{report.flag_rate:.1%}", ""],
+        *([name, f"{s.now:.1%}", f"{s.calibration:.1%}"] for name, s in shares.items()),
+    ]
+    show_table(["", "Now", "Expected"], rows)
+    if verdict := _VERDICTS.get(report.verdict):
+        show_text(verdict)

@@ -1,0 +1,155 @@
+"""A load test. It never retries, so that every refusal shows."""
+
+import asyncio
+import math
+import selectors
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
+from time import perf_counter
+
+import httpx
+import numpy as np
+from pydantic import BaseModel, Field
+from pydantic_core import from_json
+
+_PERCENTILES = {"p50": 50, "p90": 90, "p99": 99, "max": 100}
+_SATURATED = 0.8
+_STARVED = 0.05
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """It ends after `requests` or `duration` seconds, whichever comes first."""
+
+    concurrency: int
+    rate: float | None
+    """Requests a second. Without it, each connection sends again as soon as it is answered."""
+    requests: int | None
+    duration: float
+    timeout: float
+
+
+class LoadResult(BaseModel):
+    concurrency: int
+    rate: float | None
+    seconds: float
+    requests: int
+    answers_per_second: float
+    latency_ms: dict[str, float] = Field(description="Of the answered requests.")
+    actions: dict[str, int]
+    failures: dict[str, int] = Field(description="By problem code, HTTP status or network error.")
+    generator_busy: float = Field(description="Share of the time that it was not waiting.")
+    generator_is_bottleneck: bool
+    lacks_connections: bool = Field(description="Many requests waited for a free connection.")
+
+
+def run_load(
+    url: str, images: Sequence[bytes], plan: Plan, *, headers: Mapping[bytes, bytes]
+) -> LoadResult:
+    """Post `images`, in turn, to the predict route at `url`."""
+    selector = _TimedSelector()
+    run = _Run(httpx.URL(url), images, plan, headers)
+    with asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(selector)) as runner:
+        seconds = runner.run(run.drive())
+    latencies = 1e3 * np.array(run.latencies)
+    requests = len(latencies) + run.failures.total()
+    busy = max(0, 1 - selector.waited / seconds)
+    return LoadResult(
+        concurrency=plan.concurrency,
+        rate=plan.rate,
+        seconds=seconds,
+        requests=requests,
+        answers_per_second=len(latencies) / seconds,
+        latency_ms={k: np.percentile(latencies, p) for k, p in _PERCENTILES.items() if run.actions},
+        actions=run.actions,
+        failures=run.failures,
+        generator_busy=busy,
+        generator_is_bottleneck=busy > _SATURATED,
+        lacks_connections=run.overdue > _STARVED * requests,
+    )
+
+
+class _TimedSelector(selectors.DefaultSelector):
+    """CPU time would miss a generator that is short of a CPU. Time spent waiting does not."""
+
+    waited = 0.0
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        began = perf_counter()
+        ready = super().select(timeout)
+        if timeout != 0:
+            self.waited += perf_counter() - began
+        return ready
+
+
+class _Run:
+    def __init__(
+        self, url: httpx.URL, images: Sequence[bytes], plan: Plan, headers: Mapping[bytes, bytes]
+    ) -> None:
+        self._requests = [httpx.Request("POST", url, content=i, headers=headers) for i in images]
+        self._plan = plan
+        self.latencies: list[float] = []
+        self.actions: Counter[str] = Counter()
+        self.failures: Counter[str] = Counter()
+        self.overdue = 0
+
+    async def drive(self) -> float:
+        # One pool for each connection: httpx's work for a request grows with its pool's size.
+        tls = httpx.create_ssl_context()
+        lines = [httpx.AsyncHTTPTransport(verify=tls) for _ in range(self._plan.concurrency)]
+        await lines[0].aclose()  # Its first use imports anyio's backend, which is slow.
+        began = perf_counter()
+        schedule = self._schedule(began)
+        await asyncio.gather(*(self._work(line, schedule) for line in lines))
+        return perf_counter() - began
+
+    def _schedule(self, began: float) -> Iterator[tuple[httpx.Request, float]]:
+        plan = self._plan
+        for number in count():
+            offset = number / plan.rate if plan.rate else perf_counter() - began
+            if number >= (plan.requests or math.inf) or (number and offset >= plan.duration):
+                return
+            if plan.rate and number >= plan.concurrency and began + offset < perf_counter():
+                self.overdue += 1
+            yield self._requests[number % len(self._requests)], began + offset
+
+    async def _work(
+        self, line: httpx.AsyncHTTPTransport, schedule: Iterator[tuple[httpx.Request, float]]
+    ) -> None:
+        async with line:
+            for request, planned in schedule:
+                if (early := planned - perf_counter()) > 0:
+                    await asyncio.sleep(early)
+                try:
+                    reply = await _send(line, request, self._plan.timeout + min(0, early))
+                except TimeoutError:
+                    self.failures["timeout"] += 1
+                except httpx.RequestError as error:
+                    self.failures[type(error).__name__] += 1
+                else:
+                    # From the planned time, or a stall would hide the requests that it held up.
+                    self._note(reply, perf_counter() - planned)
+
+    def _note(self, reply: httpx.Response, seconds: float) -> None:
+        try:
+            document = from_json(reply.content)
+            if reply.is_success:
+                self.actions[document["decision"]["action"]] += 1
+                self.latencies.append(seconds)
+            else:
+                self.failures[str(document["code"])] += 1
+        except (ValueError, LookupError, TypeError):
+            self.failures[f"http_{reply.status_code}"] += 1
+
+
+async def _send(
+    line: httpx.AsyncHTTPTransport, request: httpx.Request, seconds: float
+) -> httpx.Response:
+    if seconds <= 0:
+        raise TimeoutError
+    async with asyncio.timeout(seconds):
+        reply = await line.handle_async_request(request)
+        await reply.aread()
+    return reply

@@ -1,0 +1,37 @@
+import json
+
+import numpy as np
+
+from support import tiny
+from support.server import serve
+
+
+def test_familiar_images_are_quiet(demur, tiny_bundle, site):
+    run = demur("drift", tiny_bundle, site)
+    assert (run.code, "No drift" in run.out) == (0, True)
+
+
+def test_a_mild_cast_is_drift_and_the_servers_metrics_agree(demur, tiny_bundle, tmp_path):
+    cast = (tiny.draw(500, seed=8)[0] + np.array([20, 20, 20])).clip(0, 254).astype(np.uint8)
+    files = [tiny.encode(image) for image in cast]
+    for number, file in enumerate(files):
+        (tmp_path / f"{number}.png").write_bytes(file)
+    run = demur("drift", tiny_bundle, tmp_path, "--json")
+    report = json.loads(run.out)
+    assert (run.code, report["verdict"]) == (3, "drift")
+    assert report["flag_rate"] < 0.1
+
+    with serve(tiny_bundle) as server:
+        for start in range(0, 500, 50):
+            server.predict_batch(files[start : start + 50])
+        assert report["limit"] == server.metric("demur_drift_limit")
+        assert report["low_p_share"] == server.metric("demur_ood_p_value_bucket", le="0.05") / 500
+
+
+def test_too_few_images_get_figures_but_no_verdict(demur, tiny_bundle, site, tmp_path):
+    (cut := tmp_path / "cut.png").write_bytes(tiny.encode(tiny.RED)[:60])
+    run = demur("drift", tiny_bundle, site / "red", site / "red", cut, "--json")
+    report = json.loads(run.out)
+    assert (run.code, report["verdict"], report["images"]) == (1, "too_few_images", 200)
+    assert "cut.png is left out" in run.err
+    assert "needs 500" in run.err
