@@ -10,7 +10,7 @@ from starlette.types import Scope
 
 from demur.server.errors import UnauthorizedError
 
-PROBES = frozenset(("/healthz", "/readyz"))
+PROBES = frozenset(("/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"))
 """The paths that need no key."""
 
 
