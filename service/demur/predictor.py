@@ -4,26 +4,29 @@ import logging
 import os
 import uuid
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import islice
 from typing import Literal
 
 import numpy as np
 
 from demur.answers import AnswerDict, AnswerWriter, Query
-from demur.bundle.contents import Bundle
+from demur.bundle.contents import Bundle, UpscaleBundle
 from demur.bundle.locate import find_bundle
-from demur.bundle.store import read_bundle
+from demur.bundle.store import read_any_bundle
 from demur.images import Channels, ImageSource, read_pixels
 from demur.loading import open_graph
 from demur.policy.certificate import certificate_at
 from demur.schema.answer import Answer
 from demur.schema.arrays import Pixels
-from demur.schema.errors import BundleError, InferenceError, RiskError, UsageError
+from demur.schema.errors import BundleError, InferenceError, RiskError, UsageError, WrongTaskError
 from demur.schema.manifest import Certificate, Precision
-from demur.schema.model_info import Device, ModelInfo, RuntimeName
+from demur.schema.model_info import AnyInfo, Device, ModelInfo, RuntimeName
+from demur.schema.upscaled import Upscaled
 from demur.scorer import Scorer
 from demur.scores import METHODS
 from demur.scores.combine import combine
+from demur.upscaler import Upscaler
 
 logger = logging.getLogger("demur")
 _BATCH = 32
@@ -108,11 +111,11 @@ class Engine:
 class Model:
     """What `demur.load` returns. Thread-safe."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine | Upscaler) -> None:
         self._engine = engine
 
     @property
-    def info(self) -> ModelInfo:
+    def info(self) -> AnyInfo:
         """Classes, certificates, and the runtime and device really in use."""
         return self._engine.info
 
@@ -140,6 +143,8 @@ class Model:
         frame: int | None = None,
     ) -> list[Answer]:
         """As `predict`, in batches, which is faster. Raises at the first bad image."""
+        if isinstance(self._engine, Upscaler):
+            raise WrongTaskError(f"{self.info.name} does not classify images. Call upscale().")
         certificate = self._engine.certificate(risk)
         preprocessing = self.info.preprocessing
         decoded = (read_pixels(i, preprocessing, channels=channels, frame=frame) for i in images)
@@ -152,6 +157,16 @@ class Model:
                 answers.append(Answer.model_validate(result))
         return answers
 
+    def upscale(
+        self, image: ImageSource, *, channels: Channels | None = None, frame: int | None = None
+    ) -> Upscaled:
+        """With a super-resolution model: the enlarged image and its two uncertainty maps."""
+        if not isinstance(self._engine, Upscaler):
+            raise WrongTaskError(f"{self.info.name} does not upscale images. Call predict().")
+        return self._engine.answer(
+            self._engine.read(image, channels=channels, frame=frame), id=uuid.uuid4().hex
+        )
+
 
 def load(
     model: str | os.PathLike[str],
@@ -163,9 +178,10 @@ def load(
 ) -> Model:
     """Load a bundle folder or a shipped model, checking its hashes and replaying its probes."""
     name, folder = find_bundle(model)
-    bundle = read_bundle(folder)
+    bundle = read_any_bundle(folder)
+    build = (
+        partial(Upscaler, bundle) if isinstance(bundle, UpscaleBundle) else partial(Engine, bundle)
+    )
     return Model(
-        Engine(
-            bundle, name=name, runtime=runtime, device=device, precision=precision, threads=threads
-        )
+        build(name=name, runtime=runtime, device=device, precision=precision, threads=threads)
     )

@@ -13,6 +13,7 @@ from demur.schema.errors import UsageError
 
 
 def evaluate(
+    context: typer.Context,
     model: options.Model,
     data: options.Data,
     ood: Annotated[
@@ -55,6 +56,9 @@ def evaluate(
     precision: options.GraphPrecision = "auto",
 ) -> None:
     """Measure a model on labelled images that it has never seen."""
+    from demur.bundle.contents import UpscaleBundle
+    from demur.bundle.locate import find_bundle
+    from demur.bundle.store import read_any_bundle
     from demur.cli.data import read_examples, read_unlabelled
     from demur.cli.tables import show_heading, show_table, show_text
     from demur.cli.trials import Contender, judge
@@ -67,6 +71,17 @@ def evaluate(
     if thumbnails and not report:
         raise UsageError("--thumbnails are part of a report. Add --report FILE.html.")
     folders = _named_folders(ood or [])
+    name, folder = find_bundle(model)
+    if isinstance(bundle := read_any_bundle(folder), UpscaleBundle):
+        from demur.cli.upscaling import evaluate_upscaler, refuse_other_options
+        from demur.upscaler import Upscaler
+
+        refuse_other_options(context, "--ood", "--allow-seen")
+        upscaler = Upscaler(bundle, name=name, runtime=runtime, device=device, precision=precision)
+        evaluate_upscaler(
+            upscaler, bundle, data, ood=folders, allow_seen=allow_seen, as_json=as_json
+        )
+        return
     new = Contender.open(model, runtime=runtime, device=device, precision=precision)
     old = None
     if against is not None:

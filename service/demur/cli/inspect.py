@@ -17,16 +17,22 @@ def inspect(
     precision: options.GraphPrecision = "auto",
 ) -> None:
     """Check that a model loads here, and show what it is certified for."""
-    from demur.bundle.contents import CARD
+    from demur.bundle.contents import CARD, UpscaleBundle
     from demur.bundle.locate import find_bundle
-    from demur.bundle.store import read_bundle
+    from demur.bundle.store import read_any_bundle
     from demur.cli.summary import show_certificates
     from demur.cli.tables import show_heading, show_table, show_text
     from demur.evaluation import description
     from demur.predictor import Engine
 
     name, folder = find_bundle(model)
-    bundle = read_bundle(folder)
+    if isinstance(bundle := read_any_bundle(folder), UpscaleBundle):
+        from demur.cli.upscaling import show_upscaler
+        from demur.upscaler import Upscaler
+
+        upscaler = Upscaler(bundle, name=name, runtime=runtime, device=device, precision=precision)
+        show_upscaler(upscaler, bundle, folder, as_json=as_json)
+        return
     engine = Engine(bundle, name=name, runtime=runtime, device=device, precision=precision)
     info, graph, manifest = engine.info, engine.graph, bundle.manifest
     if as_json:

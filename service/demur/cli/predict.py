@@ -11,6 +11,7 @@ from demur.schema.errors import DemurError, UsageError
 
 
 def predict(
+    context: typer.Context,
     model: options.Model,
     images: Annotated[
         list[Path],
@@ -19,6 +20,11 @@ def predict(
     risk: options.ServedRisk = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one Answer a line.")] = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print a table for a spreadsheet.")] = False,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="Where a super-resolution model writes its PNGs. Default: upscaled."),
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace those PNGs.")] = False,
     frame: Annotated[
         int | None, typer.Option(min=0, help="The frame of a stack or an animation, from 0.")
     ] = None,
@@ -31,8 +37,9 @@ def predict(
     precision: options.GraphPrecision = "auto",
 ) -> None:
     """Answer for each image. A file that cannot be read fails alone, and the exit code is 1."""
+    from demur.bundle.contents import UpscaleBundle
     from demur.bundle.locate import find_bundle
-    from demur.bundle.store import read_bundle
+    from demur.bundle.store import read_any_bundle
     from demur.cli.answer_formats import csv_rows, json_lines, table_rows
     from demur.cli.answering import answer_files, list_files
     from demur.predictor import Engine
@@ -40,7 +47,26 @@ def predict(
     if as_json and as_csv:
         raise UsageError("Choose --json or --csv, not both.")
     name, folder = find_bundle(model)
-    bundle = read_bundle(folder)
+    if isinstance(bundle := read_any_bundle(folder), UpscaleBundle):
+        from demur.cli.upscaling import refuse_other_options, upscale_files
+        from demur.upscaler import Upscaler
+
+        refuse_other_options(context, "--csv", "--out", "--overwrite", "--frame", "--channels")
+        upscale_files(
+            Upscaler(bundle, name=name, runtime=runtime, device=device, precision=precision),
+            images,
+            folder=out or Path("upscaled"),
+            overwrite=overwrite,
+            as_json=as_json,
+            as_csv=as_csv,
+            channels=channels,
+            frame=frame,
+        )
+        return
+    if out or overwrite:
+        raise UsageError(
+            f"{name} is a classifier, which writes no files. Drop --out and --overwrite."
+        )
     engine = Engine(bundle, name=name, runtime=runtime, device=device, precision=precision)
     certificate = engine.certificate(risk)
     if certificate is None:

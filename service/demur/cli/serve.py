@@ -14,7 +14,7 @@ from demur.bundle.locate import SAMPLED_MODEL
 from demur.cli.options import listed
 from demur.cli.output import out, printable, warn
 from demur.schema.errors import UsageError
-from demur.schema.model_info import Device, RuntimeName
+from demur.schema.model_info import AnyInfo, Device, ModelInfo, RuntimeName
 from demur.server.settings import Settings
 from demur.server.supervisor import Loaded, supervise
 
@@ -167,7 +167,7 @@ def _announce(settings: Settings, port: int, models: list[Loaded]) -> None:
         warn(f"Anyone who can reach {settings.host} can use the models. Set --api-keys.")
     lines = []
     for info, _ in models:
-        if not any(certificate.risk <= info.risk for certificate in info.certificates):
+        if isinstance(info, ModelInfo) and all(c.risk > info.risk for c in info.certificates):
             warn(
                 f"{info.name} is not certified at a risk of {info.risk:g}, and refers every image."
             )
@@ -175,9 +175,10 @@ def _announce(settings: Settings, port: int, models: list[Loaded]) -> None:
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
     scheme = "https" if settings.tls_cert else "http"
     url = f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}"
-    name, image = _example(models)
+    example, image = _example(models)
     key = ' -H "Authorization: Bearer $KEY"' if settings.api_keys else ""
-    route = f"/v1/models/{quote(name)}/predict"
+    action = "predict" if isinstance(example, ModelInfo) else "upscale"
+    route = f"/v1/models/{quote(example.name)}/{action}"
     lines += [
         f"Serving on {url} (the API is described at {url}/docs). Try:",
         f"  curl{key} --data-binary {shlex.quote(f'@{image}')} {url}{route}",
@@ -187,10 +188,10 @@ def _announce(settings: Settings, port: int, models: list[Loaded]) -> None:
     out.print(printable("\n".join(lines)))
 
 
-def _example(models: list[Loaded]) -> tuple[str, Path]:
+def _example(models: list[Loaded]) -> tuple[AnyInfo, Path]:
     for info, folder in models:
         if info.name == SAMPLED_MODEL and (samples := sorted(folder.parent.glob("samples/*.png"))):
             here = Path.cwd()
             is_near = samples[0].is_relative_to(here)
-            return info.name, samples[0].relative_to(here) if is_near else samples[0]
-    return models[0].info.name, Path("image.jpg")
+            return info, samples[0].relative_to(here) if is_near else samples[0]
+    return models[0].info, Path("image.jpg")

@@ -8,7 +8,7 @@ from demur.evaluation import description
 from demur.evaluation.description import Table
 from demur.policy.feasibility import percent
 from demur.policy.gates import FALSE_FLAG_RATE
-from demur.schema.manifest import Manifest, Precision
+from demur.schema.manifest import Inventory, Precision
 
 # An underscore inside a word means nothing to Markdown, and class names are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
@@ -35,7 +35,7 @@ def _blocks(bundle: Bundle) -> Iterator[str]:
     yield "It does not cover:"
     yield _list(description.NOT_COVERED)
     yield "The class mix that it was calibrated on:"
-    yield _table(description.class_mix_table(manifest, graph))
+    yield markdown_table(description.class_mix_table(manifest, graph))
 
     for precision in sorted(manifest.graphs, key=lambda each: each != served):
         yield from _graph(bundle, precision)
@@ -44,7 +44,7 @@ def _blocks(bundle: Bundle) -> Iterator[str]:
     yield description.preprocessing_note(manifest.preprocessing)
     if nulls := description.null_fields(manifest, graph.tuning):
         yield f"These fields of the Answer are always null: {', '.join(f'`{n}`' for n in nulls)}."
-    if made := [block for block in _provenance(manifest) if block]:
+    if made := [block for block in how_it_was_made(manifest) if block]:
         yield "## How it was made"
         yield from made
 
@@ -62,7 +62,7 @@ def _graph(bundle: Bundle, precision: Precision) -> Iterator[str]:
     yield "### Certificates"
     if calibration.certificates:
         yield "Each row holds on its own. A request takes the largest risk at or below its own."
-        yield _table(description.certificate_table(calibration.certificates))
+        yield markdown_table(description.certificate_table(calibration.certificates))
     yield _list(description.shortfalls(bundle, precision))
     yield (
         f"Prediction sets hold the true class for {percent(calibration.set_level)} of images, "
@@ -73,22 +73,24 @@ def _graph(bundle: Bundle, precision: Precision) -> Iterator[str]:
         "Each field has one source, chosen on the tune split before calibration. Probabilities "
         f"are scaled by a temperature of {tuning.temperature:.3g}."
     )
-    yield _table(description.source_table(tuning))
+    yield markdown_table(description.source_table(tuning))
     if (gates := description.gate_table(tuning)).rows:
         yield "### Gates"
         yield (
             "Gates were fixed on the tune split. One for foreign or spoilt images stops "
             f"{percent(FALSE_FLAG_RATE)} of the tune images."
         )
-        yield _table(gates)
+        yield markdown_table(gates)
 
 
-def _provenance(manifest: Manifest) -> Iterator[str]:
+def how_it_was_made(manifest: Inventory) -> Iterator[str]:
     provenance = manifest.provenance
     if isinstance(splits := provenance.get("splits"), dict):
-        yield _table(Table(["Split", "Images"], [[k, f"{n:,}"] for k, n in splits.items()]))
+        yield markdown_table(Table(["Split", "Images"], [[k, f"{n:,}"] for k, n in splits.items()]))
     if isinstance(settings := provenance.get("training"), dict):
-        yield _table(Table(["Setting", "Value"], [[k, _value(v)] for k, v in settings.items()]))
+        yield markdown_table(
+            Table(["Setting", "Value"], [[k, _value(v)] for k, v in settings.items()])
+        )
     if outliers := provenance.get("outliers"):
         yield _text(f"Outliers: {outliers}")
     if isinstance(notes := provenance.get("notes"), list):
@@ -113,6 +115,6 @@ def _list(items: Iterable[str]) -> str:
     return "\n".join(f"- {_text(item)}" for item in items)
 
 
-def _table(table: Table) -> str:
+def markdown_table(table: Table) -> str:
     rows = [table.header, ["---"] * len(table.header), *table.rows]
     return "\n".join(f"| {' | '.join(map(_text, row))} |" for row in rows) if table.rows else ""

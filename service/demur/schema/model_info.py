@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 from pydantic import Field
 
 from demur.schema.answer import Document
-from demur.schema.manifest import Certificate, Precision, Preprocessing, Sources
+from demur.schema.manifest import Certificate, MapScales, Precision, Preprocessing, Sources
 
 RuntimeName: TypeAlias = Literal["onnx", "torchscript"]
 Device: TypeAlias = Literal["auto", "cpu", "cuda"]
@@ -28,5 +28,22 @@ class ModelInfo(Document):
     precision: Precision
 
 
+class UpscalerInfo(Document):
+    name: str
+    version: str
+    task: Literal["upscale"]
+    scale: int
+    max_pixels: int = Field(description="The largest input, as width times height.")
+    map_scales: MapScales
+    ood_threshold: float
+    preprocessing: Preprocessing
+    runtime: RuntimeName
+    device: str = Field(description="The device really in use.")
+    precision: Precision
+
+
+AnyInfo: TypeAlias = ModelInfo | UpscalerInfo
+
+
 class ModelList(Document):
-    models: list[ModelInfo]
+    models: list[AnyInfo]

@@ -48,19 +48,19 @@ class Decoder:
             max_pixels=self._max_pixels,
         )
         is_light = len(data) <= _INLINE_BYTES and format_of(data) in _INLINE_FORMATS
-        image = parse() if is_light else await _call_on(self._medium, parse, deadline)
+        image = parse() if is_light else await call_on(self._medium, parse, deadline)
         if is_light and image.pixel_count <= _INLINE_PIXELS:
             return image.read(preprocessing)
         pool = self._medium if image.pixel_count <= _MEDIUM_PIXELS else self._large
-        return await _call_on(pool, partial(image.read, preprocessing), deadline)
+        return await call_on(pool, partial(image.read, preprocessing), deadline)
 
     async def sha256(self, data: bytes, *, deadline: float) -> str:
         if len(data) <= _INLINE_BYTES:
             return hashlib.sha256(data).hexdigest()
-        return (await _call_on(self._medium, partial(hashlib.sha256, data), deadline)).hexdigest()
+        return (await call_on(self._medium, partial(hashlib.sha256, data), deadline)).hexdigest()
 
 
-async def _call_on(pool: Executor, work: Callable[[], Result], deadline: float) -> Result:
+async def call_on(pool: Executor, work: Callable[[], Result], deadline: float) -> Result:
     # A cancelled call stays in the pool's queue until its turn, and must not keep the upload alive.
     held = [work]
 

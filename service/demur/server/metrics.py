@@ -17,6 +17,8 @@ from demur.server.tally import Cells, Tally
 
 UNNAMED_SOURCE = "unnamed"
 STAGES = ("read", "decode", "queue", "inference")
+# The Server-Timing header, to be filled in with milliseconds.
+TIMING = b", ".join(b"%b;dur=%%.2f" % name.encode() for name in (*STAGES, "total"))
 
 _SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _NATS = (0.0001, 0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.4, 0.7, 1, 1.5, 2.5)
@@ -26,6 +28,7 @@ FAMILIES = (
     DECISIONS := Family("demur_decisions", "counter", "Answers, by action."),
     DECISION_REASONS := Family("demur_reasons", "counter", "Reasons for not accepting an image."),
     PREDICTIONS := Family("demur_predictions", "counter", "Answers, by best guess."),
+    UPSCALES := Family("demur_upscales", "counter", "Images upscaled, by their OOD flag."),
     P_VALUE := Family("demur_ood_p_value", "histogram", "OOD p-values.", _P_VALUES),
     ALEATORIC := Family("demur_aleatoric_nats", "histogram", "Aleatoric uncertainty.", _NATS),
     EPISTEMIC := Family("demur_epistemic_nats", "histogram", "Epistemic uncertainty.", _NATS),
@@ -94,10 +97,9 @@ class ModelMetrics:
         self.stages = [Histogram(STAGE, tally, model | {"stage": stage}) for stage in STAGES]
 
         labels = model | {"version": info.version}
-        unnamed = {"source": UNNAMED_SOURCE} if sources else {}
-        self.answers: dict[str | None, AnswerMetrics] = {
-            None: AnswerMetrics(tally, engine, labels | unnamed),
-            **{name: AnswerMetrics(tally, engine, labels | {"source": name}) for name in sources},
+        self.answers = {
+            source: AnswerMetrics(tally, engine, each)
+            for source, each in labels_by_source(labels, sources).items()
         }
 
         placement = {"runtime": info.runtime, "device": info.device, "precision": info.precision}
@@ -141,6 +143,14 @@ class AnswerMetrics:
             if per_class := uncertainty["per_class"]:
                 for name, cells in self._class_doubt.items():
                     cells[0] += per_class[name]["c"]
+
+
+def labels_by_source(
+    labels: dict[str, str], sources: Sequence[str]
+) -> dict[str | None, dict[str, str]]:
+    """None stands for a request that names no source."""
+    unnamed = {"source": UNNAMED_SOURCE} if sources else {}
+    return {None: labels | unnamed, **{name: labels | {"source": name} for name in sources}}
 
 
 def _request_errors(kind: type[DemurError] = DemurError) -> Iterator[type[DemurError]]:

@@ -1,13 +1,15 @@
 """The parts of the OpenAPI document that FastAPI cannot infer from routes on bare ASGI."""
 
+from collections.abc import Container
 from typing import Any
 
 from pydantic import BaseModel
 
 from demur.schema.answer import Answer
 from demur.schema.errors import Problem
+from demur.schema.upscaled import Upscaled
 from demur.server.exchange import MAX_ID_BYTES
-from demur.server.options import Options
+from demur.server.options import CLASSIFIER_ONLY, Options
 from demur.server.replies import PROBLEM_TYPE
 
 
@@ -55,7 +57,9 @@ def _form(field: str, schema: dict[str, Any]) -> dict[str, Any]:
     return {"multipart/form-data": {"schema": form | {"additionalProperties": False}}}
 
 
-def _operation(model: type[BaseModel], bodies: dict[str, Any]) -> dict[str, Any]:
+def _operation(
+    model: type[BaseModel], bodies: dict[str, Any], *, without: Container[str] = ()
+) -> dict[str, Any]:
     headers = {
         "X-Request-ID": {"schema": {"type": "string"}},
         "Server-Timing": {"description": "Milliseconds.", "schema": {"type": "string"}},
@@ -64,14 +68,16 @@ def _operation(model: type[BaseModel], bodies: dict[str, Any]) -> dict[str, Any]
         "response_model": model,
         "responses": {200: {"headers": headers}},
         "openapi_extra": {
-            "parameters": _parameters(),
+            "parameters": [each for each in _parameters() if each["name"] not in without],
             "requestBody": {"required": True, "content": bodies},
         },
     }
 
 
 _FILE = {"type": "string", "format": "binary", "contentMediaType": "application/octet-stream"}
-PREDICT = _operation(Answer, _form("file", _FILE) | {"application/octet-stream": {"schema": _FILE}})
+_IMAGE = _form("file", _FILE) | {"application/octet-stream": {"schema": _FILE}}
+PREDICT = _operation(Answer, _IMAGE)
+UPSCALE = _operation(Upscaled, _IMAGE, without=CLASSIFIER_ONLY)
 PREDICT_BATCH = _operation(Batch, _form("files", {"type": "array", "items": _FILE, "minItems": 1}))
 PROBLEMS: dict[int | str, dict[str, Any]] = {
     statuses: {"description": meaning, "content": {PROBLEM_TYPE: {"schema": _ref("Problem")}}}

@@ -1,5 +1,6 @@
 """The query string of the predict routes."""
 
+from collections.abc import Collection
 from difflib import get_close_matches
 from urllib.parse import parse_qsl
 
@@ -9,6 +10,9 @@ from demur.answers import AnswerDict
 from demur.images import Channels
 from demur.schema.answer import Answer
 from demur.schema.errors import UsageError
+from demur.server.errors import VersionMismatchError
+
+CLASSIFIER_ONLY = frozenset(("risk", "fields"))
 
 
 class Options(BaseModel):
@@ -50,6 +54,17 @@ class Options(BaseModel):
             if name not in Answer.model_fields:
                 raise ValueError(_unknown("field", name, [*Answer.model_fields]))
         return names
+
+    def check(self, *, name: str, version: str, sources: Collection[str]) -> None:
+        """Refuse another version than the one served, and a source that is not known."""
+        if self.version not in (None, version):
+            raise VersionMismatchError(
+                f"{name} is at version {version}, not the one asked for. Check what changed, "
+                "then pin the new version."
+            )
+        if self.source not in (None, *sources):
+            known = ", ".join(sources) or "none; it needs --sources"
+            raise UsageError(f"The server does not know that source. It knows: {known}.")
 
     def shorten(self, answer: AnswerDict) -> AnswerDict:
         return answer if self.fields is None else {name: answer[name] for name in self.fields}

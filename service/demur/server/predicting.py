@@ -6,13 +6,12 @@ from starlette.types import Receive, Scope
 
 from demur.schema.errors import DemurError
 from demur.server.forms import read_files, read_image
-from demur.server.metrics import STAGES
+from demur.server.metrics import TIMING
 from demur.server.replies import Reply, answer_reply
 from demur.server.served import ServedModel
 from demur.server.service import Service
 
 _TOTAL = b"total;dur=%.2f"
-_TIMING = b", ".join([*(b"%b;dur=%%.2f" % stage.encode() for stage in STAGES), _TOTAL])
 
 
 async def predict(service: Service, model: ServedModel, scope: Scope, receive: Receive) -> Reply:
@@ -21,7 +20,7 @@ async def predict(service: Service, model: ServedModel, scope: Scope, receive: R
         answer, stages = await model.predict(await read_image(exchange), terms, exchange)
     read, decode, queue, inference = stages
     total = perf_counter() - exchange.began
-    timing = _TIMING % (read * 1e3, decode * 1e3, queue * 1e3, inference * 1e3, total * 1e3)
+    timing = TIMING % (read * 1e3, decode * 1e3, queue * 1e3, inference * 1e3, total * 1e3)
     return answer_reply(terms.options.shorten(answer), id=exchange.id, timing=timing)
 
 

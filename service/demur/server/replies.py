@@ -9,8 +9,7 @@ from demur.server.exchange import MAX_ID_BYTES
 
 PROBLEM_TYPE = "application/problem+json"
 _HEADERS_BY_STATUS = {
-    # Basic makes a browser ask for the key.
-    401: [(b"www-authenticate", b"Bearer"), (b"www-authenticate", b'Basic realm="demur"')],
+    401: [(b"www-authenticate", b"Bearer")],
     408: [(b"connection", b"close")],
     503: [(b"retry-after", b"1")],
 }
@@ -29,18 +28,28 @@ class Reply(Response):
 
 
 def answer_reply(document: object, *, id: str, timing: bytes) -> Reply:
+    return json_reply(to_json(document), id=id, timing=timing)
+
+
+def json_reply(body: bytes, *, id: str, timing: bytes) -> Reply:
     headers = [
         (b"content-type", b"application/json"),
         (b"x-request-id", id.encode()),
         (b"server-timing", timing),
     ]
-    return Reply(200, to_json(document), headers)
+    return Reply(200, body, headers)
 
 
 def problem_reply(problem: Problem, scope: Scope) -> Reply:
-    headers = [(b"content-type", PROBLEM_TYPE.encode())]
+    kind, document = PROBLEM_TYPE, problem.model_dump()
+    if scope["path"].split("/")[1:2] == ["v2"]:  # The Open Inference Protocol's clients read this.
+        kind, document["error"] = "application/json", problem.detail
+    headers = [(b"content-type", kind.encode())]
     headers += _HEADERS_BY_STATUS.get(problem.status, ())
+    if problem.status == 401 and b"x-api-key" not in dict(scope["headers"]):
+        # This makes a browser ask for the key. The console has a form of its own.
+        headers.append((b"www-authenticate", b'Basic realm="demur"'))
     headers += (
         h for h in scope["headers"] if h[0] == b"x-request-id" and len(h[1]) <= MAX_ID_BYTES
     )
-    return Reply(problem.status, to_json(problem), headers)
+    return Reply(problem.status, to_json(document), headers)

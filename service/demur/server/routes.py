@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from starlette.responses import PlainTextResponse
 
 from demur.schema.errors import UsageError
-from demur.schema.model_info import ModelInfo, ModelList
+from demur.schema.model_info import AnyInfo, ModelList
 from demur.server import openapi, predicting
 from demur.server.errors import ShuttingDownError
 from demur.server.replies import problem_reply
@@ -24,6 +24,7 @@ class Health(BaseModel):
 def model_routes(service: Service) -> APIRouter:
     router = APIRouter(tags=["models"], responses=openapi.PROBLEMS)
     name_parameter = Path(description="As listed at /v1/models.", examples=[*service.models])
+    upscaler_parameter = Path(description="As listed at /v1/models.", examples=[*service.upscalers])
 
     @router.post(PREDICT_PATH, **openapi.PREDICT)
     async def predict(name: Annotated[str, name_parameter], request: Request) -> Response:
@@ -37,14 +38,21 @@ def model_routes(service: Service) -> APIRouter:
         model = service.model(name)
         return await predicting.predict_batch(service, model, request.scope, request.receive)
 
+    @router.post("/v1/models/{name}/upscale", **openapi.UPSCALE)
+    async def upscale(name: Annotated[str, upscaler_parameter], request: Request) -> Response:
+        """Enlarge one image with a super-resolution model, and map its uncertainty."""
+        upscaler = service.upscaler(name)
+        with service.exchange(request.scope, request.receive) as exchange:
+            return await upscaler.upscale(exchange, request.scope["query_string"])
+
     @router.get("/v1/models", dependencies=[Depends(_refuse_query)])
     async def list_models() -> ModelList:
-        return ModelList(models=[model.info for model in service.models.values()])
+        return ModelList(models=[service.info(name) for name in service.folders])
 
     @router.get("/v1/models/{name}", dependencies=[Depends(_refuse_query)])
-    async def describe_model(name: Annotated[str, name_parameter]) -> ModelInfo:
+    async def describe_model(name: Annotated[str, name_parameter]) -> AnyInfo:
         """Classes, methods, certificates, and the runtime and device really in use."""
-        return service.model(name).info
+        return service.info(name)
 
     return router
 

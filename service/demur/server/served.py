@@ -14,13 +14,13 @@ import numpy as np
 from demur.answers import AnswerDict, Query
 from demur.predictor import Engine
 from demur.schema.arrays import Pixels
-from demur.schema.errors import DemurError, InferenceError, UsageError
+from demur.schema.errors import DemurError, InferenceError
 from demur.schema.manifest import Certificate
 from demur.server.batcher import Batcher
 from demur.server.capacity import Allowance
 from demur.server.decision_log import DecisionLog
 from demur.server.decoder import Decoder
-from demur.server.errors import RiskNotAllowedError, VersionMismatchError
+from demur.server.errors import RiskNotAllowedError
 from demur.server.exchange import Exchange
 from demur.server.metrics import ModelMetrics
 from demur.server.options import Options, parse_options
@@ -28,7 +28,7 @@ from demur.server.settings import Settings
 from demur.server.tally import Tally
 
 # A graph that answers one image this fast runs on the event loop.
-_INLINE_SECONDS = 0.003
+_INLINE_SECONDS = 0.005
 
 
 class Terms(NamedTuple):
@@ -90,15 +90,9 @@ class ServedModel:
     def _terms(self, query: bytes) -> Terms:
         """Check a query string against the model and the site's policy."""
         options = parse_options(query)
-        name, version = self.info.name, self.info.version
-        if options.version not in (None, version):
-            raise VersionMismatchError(
-                f"{name} is at version {version}, not the one asked for. Check what changed, "
-                "then pin the new version."
-            )
-        if options.source not in self.metrics.answers:
-            known = ", ".join(self._settings.sources) or "none; it needs --sources"
-            raise UsageError(f"The server does not know that source. It knows: {known}.")
+        options.check(
+            name=self.info.name, version=self.info.version, sources=self._settings.sources
+        )
         if options.risk is None:
             return Terms(options, self._default)
         if (ceiling := self._settings.max_risk) and options.risk > ceiling:

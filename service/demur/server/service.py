@@ -12,10 +12,12 @@ from collections.abc import Iterable
 from starlette.types import Receive, Scope
 from threadpoolctl import threadpool_limits
 
+from demur.bundle.contents import UpscaleBundle
 from demur.bundle.locate import find_bundles, shipped_models
-from demur.bundle.store import read_bundle
+from demur.bundle.store import read_any_bundle
 from demur.predictor import Engine
-from demur.schema.errors import DemurError, Problem, UnknownModelError, UsageError
+from demur.schema.errors import DemurError, Problem, UnknownModelError, UsageError, WrongTaskError
+from demur.schema.model_info import AnyInfo
 from demur.server.capacity import Allowance
 from demur.server.decision_log import DecisionLog
 from demur.server.decoder import Decoder
@@ -24,6 +26,8 @@ from demur.server.metrics import IN_FLIGHT, QUEUE, Metrics
 from demur.server.served import ServedModel
 from demur.server.settings import Settings
 from demur.server.tally import Tally
+from demur.server.upscaling import ServedUpscaler
+from demur.upscaler import Upscaler
 
 logger = logging.getLogger("demur")
 
@@ -51,9 +55,23 @@ class Service:
         self.decoder = Decoder(threads=threads, max_pixels=settings.max_pixels)
         log = DecisionLog(settings.decision_log) if settings.decision_log else None
         self.models: dict[str, ServedModel] = {}
+        self.upscalers: dict[str, ServedUpscaler] = {}
         for name, folder in self.folders.items():
+            if isinstance(bundle := read_any_bundle(folder), UpscaleBundle):
+                # It has only a float32 graph, whatever --precision asks of the classifiers.
+                upscaler = Upscaler(
+                    bundle,
+                    name=name,
+                    runtime=settings.runtime,
+                    device=settings.device,
+                    threads=threads,
+                )
+                self.upscalers[name] = ServedUpscaler(
+                    upscaler, settings, queue=self.intake.queue, tally=tally
+                )
+                continue
             engine = Engine(
-                read_bundle(folder),
+                bundle,
                 name=name,
                 runtime=settings.runtime,
                 device=settings.device,
@@ -78,8 +96,24 @@ class Service:
     def model(self, name: str) -> ServedModel:
         if model := self.models.get(name):
             return model
+        raise WrongTaskError(
+            f"{self.info(name).name} upscales images and does not classify them. "
+            f"Post to /v1/models/{name}/upscale."
+        )
+
+    def upscaler(self, name: str) -> ServedUpscaler:
+        if upscaler := self.upscalers.get(name):
+            return upscaler
+        raise WrongTaskError(
+            f"{self.info(name).name} classifies images and does not upscale them. "
+            f"Post to /v1/models/{name}/predict."
+        )
+
+    def info(self, name: str) -> AnyInfo:
+        if served := self.models.get(name) or self.upscalers.get(name):
+            return served.info
         raise UnknownModelError(
-            f"No model named {name[:100]!r} is served. Served: {', '.join(self.models)}."
+            f"No model named {name[:100]!r} is served. Served: {', '.join(self.folders)}."
         )
 
     def report(self, error: Exception) -> Problem:

@@ -17,7 +17,7 @@ from types import FrameType
 from typing import NamedTuple
 
 from demur.schema.errors import DemurError, UsageError
-from demur.schema.model_info import ModelInfo
+from demur.schema.model_info import AnyInfo
 from demur.server.settings import Settings
 from demur.server.tally import Tally
 
@@ -28,7 +28,7 @@ _SECONDS_TO_EXIT = 3
 
 
 class Loaded(NamedTuple):
-    info: ModelInfo
+    info: AnyInfo
     folder: Path
 
 
@@ -148,7 +148,7 @@ class _Supervisor:
                 peers=[other for other in self._tallies if other is not tally],
                 supervisor=supervisor,
                 on_ready=lambda service: pipe.send(
-                    [Loaded(m.info, service.folders[name]) for name, m in service.models.items()]
+                    [Loaded(service.info(name), folder) for name, folder in service.folders.items()]
                 ),
             )
         except (DemurError, OSError) as error:

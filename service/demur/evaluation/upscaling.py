@@ -1,0 +1,168 @@
+"""How well a model restores images that were shrunk, and how well its maps find its errors."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+from pydantic import BaseModel, Field
+
+from demur.evaluation.description import Table
+from demur.schema.arrays import Floats, Pixels
+from demur.scores.upscale import Map, mean_of
+from demur.upscaler import Tiler
+
+# A larger image is judged by its centre, so that a folder of photographs takes minutes.
+JUDGED_SIDE = 1024
+METHOD = (
+    f"Each image (its central {JUDGED_SIDE} pixels a side, at most) is shrunk with a bicubic "
+    "filter and restored. Figures are means over images. The error of a pixel is its mean absolute "
+    "difference over the channels, and the aleatoric map is compared as its square root. Edge "
+    "strength is the gradient of the enlarged image. A lower sparsification error is better."
+)
+# What rounding to 8 bits leaves. Without this floor, a flat image would have an infinite PSNR.
+_LEAST_SQUARED_ERROR = 1 / 12
+
+
+class MapFigures(BaseModel):
+    """Null where the map or the error is flat in every image."""
+
+    pearson: float | None
+    sparsification_error: float | None
+
+
+class Restoration(BaseModel):
+    images: int
+    psnr: float = Field(description="In dB, over the RGB channels.")
+    bicubic_psnr: float
+    squared_error: float = Field(description="What `aleatoric_mean` predicts.")
+    aleatoric_mean: float
+    epistemic_mean: float
+    flagged: int
+    maps: dict[str, MapFigures]
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """Of one image."""
+
+    squared_error: float
+    bicubic_squared_error: float
+    aleatoric_mean: float
+    epistemic_mean: float
+    maps: dict[str, tuple[float, float] | None]
+
+
+def digest_of(pixels: Pixels) -> bytes:
+    return hashlib.sha256(pixels.data).digest()
+
+
+def shrink(large: Pixels, scale: int) -> Pixels:
+    """The loss that a model learns to undo. Both sides must be multiples of `scale`."""
+    return _bicubic(large, len(large) // scale, large.shape[1] // scale)
+
+
+def measure(tiler: Tiler, pixels: Pixels) -> Measurement:
+    """Each side of `pixels` must be at least the scale."""
+    rows, columns = (_centre(side, tiler.scale) for side in pixels.shape[:2])
+    truth = pixels[rows, columns]
+    small = shrink(truth, tiler.scale)
+    image, aleatoric, epistemic = tiler.enlarge(small)
+    difference = np.subtract(image, truth, dtype=np.float32)
+    bicubic_difference = np.subtract(_bicubic(small, *truth.shape[:2]), truth, dtype=np.float32)
+    error = _channel_mean(np.abs(difference))
+    edges = np.hypot(*np.gradient(_channel_mean(image.astype(np.float32))))
+    maps = {"aleatoric": np.sqrt(aleatoric), "epistemic": epistemic, "edge strength": edges}
+    return Measurement(
+        squared_error=mean_of(difference**2),
+        bicubic_squared_error=mean_of(bicubic_difference**2),
+        aleatoric_mean=mean_of(aleatoric),
+        epistemic_mean=mean_of(epistemic),
+        maps={name: _agreement(values.ravel(), error.ravel()) for name, values in maps.items()},
+    )
+
+
+def summarise(measured: Sequence[Measurement], *, ood_gate: float) -> Restoration:
+    def column(name: str) -> Floats:
+        return np.array([getattr(each, name) for each in measured])
+
+    maps = {}
+    for name in measured[0].maps:
+        pairs = [pair for each in measured if (pair := each.maps[name])]
+        pearson, sparsification = np.mean(pairs, axis=0) if pairs else (None, None)
+        maps[name] = MapFigures(pearson=pearson, sparsification_error=sparsification)
+    return Restoration(
+        images=len(measured),
+        psnr=psnr(column("squared_error")),
+        bicubic_psnr=psnr(column("bicubic_squared_error")),
+        squared_error=column("squared_error").mean(),
+        aleatoric_mean=column("aleatoric_mean").mean(),
+        epistemic_mean=column("epistemic_mean").mean(),
+        flagged=int(np.sum(column("epistemic_mean") > ood_gate)),
+        maps=maps,
+    )
+
+
+def psnr(squared_errors: Floats) -> float:
+    """The mean over images, from each one's mean squared error in 8-bit levels.
+
+    >>> psnr(np.array([650.25, 6.5025]))
+    30.0
+    """
+    return float(np.mean(10 * np.log10(255**2 / squared_errors.clip(_LEAST_SQUARED_ERROR))))
+
+
+def sparsification_error(*, score: Map, error: Map) -> float:
+    """Drop pixels from the highest score down, and follow the mean error of those left.
+
+    This is the area between that curve and the one that dropping by true error gives, as a
+    share of the mean error. 0 is a perfect ranking.
+    """
+    excess = (error[score.argsort()] - np.sort(error)).cumsum(dtype=np.float64)
+    return float(np.mean(excess / np.arange(1, len(error) + 1))) / mean_of(error)
+
+
+def figure_table(sets: dict[str, Restoration]) -> Table:
+    columns = [_cells(each) for each in sets.values()]
+    return Table(["Figure", *sets], [[name, *(c[name] for c in columns)] for name in columns[0]])
+
+
+def _cells(found: Restoration) -> dict[str, str]:
+    cells = {
+        "Images": f"{found.images:,}",
+        "PSNR, dB": f"{found.psnr:.2f}",
+        "PSNR of bicubic, dB": f"{found.bicubic_psnr:.2f}",
+        "Gain, dB": f"{found.psnr - found.bicubic_psnr:+.2f}",
+    }
+    for title, field in (("Pearson", "pearson"), ("Sparsification error", "sparsification_error")):
+        for name, figures in found.maps.items():
+            value = getattr(figures, field)
+            cells[f"{title}: {name}"] = "-" if value is None else f"{value:.3f}"
+    return cells | {
+        "Mean squared error": f"{found.squared_error:.1f}",
+        "Mean of the aleatoric map": f"{found.aleatoric_mean:.1f}",
+        "Mean of the epistemic map": f"{found.epistemic_mean:.3g}",
+        "Flagged as foreign": f"{found.flagged:,} ({found.flagged / found.images:.1%})",
+    }
+
+
+def _agreement(score: Map, error: Map) -> tuple[float, float] | None:
+    if not (np.ptp(score) and np.ptp(error)):
+        return None
+    return float(np.corrcoef(score, error)[0, 1]), sparsification_error(score=score, error=error)
+
+
+def _centre(side: int, scale: int) -> slice:
+    kept = min(side, JUDGED_SIDE) // scale * scale
+    start = (side - kept) // 2 // scale * scale
+    return slice(start, start + kept)
+
+
+def _channel_mean(values: Map) -> Map:
+    # Far quicker than `mean` over an axis that is three long.
+    return values @ np.full(3, 1 / 3, np.float32)
+
+
+def _bicubic(pixels: Pixels, height: int, width: int) -> Pixels:
+    return np.asarray(Image.fromarray(pixels).resize((width, height), Image.Resampling.BICUBIC))
