@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -26,6 +26,13 @@ class Train:
 
     data: options.Data
     out: options.Out
+    task: Annotated[
+        Literal["classify", "upscale"],
+        typer.Option(help="upscale trains super-resolution, on any folder of images."),
+    ] = "classify"
+    scale: Annotated[
+        int | None, typer.Option(min=2, max=8, help="With --task upscale, the factor. Default: 4.")
+    ] = None
     methods: Annotated[
         str | None,
         typer.Option(metavar="M,..", help="Default: all five, with Mahalanobis and quality."),
@@ -83,6 +90,13 @@ class Train:
     def __post_init__(self) -> None:
         # Typer calls the class, whose fields are the options, so building it runs the command.
         require_torch("train")
-        from demur_training.command import train
+        if self.task == "upscale":
+            from demur_training.superres.command import train_upscaler
 
-        train(self)
+            train_upscaler(self)
+        elif self.scale:
+            raise UsageError("--scale is for super-resolution. Add --task upscale.")
+        else:
+            from demur_training.command import train
+
+            train(self)

@@ -45,14 +45,14 @@ def train(call: "Train") -> None:
     out = Path(os.path.normpath(call.out.absolute()))
     checkpoint_path = out.with_name(f"{out.name}.checkpoint")
     if not call.dry_run:
-        _prepare_destination(call, checkpoint_path)
+        prepare_destination(call, checkpoint_path)
     examples = _read_examples(call)
     classes = class_names(examples)
     policy = resolve_policy(
         classes, risk=call.risk, critical=call.critical, critical_risk=call.critical_risk
     )
     recipe = _recipe(call, examples)
-    preprocessing = Preprocessing(size=recipe.size, window=_window(call.window))
+    preprocessing = Preprocessing(size=recipe.size, window=parse_window(call.window))
     cache_dir = None if call.dry_run else out.parent
     data = load_labelled(examples, classes, preprocessing, cache_dir=cache_dir)
     parts = deal(data, shares=shares, seed=call.seed, long_tail=call.long_tail)
@@ -89,7 +89,7 @@ def train(call: "Train") -> None:
     )
 
 
-def _prepare_destination(call: "Train", checkpoint: Path) -> None:
+def prepare_destination(call: "Train", checkpoint: Path) -> None:
     check_destination(call.out, overwrite=call.overwrite)
     if checkpoint.exists() and not call.resume:
         raise UsageError(
@@ -126,7 +126,7 @@ def _recipe(call: "Train", examples: Sequence[Example]) -> Recipe:
     )
 
 
-def _window(text: str | None) -> tuple[float, float] | None:
+def parse_window(text: str | None) -> tuple[float, float] | None:
     if text is None:
         return None
     try:

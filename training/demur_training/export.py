@@ -33,10 +33,23 @@ def freeze(network: nn.Module) -> None:
     network.requires_grad_(False)
 
 
-def export_onnx(network: nn.Module, examples: Pixels) -> bytes:
-    """`network` maps uint8 pixels to named tensors. Give at least three `examples`."""
-    pixels, buffer = torch.tensor(examples[:2]), io.BytesIO()
+def export_onnx(network: nn.Module, examples: Pixels, *, any_size: bool = False) -> bytes:
+    """`network` maps uint8 pixels to named tensors. Give at least three `examples`.
+
+    With `any_size`, the second and third axes of the input and of every output are free.
+    """
+    graph = trace_onnx(network, examples[:2], any_size=any_size)
+    check_parity(network, open_runtime(graph, device="cpu"), examples)
+    return graph
+
+
+def trace_onnx(network: nn.Module, batch: Pixels, *, any_size: bool = False) -> bytes:
+    pixels, buffer = torch.tensor(batch), io.BytesIO()
     outputs = list(network(pixels))
+    axes = {
+        name: {0: "batch"} | ({1: f"{name}_height", 2: f"{name}_width"} if any_size else {})
+        for name in (INPUT_NAME, *outputs)
+    }
     with warnings.catch_warnings(action="ignore"):  # torch deprecates tracing
         # The tracing exporter takes a second where the newer one takes twenty.
         torch.onnx.export(
@@ -45,13 +58,11 @@ def export_onnx(network: nn.Module, examples: Pixels) -> bytes:
             buffer,  # type: ignore[arg-type]
             input_names=[INPUT_NAME],
             output_names=outputs,
-            dynamic_axes={name: {0: "batch"} for name in (INPUT_NAME, *outputs)},
+            dynamic_axes=axes,
             opset_version=_OPSET,
             dynamo=False,
         )
-    graph = buffer.getvalue()
-    check_parity(network, open_runtime(graph, device="cpu"), examples)
-    return graph
+    return buffer.getvalue()
 
 
 def export_torchscript(network: nn.Module, examples: Pixels) -> bytes:

@@ -48,6 +48,11 @@ def _orthogonalise(matrix: Tensor) -> Tensor:
     return matrix
 
 
+def rate_share(progress: float) -> float:
+    """The triangular schedule, as a share of the peak rate."""
+    return min(0.04 + progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP), 1)
+
+
 class Optimiser:
     """Muon for the built-in trunk's weights and AdamW for the rest, on one triangular schedule."""
 
@@ -71,7 +76,7 @@ class Optimiser:
     def step(self, loss: Tensor, *, progress: float) -> None:
         loss.backward()
         nn.utils.clip_grad_norm_(self._weights, 1.0, foreach=True)
-        share = min(0.04 + progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP), 1)
+        share = rate_share(progress)
         for optimiser, peak in self._parts:
             optimiser.param_groups[0]["lr"] = peak * share
             optimiser.step()

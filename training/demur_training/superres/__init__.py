@@ -1,0 +1,1 @@
+"""Super-resolution with uncertainty maps: `demur train --task upscale`."""
