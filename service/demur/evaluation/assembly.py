@@ -13,6 +13,7 @@ from demur.bundle.seen import Seen
 from demur.datasets.labelled import LabelledImages
 from demur.evaluation.calibration import Tuned, calibrate_graph, tune_graph
 from demur.evaluation.card import model_card
+from demur.evaluation.tuning import Contenders
 from demur.runtimes import open_runtime
 from demur.schema.arrays import Outputs, Pixels
 from demur.schema.manifest import Graph, Manifest, Policy, Precision, Preprocessing
@@ -31,6 +32,7 @@ class Draft:
     """The images and groups that it was fitted or tuned on."""
     torchscript: bytes | None = None
     provenance: Mapping[str, JsonValue] = field(default_factory=dict)
+    contenders: Contenders | None = None
 
     def scorer(self, precision: Precision) -> Scorer:
         return Scorer(open_runtime(self.graphs[precision], device="cpu"), self.methods)
@@ -41,7 +43,12 @@ def tune_draft(
 ) -> dict[Precision, Tuned]:
     return {
         precision: tune_graph(
-            draft.scorer(precision), data, outliers=outliers, classes=draft.classes, policy=policy
+            draft.scorer(precision),
+            data,
+            outliers=outliers,
+            classes=draft.classes,
+            policy=policy,
+            contenders=draft.contenders,
         )
         for precision in draft.graphs
     }

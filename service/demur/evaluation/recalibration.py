@@ -67,6 +67,7 @@ def retune(
 def _draft(bundle: Bundle, seen: Seen, *, splits: dict[str, JsonValue], **remarks: str) -> Draft:
     manifest = bundle.manifest
     earlier = manifest.provenance.get("splits")
+    contest = manifest.graphs["float32"].tuning.contest
     return Draft(
         classes=manifest.classes,
         preprocessing=manifest.preprocessing,
@@ -81,6 +82,8 @@ def _draft(bundle: Bundle, seen: Seen, *, splits: dict[str, JsonValue], **remark
             "earlier certificates was kept.",
             "splits": (earlier if isinstance(earlier, dict) else {}) | splits,
         },
+        # A wrapped model must go on serving its own prediction.
+        contenders={field: contest.get(field, ()) for field in ("probabilities", "ood")},
     )
 
 

@@ -1,6 +1,6 @@
 """Every choice that is made on the tune split: sources, temperature, gates and candidates."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +16,8 @@ from demur.scores.offer import Offer
 from demur.scores.sync import smp
 
 Offers = Mapping[str, Offer]
+Contenders = Mapping[str, Collection[str]]
+"""The only methods that may supply "probabilities" or "ood". A field left out is open to all."""
 _TEMPERATURES = np.geomspace(0.25, 4, 57)
 
 
@@ -56,11 +58,16 @@ def tune(
     outliers: Mapping[str, Offers],
     critical: Bools,
     critical_risk: float | None,
+    contenders: Contenders | None = None,
 ) -> Tuning:
     """`known` scores the tune images, and `outliers` each set of real or synthetic outliers."""
+
+    def standing_for(field: str) -> Offers:
+        return {name: known[name] for name in (contenders or {}).get(field, known)}
+
     fits = {
         name: best_temperature(offer.probabilities, labels)
-        for name, offer in known.items()
+        for name, offer in standing_for("probabilities").items()
         if offer.probabilities is not None
     }
     contest = {"probabilities": {name: loss for name, (loss, _) in fits.items()}}
@@ -83,7 +90,7 @@ def tune(
     wrong = guess != labels
     contest["selection"] = _selection_contest(known, plain.confidence, wrong)
     contest["uncertainty"] = _uncertainty_contest(known, wrong)
-    contest["ood"] = _ood_contest(known, outliers)
+    contest["ood"] = _ood_contest(standing_for("ood"), outliers)
     safe_guess = ~critical[guess]
     missed = critical[labels] & safe_guess
     contest["deferral"] = {
