@@ -1,0 +1,85 @@
+"""A classifier with one hidden layer, fitted in NumPy and written into a graph."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.random import Generator
+
+from demur.schema.arrays import Ints
+from demur.wrapping.graphs import Builder
+from demur.wrapping.taps import Vectors
+
+_WIDTH = 128
+_BATCH = 128
+_EPOCHS = 30
+_MIN_STEPS = 200
+_RATE = 3e-3
+_DECAY = 0.1
+# Keeps the head from leaning on differences as small as a re-encoding makes.
+_NOISE = 0.1
+
+
+@dataclass(frozen=True)
+class Perceptron:
+    mean: Vectors
+    scale: Vectors
+    first: Vectors
+    first_bias: Vectors
+    last: Vectors
+    last_bias: Vectors
+
+    @classmethod
+    def fit(
+        cls, inputs: Vectors, labels: Ints, *, classes: int, dropout: float = 0, rng: Generator
+    ) -> Self:
+        """Minimise smoothed cross-entropy with AdamW."""
+        mean, spread = inputs.mean(axis=0), inputs.std(axis=0)
+        # A channel that is dead in these images must not blow up when it fires in another.
+        scale = 1 / (spread + 0.01 * spread.mean() + 1e-12)
+        inputs = (inputs - mean) * scale
+        weights = [
+            each.astype(np.float32)
+            for fan_in, fan_out in ((inputs.shape[1], _WIDTH), (_WIDTH, classes))
+            for each in (rng.normal(0, fan_in**-0.5, (fan_in, fan_out)), np.zeros(fan_out))
+        ]
+        moments = [(np.zeros_like(each), np.zeros_like(each)) for each in weights]
+        steps = max(_EPOCHS * len(inputs) // _BATCH, _MIN_STEPS)
+        for step in range(1, steps + 1):
+            rows = rng.integers(len(inputs), size=_BATCH)
+            batch = inputs[rows] + _NOISE * rng.standard_normal(
+                (_BATCH, inputs.shape[1]), np.float32
+            )
+            masks = dropout_masks(_BATCH, rate=dropout, rng=rng)
+            slopes = gradients(weights, batch, labels[rows], masks)
+            rate = _RATE * (1 - step / steps)
+            for weight, slope, (drift, square) in zip(weights, slopes, moments, strict=True):
+                drift += 0.1 * (slope - drift)
+                square += 0.01 * (slope**2 - square)
+                move = drift / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.99**step)) + 1e-8)
+                weight -= rate * (move + _DECAY * weight)
+        return cls(mean, scale, *weights)
+
+    def hidden(self, build: Builder, value: str) -> str:
+        standard = build.op("Mul", build.op("Sub", value, self.mean), self.scale)
+        return build.op("Relu", build.dense(standard, self.first, self.first_bias))
+
+
+def dropout_masks(count: int, *, rate: float, rng: Generator) -> Vectors:
+    return ((rng.random((count, _WIDTH)) >= rate) / (1 - rate)).astype(np.float32)
+
+
+def gradients(
+    weights: list[Vectors], inputs: Vectors, labels: Ints, masks: Vectors, smoothing: float = 0.01
+) -> list[Vectors]:
+    """Of the mean cross-entropy, for each of `weights`."""
+    first, first_bias, last, last_bias = weights
+    hidden = np.maximum(inputs @ first + first_bias, 0) * masks
+    logits = hidden @ last + last_bias
+    # The floor keeps float32 clear of denormal numbers, which are many times slower.
+    odds = np.exp(np.maximum(logits - logits.max(axis=1, keepdims=True), -30))
+    error = odds / odds.sum(axis=1, keepdims=True) - smoothing / logits.shape[1]
+    error[np.arange(len(labels)), labels] -= 1 - smoothing
+    error /= len(labels)
+    back = error @ last.T * masks * (hidden > 0)
+    return [inputs.T @ back, back.sum(axis=0), hidden.T @ error, error.sum(axis=0)]

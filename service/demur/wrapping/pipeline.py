@@ -1,0 +1,113 @@
+"""From a model and labelled images that are new to it, to a certified bundle."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from pydantic import JsonValue
+
+from demur.bundle.contents import Bundle
+from demur.bundle.seen import Seen
+from demur.datasets.labelled import LabelledImages
+from demur.datasets.splits import split_by_group
+from demur.datasets.synthetic.stand_ins import stand_in_outliers
+from demur.evaluation.assembly import Draft, certify_draft, tune_draft
+from demur.runtimes import open_runtime
+from demur.schema.arrays import Ints
+from demur.schema.errors import DatasetError
+from demur.schema.manifest import Policy, Preprocessing
+from demur.wrapping import heads
+from demur.wrapping.graphs import Builder
+from demur.wrapping.source import Base, Declared
+from demur.wrapping.taps import TAP, Tapped, tap
+
+SHARES = {"plugin": 20, "tune": 20, "calibration": 60}
+NEW_DATA = (
+    "The certificate holds only if these images are new to the wrapped model: it was neither "
+    "trained nor chosen on them, nor on others of their groups. demur cannot check that."
+)
+_FROZEN_BACKBONE = (
+    "The dropout head behind the uncertainty and C_k was fitted on the features of a frozen "
+    "backbone. That makes it weaker than one trained with the network: label noise leaks into "
+    "its epistemic scores."
+)
+_MIN_IMAGES = 8
+# More images would not move a small head, and time stays bounded.
+_MAX_FIT_IMAGES = 8000
+
+
+@dataclass(frozen=True)
+class Splits:
+    plugin: LabelledImages
+    tune: LabelledImages
+    calibration: LabelledImages
+
+
+def deal(data: LabelledImages, *, seed: int) -> dict[str, Ints]:
+    parts = split_by_group(data.units, list(map(str, data.labels)), shares=SHARES, seed=seed)
+    if min(map(len, parts.values())) < _MIN_IMAGES:
+        sizes = ", ".join(f"{name} {len(rows)}" for name, rows in parts.items())
+        raise DatasetError(
+            f"{len(set(data.units))} {data.unit}s are too few to split ({sizes}). Each split "
+            f"needs {_MIN_IMAGES} images, and a certificate hundreds. Add data."
+        )
+    return parts
+
+
+def draft_of(
+    base: Base, declared: Declared, preprocessing: Preprocessing, splits: Splits, *, seed: int
+) -> Draft:
+    """Fit every head that the model's features allow."""
+    rng = np.random.default_rng(seed)
+    data = splits.plugin.subset(rng.permutation(len(splits.plugin))[:_MAX_FIT_IMAGES])
+    tapped = tap(base, data.pixels(slice(5)))
+    methods = [*base.methods, *_add_heads(tapped, data, rng)]
+    notes = [NEW_DATA, *base.notes, *[_FROZEN_BACKBONE] * ("dropout" in methods)]
+    seen = Seen.nothing(salt=np.random.default_rng().bytes(16).hex())
+    return Draft(
+        classes=declared.classes,
+        preprocessing=preprocessing,
+        methods=["softmax", *methods],
+        graphs={"float32": tapped.model.SerializeToString()},
+        seen=seen.including(splits.plugin).including(splits.tune),
+        provenance=_provenance(declared, splits, seed) | {"notes": [*notes]},
+        # The model's own prediction is served, and its confidence does not pass for an OOD score.
+        contenders={"probabilities": ["softmax"], "ood": methods},
+    )
+
+
+def certify(draft: Draft, splits: Splits, *, policy: Policy, seed: int) -> Bundle:
+    outliers = stand_in_outliers(splits.tune, seed=seed)
+    tuned = tune_draft(draft, splits.tune, outliers=outliers, policy=policy)
+    return certify_draft(draft, tuned, splits.calibration, policy=policy, seed=seed)
+
+
+def _add_heads(tapped: Tapped, data: LabelledImages, rng: np.random.Generator) -> list[str]:
+    """Put the heads' outputs in the place of the taps, and return their methods."""
+    if not (taps := tapped.taps):
+        return []
+    read = partial(tapped.read, open_runtime(tapped.model.SerializeToString(), device="cpu"))
+    vectors, build = read(data.batches()), Builder(tapped.model, "heads")
+    outputs = build.graph.output
+    for each in [each for each in outputs if each.name.startswith(TAP)]:
+        outputs.remove(each)
+    heads.add_dropout(build, taps[-1], vectors[-1], data.labels, classes=len(data.classes), rng=rng)
+    heads.add_mahalanobis(build, taps, vectors, data.labels)
+    if len(taps) == 1:  # Blur and noise show in early layers. The last has learnt to ignore them.
+        return ["dropout", "mahalanobis"]
+    heads.add_quality(build, taps, vectors, data=data, read=read, rng=rng)
+    return ["dropout", "mahalanobis", "quality"]
+
+
+def _provenance(declared: Declared, splits: Splits, seed: int) -> dict[str, JsonValue]:
+    form = declared.form
+    return {
+        "training": {
+            "weights": "wrapped as they were",
+            "input": f"--layout {form.layout} {form.flags()}",
+            "output": declared.output,
+            "seed": seed,
+        },
+        "splits": {name: len(getattr(splits, name)) for name in SHARES},
+        "outliers": "synthetic",
+    }

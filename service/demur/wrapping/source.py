@@ -1,0 +1,40 @@
+"""The one interface behind which an ONNX file and a torch module are wrapped."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from onnx import ModelProto
+
+from demur.datasets.labelled import LabelledImages
+from demur.schema.arrays import Ints, Pixels
+from demur.wrapping.conventions import InputForm, OutputKind
+
+
+@dataclass(frozen=True, kw_only=True)
+class Declared:
+    """What the user says of the model."""
+
+    classes: Sequence[str]
+    size: int
+    form: InputForm
+    output: OutputKind
+
+
+@dataclass(frozen=True)
+class Base:
+    """A graph from pixels to "logits", which may work for only one image at a time."""
+
+    model: ModelProto
+    features: str | None = None
+    """The tensor that the user named. Without one, it is looked for."""
+    methods: Sequence[str] = ()
+    """Methods whose outputs it has already."""
+    notes: Sequence[str] = ()
+
+
+class Source(Protocol):
+    def guesses(self, pixels: Pixels, form: InputForm) -> Ints:
+        """The model's own predictions, if its input were made as `form` says."""
+
+    def base(self, fit: LabelledImages, *, seed: int) -> Base: ...

@@ -1,0 +1,141 @@
+"""Finding a graph's features, and making it return them for a batch of any size."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import GraphProto, ModelProto, TensorProto, helper
+
+from demur.bundle.probes import disagreement
+from demur.runtimes import Runtime
+from demur.runtimes.base import INPUT_NAME
+from demur.schema.arrays import Pixels
+from demur.schema.errors import InferenceError, ModelError, UsageError
+from demur.wrapping.graphs import Builder, Trial, add_prefix, reads
+from demur.wrapping.source import Base
+
+# Wider features are averaged in runs of neighbours: a covariance grows with the square.
+MAX_WIDTH = 2048
+_WEIGHTED = ("Conv", "Gemm", "MatMul")
+_EARLY_DEPTHS = (0, 0.25, 0.5, 0.75)
+TAP = "tap/"
+_FEATURES = f"{TAP}features"
+
+Vectors = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Tapped:
+    model: ModelProto
+    taps: Sequence[str]
+    """Outputs with a vector for each image, shallowest first. The last is the features."""
+
+    def read(self, runtime: Runtime, batches: Iterable[Pixels]) -> list[Vectors]:
+        parts = [[run[tap].copy() for tap in self.taps] for run in map(runtime.run, batches)]
+        vectors = [np.concatenate(each) for each in zip(*parts, strict=True)]
+        if not all(np.isfinite(each).all() for each in vectors):
+            raise InferenceError("The model's features hold NaN or infinity. Check --std.")
+        return vectors
+
+
+def tap(base: Base, sample: Pixels) -> Tapped:
+    """Changes `base.model`. `sample` holds a few different images."""
+    model = base.model
+    tensors = _choose_tensors(model.graph, base.features)
+    found = Trial(model, list(tensors.values())).run(sample[:1])
+    build = Builder(model, "taps")
+    for name, tensor in tensors.items():
+        _pool(build, name, tensor, found[tensor].shape)
+
+    trial = Trial(model)
+    singly = trial.run_singly(sample)
+    if not all(np.isfinite(values).all() for values in singly.values()):
+        raise InferenceError("The model returns NaN or infinity. Check --mean and --std.")
+    try:
+        together = trial.run(sample)
+    except ModelError:
+        together = {}
+    unsound = {name for name in singly if disagreement(together, {name: singly[name]})}
+    if unsound <= set(tensors) - {_FEATURES}:
+        # Inside attention the batch is often not the first axis. Such a tap is left out.
+        return Tapped(model, [name for name in tensors if name not in unsound])
+    if fault := disagreement(trial.run_singly(sample), singly):
+        raise ModelError(
+            f"The model gives two answers for one image ({fault}). Export it in eval mode."
+        )
+    return Tapped(_one_at_a_time(model, size=sample.shape[1]), list(tensors))
+
+
+def _choose_tensors(graph: GraphProto, features: str | None) -> dict[str, str]:
+    """The tensor for each tap: inputs of the layers with weights, from the second to the last."""
+    from_image = {INPUT_NAME}
+    for node in graph.node:
+        if reads(node) & from_image:
+            from_image.update(node.output)
+    if features and features not in from_image:
+        raise UsageError("--features names a constant. Name a tensor that depends on the image.")
+    # The product that mixes the channels of the raw pixels is ours, not a layer of the model.
+    raw = {node.output[0] for node in graph.node if INPUT_NAME in node.input}
+    needed, inputs = {"logits"}, []
+    for node in reversed(graph.node):
+        if needed.intersection(node.output):
+            needed |= reads(node)
+            varying = [name for name in node.input[:2] if name in from_image and name not in raw]
+            if node.op_type.endswith(_WEIGHTED) and len(varying) == 1:
+                inputs += varying
+    inputs = list(dict.fromkeys(reversed(inputs)))
+    if not (features or inputs):
+        return {}
+    features = features or inputs[-1]
+    between = [name for name in inputs[1:-1] if name != features]
+    early = dict.fromkeys(between[int(depth * len(between))] for depth in _EARLY_DEPTHS if between)
+    return {f"{TAP}{i}": name for i, name in enumerate(early)} | {_FEATURES: features}
+
+
+def is_feature_map(shape: Sequence[int]) -> bool:
+    """Images are square, so maps are. Any other tensor is taken to end in its channels.
+
+    >>> is_feature_map((1, 64, 7, 7)), is_feature_map((1, 7, 7, 64)), is_feature_map((1, 50, 384))
+    (True, False, False)
+    """
+    return len(shape) == 4 and shape[2] == shape[3]
+
+
+def _pool(build: Builder, name: str, tensor: str, shape: Sequence[int]) -> None:
+    """Output the mean of each channel. `shape` is the tensor's for a batch of one."""
+    value = build.op("Cast", tensor, to=TensorProto.FLOAT)
+    if is_feature_map(shape):
+        width = shape[1]
+        value = build.op("Reshape", value, [-1, width, math.prod(shape) // width])
+        value = build.reduce("ReduceMean", value, 2)
+    else:
+        width = next((side for side in reversed(shape) if side > 1), 1)
+        value = build.op("Reshape", value, [-1, math.prod(shape) // width, width])
+        value = build.reduce("ReduceMean", value, 1)
+    if (run := math.ceil(width / MAX_WIDTH)) > 1:
+        value = build.op("Reshape", value, [-1, 1, width])
+        value = build.op("AveragePool", value, kernel_shape=[run], strides=[run])
+    build.output(name, value, [width // run])
+
+
+def _one_at_a_time(model: ModelProto, *, size: int) -> ModelProto:
+    """A graph that runs `model` on each image of its batch in turn."""
+    body = model.graph
+    shapes = {
+        each.name: [dim.dim_value for dim in each.type.tensor_type.shape.dim[1:]]
+        for each in body.output
+    }
+    add_prefix(body, "each/")
+    for each in (*body.input, *body.output):
+        each.type.tensor_type.shape.dim[0].dim_value = 1
+    build = Builder.blank(model, size=size, scope="scan")
+    images = build.op("Reshape", INPUT_NAME, [-1, 1, size, size, 3])
+    stacks = [f"stacked/{name}" for name in shapes]
+    build.graph.node.append(
+        helper.make_node("Scan", [images], stacks, body=body, num_scan_inputs=1)
+    )
+    for (name, shape), stack in zip(shapes.items(), stacks, strict=True):
+        build.output(name, stack, shape)
+    return build.model
