@@ -12,6 +12,16 @@ from support.server import wait_until
 RED = tiny.encode(tiny.RED)
 
 
+@pytest.fixture(scope="module")
+def large():
+    """A PNG of 49 megapixels, which takes a good part of a second to decode."""
+    return pictures.encode(np.full((7000, 7000), 120, np.uint8), compress_level=1)
+
+
+def has_reply(connection, wait=0):
+    return bool(select.select([connection], [], [], wait)[0])
+
+
 def refusal(connection):
     status, document = wire.reply(connection)
     return status, document["code"]
@@ -81,7 +91,7 @@ def test_a_slow_body_within_its_time_is_answered(strict):
 def test_garbage_and_endless_headers_are_refused(strict, start):
     with strict.connect() as connection:
         connection.sendall(start)
-        while not select.select([connection], [], [], 0.2)[0]:
+        while not has_reply(connection, wait=0.2):
             connection.sendall(b"a" * 70_000)
         assert refusal(connection) == (400, "malformed_request")
 
@@ -108,14 +118,13 @@ def test_a_full_queue_refuses_and_the_probes_still_answer(strict):
     assert strict.predict(RED).status_code == 200
 
 
-def test_one_large_image_does_not_stall_smaller_ones(server):
-    large = pictures.encode(np.full((7000, 7000), 120, np.uint8), compress_level=1)
+def test_one_large_image_does_not_stall_smaller_ones(server, large):
     medium = tiny.encode(tiny.flat(tiny.CENTRES[0], 480), "JPEG")
     with server.connect() as connection:
         connection.sendall(wire.post(large))
         wait_until(lambda: server.metric("demur_queue_images") == 1)
         assert [server.predict(each).json()["label"] for each in (RED, medium)] == ["red"] * 2
-        assert not select.select([connection], [], [], 0)[0]
+        assert not has_reply(connection)
         assert wire.reply(connection)[0] == 200
 
 
@@ -135,16 +144,13 @@ def test_uploads_never_touch_the_disk(server):
     wait_until(lambda: server.metric("demur_in_flight_bytes") == 0)
 
 
-def test_refused_uploads_do_not_pile_up_in_memory(server):
+def test_abandoned_uploads_do_not_pile_up_in_memory(server, large):
     worker = server.workers()[0]
-    cut = tiny.encode(pictures.noise(1400, 1400, 3), "TIFF")[:-1000]
-    uploads = [cut, bytes(len(cut)), tiny.encode(pictures.noise(1400, 1400, 3), "BMP")[:-1000]]
-
-    def memory_after(rounds):
-        for upload in uploads * rounds:
-            assert server.predict(upload).status_code in (415, 422)
-            assert "error" in server.predict_batch([upload]).json()["results"][0]
-        return worker.memory_info().rss
-
-    settled = memory_after(2)
-    assert memory_after(8) - settled < 60e6  # of 280 MB sent
+    upload = wire.post(large + bytes(25 << 20))
+    before = worker.memory_info().rss
+    for _ in range(6):
+        with server.connect() as connection:
+            connection.sendall(upload)
+            wait_until(lambda: server.metric("demur_queue_images") or has_reply(connection))
+        wait_until(lambda: server.metric("demur_in_flight_bytes") == 0)
+    wait_until(lambda: worker.memory_info().rss - before < 80e6, timeout=30)  # of 160 MB sent

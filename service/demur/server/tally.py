@@ -52,7 +52,7 @@ class Tally:
         self._catch_up()
         for series, cells in self._series.items():
             if not math.isnan(cells[0]):
-                yield series, cells.tolist()
+                yield series, list(cells)
 
     def withdraw_gauges(self) -> None:
         """For when the writer has died: what it counted stays true, what it gauged does not."""

@@ -1,6 +1,7 @@
 """One worker process: uvicorn on a socket that the supervisor gave it."""
 
 import asyncio
+import ctypes
 import gc
 import logging
 import os
@@ -25,6 +26,8 @@ logger = logging.getLogger("demur")
 # Longer than a load balancer's usual 60, so that it never reuses a connection as that closes.
 _KEEP_ALIVE_SECONDS = 75
 _SECONDS_FOR_FIRST_BYTES = 0.25
+# glibc keeps what a burst of large uploads has freed, hundreds of megabytes, until it is asked.
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
 
 
 def run_worker(
@@ -83,6 +86,7 @@ class _Worker(uvicorn.Server):
         self._supervisor = supervisor
         self._on_ready = on_ready
         self._drain_time = service.settings.drain_time
+        self._requests_a_second_ago = 0
         self._opening: set[asyncio.Task[None]] = set()
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
@@ -103,6 +107,11 @@ class _Worker(uvicorn.Server):
             now, timeout = monotonic(), self._service.settings.read_timeout
             for connection in self._connections():
                 connection.close_if_stalled(now=now, timeout=timeout)
+        if counter % 10 == 0:
+            requests = self.server_state.total_requests
+            if _malloc_trim and requests == self._requests_a_second_ago:
+                _malloc_trim(ctypes.c_size_t(0))
+            self._requests_a_second_ago = requests
         return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
