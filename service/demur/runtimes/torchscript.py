@@ -14,7 +14,7 @@ from demur.schema.model_info import Device
 class TorchScriptRuntime:
     def __init__(self, graph: bytes, *, device: Device, threads: int) -> None:
         self.device: str = choose_device(device)
-        torch.set_num_threads(threads)
+        torch.set_num_threads(min(threads, torch.get_num_threads()))
         # TF32 would move the logits by more than a certificate allows.
         torch.backends.cudnn.allow_tf32 = False
         torch.backends.cuda.matmul.allow_tf32 = False
