@@ -10,6 +10,8 @@ export function useKey(text) {
 
 export const listModels = async () => (await call("v1/models")).models;
 
+export const upscales = (model) => model.task === "upscale";
+
 export const listSamples = () => call("console/samples.json");
 
 export async function readSample(name) {
@@ -21,7 +23,8 @@ export async function readSample(name) {
 export async function ask(model, image, { risk, signal }) {
   // The version is pinned, or a restart could put one model's answers under another's guarantee.
   const query = new URLSearchParams({ version: model.version, ...(risk && { risk }) });
-  const path = `v1/models/${encodeURIComponent(model.name)}/predict?${query}`;
+  const route = upscales(model) ? "upscale" : "predict";
+  const path = `v1/models/${encodeURIComponent(model.name)}/${route}?${query}`;
   try {
     return { answer: await call(path, { method: "POST", body: image, signal }) };
   } catch (error) {
@@ -36,7 +39,7 @@ const call = async (path, options) => (await send(path, options)).json();
 async function send(path, options = {}, attempt = 1) {
   // Sent even when empty: without it, the browser would ask for the key in a dialog of its own.
   const response = await fetch(path, { ...options, headers: { "X-API-Key": key } }).catch(() => {
-    throw new Error("The server cannot be reached. Check that it is running, then try again.");
+    throw new Error("The server cannot be reached. Check that it is running, then reload the page.");
   });
   if (response.ok) return response;
   if (response.status === 503 && attempt < ATTEMPTS) {

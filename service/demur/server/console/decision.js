@@ -1,33 +1,41 @@
 // The decision, in plain words.
 
+import { upscales } from "./api.js";
 import { byId, el } from "./dom.js";
-import { ACTIONS, chance, longReason } from "./words.js";
+import { upscaledDecision } from "./upscaled.js";
+import { ACTIONS, chance, longReason, shortReason } from "./words.js";
 
 const HEADLINES = { retake: "Take the picture again", refer: "A person should look" };
 
-/** With neither an answer nor an error, the server is still being asked. */
-export function showDecision({ answer, error }, model) {
-  const action = error ? "error" : answer?.decision.action;
-  byId("result").dataset.action = action ?? "";
-  let lines = [];
-  if (error) lines = [el("h2", "No answer"), el("p", error)];
-  else if (answer) lines = answer.decision.abstain ? withheld(answer) : accepted(answer, model);
-  byId("decision").replaceChildren(el("span.badge", ACTIONS[action] ?? "Working…"), ...lines);
+export function showDecision(reply, model) {
+  const { tone, badge = ACTIONS[tone], lines } = describe(reply, model);
+  byId("result").dataset.action = tone;
+  byId("decision").replaceChildren(el("span.badge", badge), ...lines);
+}
+
+function describe({ answer, error }, model) {
+  if (error) return { tone: "error", lines: [el("h2", "No answer"), el("p", error)] };
+  if (!answer) return { tone: "", badge: "Working…", lines: [] };
+  if (upscales(model)) return upscaledDecision(answer);
+  const { action, abstain } = answer.decision;
+  return { tone: action, lines: abstain ? withheld(answer) : accepted(answer, model) };
 }
 
 function accepted({ label, confidence }, model) {
   const critical = model.critical.includes(label) ? " This is a critical class." : "";
   return [
     el("h2", label),
-    el("p", `It passed every check, and the model is sure enough to answer.${critical}`),
+    el("p", `The model is sure enough to answer.${critical}`),
     el("p.soft", `Probability ${chance(confidence)}.`),
   ];
 }
 
 function withheld({ decision, best_guess, confidence }) {
+  const [first, ...others] = decision.reasons;
+  const also = others.length ? ` Also: ${others.map(shortReason).join(", ")}.` : "";
   return [
     el("h2", HEADLINES[decision.action]),
-    ...decision.reasons.map((code) => el("p", longReason(code))),
+    el("p", longReason(first) + also),
     el("p.soft", `Best guess, not certified: ${best_guess} (${chance(confidence)}).`),
   ];
 }

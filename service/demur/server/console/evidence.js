@@ -1,16 +1,22 @@
 // The numbers behind a decision.
 
+import { upscales } from "./api.js";
 import { byId, el, gauge } from "./dom.js";
+import { upscaledCards } from "./upscaled.js";
 import { chance, count, level, someOf } from "./words.js";
 
 const CLASSES_SHOWN = 4;
 // The C_k bars' shortest scale, in nats: slight doubt should look slight.
 const LEAST_FULL_C = 0.05;
 
-export function showEvidence(answer, model) {
+export function showEvidence({ answer, error }, model) {
   const evidence = byId("evidence");
+  // The last image's cards fade but stay until the next reply, so that the page does not jump.
+  evidence.ariaBusy = !answer && !error;
+  if (!answer && !error) return;
+  if (error) return evidence.replaceChildren();
+  if (upscales(model)) return evidence.replaceChildren(...upscaledCards(answer));
   const opened = [...evidence.querySelectorAll("details[open]")].map((each) => each.id);
-  if (!answer) return evidence.replaceChildren();
   evidence.replaceChildren(
     card("Probabilities", probabilities(answer, model)),
     card("Where the doubt comes from", answer.uncertainty && split(answer.uncertainty, model)),
@@ -46,7 +52,7 @@ function classBars(id, values, model, { text, full }) {
 function probabilities({ probabilities, prediction_set: set }, model) {
   return [
     ...classBars("probabilities", Object.entries(probabilities), model, { text: chance, full: 1 }),
-    el("p.soft", `Shortlist: ${someOf(set.labels, 5)}. It holds the true class ${level(set.level)} of the time.`),
+    el("p.soft", `Shortlist: ${someOf(set.labels, 5)}. For ${level(set.level)} of known images, it holds the true class.`),
   ];
 }
 
@@ -63,7 +69,7 @@ function perClass({ per_class }, model) {
   const values = Object.entries(per_class).map(([name, { c }]) => [name, c]);
   const full = Math.max(LEAST_FULL_C, ...values.map(([, c]) => c));
   const text = (c, name) => (per_class[name].reliable === false && c >= 0.0005 ? "≈ " : "") + c.toFixed(3);
-  const critical = model.critical.length ? " ◆ marks a critical class." : "";
+  const critical = model.critical.length ? " ◆\u00a0marks a critical class." : "";
   return [
     ...classBars("per-class", values, model, { text, full }),
     el("p.soft", "C", el("sub", "k"), `, in nats. ≈ marks a rough figure.${critical}`),

@@ -1,6 +1,6 @@
 // Joins the session to the views.
 
-import { listModels, listSamples, readSample, useKey } from "./api.js";
+import { listModels, listSamples, readSample, upscales, useKey } from "./api.js";
 import { downloadCsv } from "./csv.js";
 import { showDecision } from "./decision.js";
 import { byId, el } from "./dom.js";
@@ -43,19 +43,19 @@ function coalesced(work) {
 }
 
 const showTable = coalesced(async () => {
-  table.show(session.items, session.current);
+  table.show(session.listed, session.current);
   await new Promise((resume) => setTimeout(resume, TABLE_PAUSE_MS));
 });
 
 const showCurrent = coalesced(async () => {
   const { current, model, risk } = session;
   byId("welcome").hidden = Boolean(current);
-  byId("result").hidden = !current;
+  byId("result").hidden = byId("evidence").hidden = !current;
   const spoilt = current && (await applySliders(model.preprocessing));
   const reply = spoilt ? await session.ask(spoilt) : (current ?? {});
   if (current !== session.current || model !== session.model || risk !== session.risk) return;
   showDecision(reply, model);
-  showEvidence(reply.answer, model);
+  showEvidence(reply, model);
 });
 
 function choose(item) {
@@ -73,6 +73,11 @@ function showAll() {
 
 function add(files) {
   if (!files.length || !session.model) return;
+  if (upscales(session.model)) {
+    notify(files.length > 1 ? "Only the first image was enlarged. For many, use demur predict." : "");
+    choose(toItem(files[0]));
+    return;
+  }
   if (session.items.length + files.length > MOST_IMAGES) {
     notify(`The console holds ${count(MOST_IMAGES)} images at most. Clear the list, or use demur predict --csv.`);
     return;
@@ -101,10 +106,15 @@ function useModel(model) {
     onOne: ({ file, url }) => choose({ file, url }),
     onAll: () => add(samples.filter((item) => !isListed(item)).map(({ file }) => file)),
   });
-  byId("classes").textContent = `${model.name} knows ${count(model.classes.length)} classes: ${someOf(model.classes)}.`;
+  byId("about").textContent = upscales(model)
+    ? `${model.name} enlarges images of up to ${count(model.max_pixels)} pixels ${model.scale} times.`
+    : `${model.name} knows ${count(model.classes.length)} classes: ${someOf(model.classes)}.`;
   byId("identity").textContent = [model.name, `version ${model.version}`, model.runtime, model.device, model.precision].join(" · ");
   session.model = model;
-  useRisk(showRisks(model, useRisk));
+  document.body.dataset.task = model.task;
+  byId("evidence").replaceChildren();
+  if (session.current) showPicture(session.current);
+  useRisk(upscales(model) ? null : showRisks(model, useRisk));
 }
 
 async function connect() {

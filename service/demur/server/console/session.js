@@ -1,6 +1,6 @@
 // The images of one visit, and the requests for them. It touches no part of the page.
 
-import { ask } from "./api.js";
+import { ask, upscales } from "./api.js";
 
 const AT_ONCE = 4;
 
@@ -20,6 +20,11 @@ export class Session {
 
   constructor(onReply) {
     this.#onReply = onReply;
+  }
+
+  /** Enlargements are large and make no table, so only the image on show is enlarged. */
+  get listed() {
+    return upscales(this.model) ? [] : this.items;
   }
 
   /** Forget every reply, because the model or the risk changed, and ask again. */
@@ -44,7 +49,7 @@ export class Session {
   }
 
   #all() {
-    return this.current ? [this.current, ...this.items] : this.items;
+    return [this.current, ...this.listed].filter(Boolean);
   }
 
   async #resolve(item) {

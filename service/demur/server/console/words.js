@@ -3,11 +3,11 @@
 export const ACTIONS = { error: "Error", refer: "Refer", retake: "Retake", accept: "Accept" };
 
 const REASONS = {
-  poor_quality: ["Poor picture", "The picture is blurred, noisy, too dark or too bright."],
-  out_of_distribution: ["Unfamiliar", "It is unlike the images that the model knows."],
-  low_confidence: ["Unsure", "The model is not sure enough to keep to the error rate."],
-  critical_class_doubt: ["May be critical", "The best guess is a safe class, but it may be a critical one."],
-  uncertified: ["Not certified", "The model has no certificate at this error rate."],
+  poor_quality: ["poor picture", "The picture is blurred, noisy, too dark or too bright."],
+  out_of_distribution: ["unfamiliar", "It is unlike the images that the model knows."],
+  low_confidence: ["unsure", "The model is not sure enough to keep to the error rate."],
+  critical_class_doubt: ["may be critical", "The best guess is a safe class, but it may be a critical one."],
+  uncertified: ["not certified", "The model has no certificate at this error rate."],
 };
 
 // Reasons are an open set: one that is not known here is shown as its code.
