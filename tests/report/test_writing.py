@@ -4,6 +4,7 @@ import pytest
 
 from demur.bundle.store import read_bundle, write_bundle
 from demur.cli import summary
+from demur.evaluation.description import NEW_DATA
 from demur.schema.manifest import Policy
 from support import tiny
 from support.bundles import variant
@@ -53,12 +54,17 @@ def test_wrong_labels_contradict_the_claim(report, tiny_bundle, tmp_path):
 
 
 def test_a_bare_uncertified_model_and_one_image_still_make_a_report(report, tmp_path):
-    bare = variant(methods=["sync"], policy=Policy(), calibration=12)
+    bare = variant(
+        methods=["sync"], policy=Policy(), calibration=12, provenance={"notes": [NEW_DATA]}
+    )
     write_bundle(bare, tmp_path / "bare")
     one = tiny.write_class_folders(tmp_path / "one", 1, seed=9)
     page = report(tmp_path / "bare", one, "--ood", f"same={one}", "--prevalence", "red=1")
     assert "1%, is not certified" in page
     assert "<strong>Not certified.</strong>" in page
+    front = page.partition("</footer>")[0]
+    assert NEW_DATA in front
+    assert "no out-of-distribution gate" in front
     assert not re.search(r"\b(nan|None)\b", page)
 
 

@@ -13,7 +13,7 @@ from demur.cli.summary import finish, show_outlook
 from demur.datasets import Example, class_names
 from demur.datasets.examples import composed
 from demur.datasets.labelled import LabelledImages
-from demur.evaluation.description import null_fields
+from demur.evaluation.description import NEW_DATA, null_fields
 from demur.schema.arrays import Ints
 from demur.schema.errors import UsageError
 from demur.schema.manifest import Manifest, Preprocessing
@@ -72,7 +72,7 @@ def wrap_model(
         declared.classes, risk=risk, critical=critical, critical_risk=critical_risk
     )
     source = open_source(declared)
-    warn(pipeline.NEW_DATA)
+    warn(NEW_DATA)
     data, parts = job.read(source)
     splits = pipeline.Splits(**{name: data.subset(rows) for name, rows in parts.items()})
     show_outlook(policy, splits.calibration, declared.classes)

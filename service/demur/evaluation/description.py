@@ -21,6 +21,11 @@ NOT_COVERED = (
     "Pictures that are taken again until one is accepted.",
     "The best guess and the probabilities of an image that is not accepted.",
 )
+NEW_DATA = (
+    "The certificate holds only if these images are new to the wrapped model: it was neither "
+    "trained nor chosen on them, nor on others of their groups. demur cannot check that."
+)
+"""Among the notes of every wrapped model."""
 
 
 class Table(NamedTuple):

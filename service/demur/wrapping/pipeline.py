@@ -12,6 +12,7 @@ from demur.datasets.labelled import LabelledImages
 from demur.datasets.splits import split_by_group
 from demur.datasets.synthetic.stand_ins import stand_in_outliers
 from demur.evaluation.assembly import Draft, certify_draft, tune_draft
+from demur.evaluation.description import NEW_DATA
 from demur.runtimes import open_runtime
 from demur.schema.arrays import Ints
 from demur.schema.errors import DatasetError
@@ -22,10 +23,6 @@ from demur.wrapping.source import Base, Declared
 from demur.wrapping.taps import TAP, Tapped, tap
 
 SHARES = {"plugin": 20, "tune": 20, "calibration": 60}
-NEW_DATA = (
-    "The certificate holds only if these images are new to the wrapped model: it was neither "
-    "trained nor chosen on them, nor on others of their groups. demur cannot check that."
-)
 _FROZEN_BACKBONE = (
     "The dropout head behind the uncertainty and C_k was fitted on the features of a frozen "
     "backbone. That makes it weaker than one trained with the network: label noise leaks into "

@@ -37,7 +37,7 @@ def sign_off_page(subject: Subject) -> Markup:
     found, manifest = subject.findings, subject.bundle.manifest
     identity = f"Version {found.version} · {found.precision} graph · {date.today().isoformat()}"
     claim = description.claim(manifest, found.precision, risk=found.risk)
-    limits = tag("ul", (tag("li", text) for text in description.NOT_COVERED))
+    limits = tag("ul", (tag("li", text) for text in _not_covered(subject)))
     return tag(
         "div",
         tag(
@@ -184,6 +184,15 @@ def _workload(subject: Subject) -> Markup:
 
 def _per_thousand(share: float) -> str:
     return "<1" if 0 < share < 0.001 else f"{share * 1000:,.0f}"
+
+
+def _not_covered(subject: Subject) -> Iterator[str]:
+    yield from description.NOT_COVERED
+    if subject.trial.engine.graph.tuning.gates.ood is None:
+        yield "Foreign images: this model has no out-of-distribution gate to stop them."
+    notes = subject.bundle.manifest.provenance.get("notes")
+    if isinstance(notes, list) and description.NEW_DATA in notes:
+        yield f"Images that the model has seen. {description.NEW_DATA}"
 
 
 def _signature() -> Markup:
