@@ -10,8 +10,10 @@ from starlette.exceptions import HTTPException
 
 from demur.schema.errors import DemurError, UsageError
 from demur.server import openapi
+from demur.server.console_files import console_routes
 from demur.server.errors import MalformedRequestError, MethodNotAllowedError, NotFoundError
 from demur.server.front import Front
+from demur.server.open_inference import open_inference_routes
 from demur.server.replies import problem_reply
 from demur.server.routes import model_routes, operations_routes
 from demur.server.service import Service
@@ -40,6 +42,9 @@ def create_app(
     app.state.service = service
     app.include_router(model_routes(service))
     app.include_router(operations_routes(service))
+    app.include_router(open_inference_routes(service))
+    if settings.console:
+        app.include_router(console_routes())
 
     async def reply_with_problem(request: Request, error: Exception) -> Response:
         reply = problem_reply(service.report(_translate(error, request)), request.scope)
