@@ -10,7 +10,7 @@ import typer
 
 from demur.cli import options
 from demur.cli.output import fail, warn
-from demur.schema.errors import UnknownModelError, UsageError
+from demur.schema.errors import UsageError
 
 if TYPE_CHECKING:
     from demur.evaluation.load import LoadResult
@@ -96,11 +96,9 @@ def loadtest(
 
 
 def _choose(model: str | None, served: list[str]) -> str:
-    if model is None and len(served) > 1:
-        raise UsageError(f"The server has {', '.join(served)}. Choose one with --model.")
-    if model is not None and model not in served:
-        raise UnknownModelError(f"The server has no {model!r}. It has {', '.join(served)}.")
-    return model or served[0]
+    if model in served or (model is None and len(served) == 1):
+        return model or served[0]
+    raise UsageError(f"Choose one of the server's classifiers with --model: {served}.")
 
 
 def _read_some(paths: list[Path], *, most: int | None) -> list[bytes]:

@@ -1,0 +1,105 @@
+groups:
+  - name: demur
+    rules:
+      # Each share is over the shortest of three windows that holds 500 answers: a busy site
+      # hears soon, a quiet one still hears, and neither hears from too few.
+      - record: demur:low_p_value:share
+        expr: |
+          sum by (model, version, source) (increase(demur_ood_p_value_bucket{le="0.05"}[10m]))
+            / (sum by (model, version, source) (increase(demur_ood_p_value_count[10m])) >= 500)
+          or
+          sum by (model, version, source) (increase(demur_ood_p_value_bucket{le="0.05"}[1h]))
+            / (sum by (model, version, source) (increase(demur_ood_p_value_count[1h])) >= 500)
+          or
+          sum by (model, version, source) (increase(demur_ood_p_value_bucket{le="0.05"}[1d]))
+            / (sum by (model, version, source) (increase(demur_ood_p_value_count[1d])) >= 500)
+
+      - record: demur:accepted:share
+        expr: |
+          sum by (model, version, source) (increase(demur_decisions_total{action="accept"}[10m]))
+            / (sum by (model, version, source) (increase(demur_decisions_total[10m])) >= 500)
+          or
+          sum by (model, version, source) (increase(demur_decisions_total{action="accept"}[1h]))
+            / (sum by (model, version, source) (increase(demur_decisions_total[1h])) >= 500)
+          or
+          sum by (model, version, source) (increase(demur_decisions_total{action="accept"}[1d]))
+            / (sum by (model, version, source) (increase(demur_decisions_total[1d])) >= 500)
+
+      - alert: DemurDrift
+        expr: |
+          demur:low_p_value:share
+            > on (model, version) group_left max by (model, version) (demur_drift_limit)
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "The input of {{ $labels.model }} has drifted, so its certificate does not apply."
+          runbook: docs/runbook.md#demurdrift
+
+      - alert: DemurAcceptRate
+        expr: |
+          abs(
+            demur:accepted:share
+              - on (model, version) group_left max by (model, version) (demur_expected_accept_rate)
+          ) > 0.1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The accept rate of {{ $labels.model }} is over 10 points from its calibration's."
+          runbook: docs/runbook.md#demuracceptrate
+
+      - alert: DemurUncertified
+        expr: |
+          max by (model, version) (demur_expected_accept_rate) == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.model }} has no certificate, and refers every image."
+          runbook: docs/runbook.md#demuruncertified
+
+      - alert: DemurDown
+        expr: |
+          max(up{job="demur"}) == 0 or absent(up{job="demur"})
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "No demur replica can be scraped."
+          runbook: docs/runbook.md#demurdown
+
+      - alert: DemurErrors
+        expr: |
+          sum(rate(demur_errors_total{status="500"}[5m]))
+            > 0.01 * sum(rate(demur_decisions_total[5m]))
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "The server fails on more than 1 image for each 100 that it answers."
+          runbook: docs/runbook.md#demurerrors
+
+      - alert: DemurBadRequests
+        expr: |
+          sum(rate(demur_errors_total{status=~"4..", code!~"not_found|client_gone"}[15m]))
+            > 0.1 * sum(rate(demur_decisions_total[15m]))
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "More than 1 request is refused for each 10 images answered."
+          runbook: docs/runbook.md#demurbadrequests
+
+      - alert: DemurLatency
+        expr: |
+          histogram_quantile(0.99, sum by (model, le) (rate(demur_request_seconds_bucket[5m]))) > 0.5
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The 99th percentile of {{ $labels.model }} is over 0.5 s."
+          runbook: docs/runbook.md#demurlatency
+
+      - alert: DemurOverload
+        expr: |
+          sum(rate(demur_errors_total{code=~"overloaded|deadline_exceeded"}[5m]))
+            > 0.01 * sum(rate(demur_decisions_total[5m]))
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The server sheds more than 1 request for each 100 images that it answers."
+          runbook: docs/runbook.md#demuroverload

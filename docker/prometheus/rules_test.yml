@@ -1,0 +1,125 @@
+# promtool test rules docker/prometheus/rules_test.yml
+# Each test lists all that fires, so it also shows what stays quiet.
+rule_files: [rules.yml]
+
+tests:
+  - name: healthy traffic
+    interval: 1m
+    input_series:
+      - &up { series: 'up{job="demur"}', values: 1x900 }
+      - &limit { series: 'demur_drift_limit{model="m",version="1"}', values: 0.088x900 }
+      - &expected { series: 'demur_expected_accept_rate{model="m",version="1"}', values: 0.9x900 }
+      - &scored { series: 'demur_ood_p_value_count{model="m",version="1"}', values: 0+100x60 }
+      - &accepted { series: 'demur_decisions_total{model="m",version="1",action="accept"}', values: 0+85x60 }
+      - &referred { series: 'demur_decisions_total{model="m",version="1",action="refer"}', values: 0+15x60 }
+      - { series: 'demur_ood_p_value_bucket{model="m",version="1",le="0.05"}', values: 0+8x60 }
+      - { series: 'demur_errors_total{code="inference_failed",status="500"}', values: 0+0.5x60 }
+      - { series: 'demur_errors_total{code="overloaded",status="503"}', values: 0+0.5x60 }
+      - { series: 'demur_errors_total{code="bad_image",status="422"}', values: 0+9x60 }
+      - { series: 'demur_errors_total{code="not_found",status="404"}', values: 0+90x60 }
+      - { series: 'demur_request_seconds_bucket{model="m",le="0.5"}', values: 0+99.5x60 }
+      - &within_1s { series: 'demur_request_seconds_bucket{model="m",le="1.0"}', values: 0+100x60 }
+      - &requests { series: 'demur_request_seconds_bucket{model="m",le="+Inf"}', values: 0+100x60 }
+    promql_expr_test:
+      - { expr: &firing 'count by (alertname, source) (ALERTS{alertstate="firing"})', eval_time: 30m }
+
+  - name: drift fires, and clears soon after it ends
+    interval: 1m
+    input_series:
+      - *up
+      - *limit
+      - *scored
+      - { series: 'demur_ood_p_value_bucket{model="m",version="1",le="0.05"}', values: 0+10x30 305+5x29 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 20m, exp_samples: &drift [{ labels: '{alertname="DemurDrift"}', value: 1 }] }
+      - { expr: *firing, eval_time: 40m }
+
+  - name: a quiet site hears of drift after 500 images, and not before
+    interval: 1m
+    input_series:
+      - *up
+      - *limit
+      - { series: 'demur_ood_p_value_count{model="m",version="1"}', values: 0+1x900 }
+      - { series: 'demur_ood_p_value_bucket{model="m",version="1",le="0.05"}', values: 0+0.5x900 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 495m }
+      - { expr: *firing, eval_time: 510m, exp_samples: *drift }
+
+  - name: replicas add up, and sources stay apart
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'demur_drift_limit{model="m",version="1",instance="a"}', values: 0.088x60 }
+      - { series: 'demur_drift_limit{model="m",version="1",instance="b"}', values: 0.088x60 }
+      - { series: 'demur_ood_p_value_count{model="m",version="1",source="old",instance="a"}', values: 0+1000x60 }
+      - { series: 'demur_ood_p_value_bucket{model="m",version="1",source="old",instance="a",le="0.05"}', values: 0+50x60 }
+      - { series: 'demur_ood_p_value_count{model="m",version="1",source="new",instance="a"}', values: 0+10x60 }
+      - { series: 'demur_ood_p_value_bucket{model="m",version="1",source="new",instance="a",le="0.05"}', values: 0+2x60 }
+      - { series: 'demur_ood_p_value_count{model="m",version="1",source="new",instance="b"}', values: 0+10x60 }
+      - { series: 'demur_ood_p_value_bucket{model="m",version="1",source="new",instance="b",le="0.05"}', values: 0+2x60 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 35m, exp_samples: [{ labels: '{alertname="DemurDrift",source="new"}', value: 1 }] }
+
+  - name: a model that refuses everything
+    interval: 1m
+    input_series:
+      - *up
+      - *expected
+      - { series: 'demur_decisions_total{model="m",version="1",action="accept"}', values: 0x60 }
+      - { series: 'demur_decisions_total{model="m",version="1",action="refer"}', values: 0+100x60 }
+      - { series: 'demur_expected_accept_rate{model="other",version="1"}', values: 0x60 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 20m
+        exp_samples:
+          - { labels: '{alertname="DemurAcceptRate"}', value: 1 }
+          - { labels: '{alertname="DemurUncertified"}', value: 1 }
+
+  - name: down when the last replica fails, and when there is none to find
+    interval: 1m
+    input_series:
+      - { series: 'up{job="demur",instance="a"}', values: 0x20 }
+      - { series: 'up{job="demur",instance="b"}', values: 1x10 0x9 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 5m }
+      - { expr: *firing, eval_time: 15m, exp_samples: &down [{ labels: '{alertname="DemurDown"}', value: 1 }] }
+      - { expr: *firing, eval_time: 40m, exp_samples: *down }
+
+  - name: every image fails, so that none is answered
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'demur_decisions_total{model="m",version="1",action="accept"}', values: 0x60 }
+      - { series: 'demur_errors_total{code="decision_log_failed",status="500"}', values: 0+1x60 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 20m, exp_samples: [{ labels: '{alertname="DemurErrors"}', value: 1 }] }
+
+  - name: bad requests
+    interval: 1m
+    input_series:
+      - *up
+      - *accepted
+      - *referred
+      - { series: 'demur_errors_total{code="version_mismatch",status="409"}', values: 0+11x60 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 30m, exp_samples: [{ labels: '{alertname="DemurBadRequests"}', value: 1 }] }
+
+  - name: slow answers
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'demur_request_seconds_bucket{model="m",le="0.5"}', values: 0+98x60 }
+      - *within_1s
+      - *requests
+    promql_expr_test:
+      - { expr: *firing, eval_time: 20m, exp_samples: [{ labels: '{alertname="DemurLatency"}', value: 1 }] }
+
+  - name: overload
+    interval: 1m
+    input_series:
+      - *up
+      - *accepted
+      - *referred
+      - { series: 'demur_errors_total{code="overloaded",status="503"}', values: 0+2x60 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 20m, exp_samples: [{ labels: '{alertname="DemurOverload"}', value: 1 }] }

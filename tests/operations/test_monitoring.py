@@ -1,0 +1,118 @@
+"""Real Prometheus, with the shipped configuration, against a real server under traffic."""
+
+import json
+import math
+import re
+import shutil
+import socket
+import subprocess
+from contextlib import suppress
+
+import httpx
+import pytest
+import yaml
+
+from demur.policy.drift import LOW_P_VALUE, WINDOW
+from support import tiny
+from support.programs import ROOT, require, run
+from support.server import serve, wait_until
+
+PROMETHEUS = ROOT / "docker/prometheus"
+GRAFANA = ROOT / "docker/grafana"
+RULES = yaml.safe_load((PROMETHEUS / "rules.yml").read_text())["groups"][0]["rules"]
+DASHBOARD = json.loads((GRAFANA / "dashboards/demur.json").read_text())
+PANELS = [panel for panel in DASHBOARD["panels"] if panel["type"] != "row"]
+
+
+def write_config(folder, server):
+    config = yaml.safe_load((PROMETHEUS / "prometheus.yml").read_text())
+    config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
+    (job,) = config["scrape_configs"]
+    del job["dns_sd_configs"]
+    job["static_configs"] = [{"targets": [f"127.0.0.1:{server.port}"]}]
+    shutil.copy(PROMETHEUS / "rules.yml", folder)
+    (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
+
+
+def send_drifted_traffic(server):
+    """A fifth is foreign, and one file in each batch is no image."""
+    files = [*map(tiny.encode, [*tiny.draw(40, seed=9)[0], *[tiny.FOREIGN] * 10]), b"text"]
+    for _ in range(12):
+        server.predict_batch(files, source="bench").raise_for_status()
+
+
+@pytest.fixture(scope="module")
+def query(tiny_bundle, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("prometheus")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    command = [require("prometheus"), "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
+
+    def ask(expression):
+        with suppress(httpx.ConnectError):
+            reply = http.post("/api/v1/query", data={"query": expression})
+            if reply.status_code != 503:  # Still starting.
+                assert reply.is_success, reply.text
+                return reply.json()["data"]["result"]
+        return []
+
+    with (
+        serve(tiny_bundle, "--workers", "2", "--sources", "bench") as server,
+        httpx.Client(base_url=f"http://{address}", timeout=60, trust_env=False) as http,
+    ):
+        write_config(folder, server)
+        with subprocess.Popen([*command, f"--web.listen-address={address}"], cwd=folder) as process:
+            try:
+                wait_until(lambda: ask("up == 1"))
+                send_drifted_traffic(server)
+                wait_until(lambda: ask("sum(demur_decisions_total) == 600"))
+                wait_until(lambda: ask("demur:accepted:share") and ask("ALERTS"))
+                yield ask
+            finally:
+                process.kill()
+
+
+@pytest.mark.parametrize("panel", PANELS, ids=lambda panel: panel["title"])
+def test_every_query_of_every_panel_has_data(query, panel):
+    for target in panel["targets"]:
+        expression = target["expr"].replace("$model", "tiny").replace("$__rate_interval", "5m")
+        rows = [row for row in query(expression) if math.isfinite(float(row["value"][1]))]
+        assert rows, expression
+        legend = re.findall(r"{{(\w+)}}", target.get("legendFormat", ""))
+        assert set(legend) <= set(rows[0]["metric"])
+
+
+def test_drifted_traffic_raises_the_alert_for_its_source(query):
+    (alert,) = wait_until(lambda: query('ALERTS{alertname="DemurDrift"}'))
+    assert (alert["metric"]["model"], alert["metric"]["source"]) == ("tiny", "bench")
+
+
+def test_the_rules_select_only_series_that_exist(query):
+    text = " ".join(rule["expr"] for rule in RULES)
+    for selector in set(re.findall(r"demur[_:][\w:]+(?:{.*?})?", text)):
+        assert query(selector), selector
+
+
+def test_the_drift_rule_has_the_policys_constants():
+    (rule,) = (r["expr"] for r in RULES if r.get("record") == "demur:low_p_value:share")
+    assert set(re.findall(r'le="(.*?)"', rule)) == {str(LOW_P_VALUE)}
+    assert set(re.findall(r">= (\d+)", rule)) == {str(WINDOW)}
+
+
+def test_promtool_passes_the_configuration_and_the_rules_tests():
+    run("promtool", "check", "config", PROMETHEUS / "prometheus.yml")
+    run("promtool", "test", "rules", PROMETHEUS / "rules_test.yml")
+
+
+def test_every_alert_has_a_test_and_a_runbook_entry():
+    alerts = {rule["alert"]: rule["annotations"]["runbook"] for rule in RULES if "alert" in rule}
+    entries = re.findall(r"^## (\w+)$", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE)
+    assert alerts == {name: f"docs/runbook.md#{name.lower()}" for name in entries}
+    tested = re.findall(r'alertname="(\w+)"', (PROMETHEUS / "rules_test.yml").read_text())
+    assert set(tested) == set(alerts)
+
+
+def test_the_panels_use_the_provisioned_data_source():
+    provisioned = yaml.safe_load((GRAFANA / "provisioning/datasources/prometheus.yml").read_text())
+    (source,) = provisioned["datasources"]
+    assert {panel["datasource"]["uid"] for panel in PANELS} == {source["uid"]}

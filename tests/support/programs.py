@@ -1,0 +1,21 @@
+"""System programs, which `.ci/install-tools` installs."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def require(name):
+    return shutil.which(name) or pytest.skip(f"needs {name}: run .ci/install-tools")
+
+
+def run(name, *arguments, cwd=ROOT, **options):
+    """Return the output of a command that must succeed."""
+    command = [require(name), *arguments]
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout[-5000:] + done.stderr[-5000:]
+    return done.stdout
