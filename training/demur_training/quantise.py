@@ -43,7 +43,7 @@ class _Builder:
 
 def quantise(graph: bytes, trunk: Trunk, samples: Pixels) -> bytes | None:
     """`samples` set the activations' ranges. None if a head reads more than channel means."""
-    if not isinstance(trunk.backbone, SmallCnn):
+    if not isinstance(trunk.backbone, SmallCnn) or trunk.channel_dropout:
         return None
     model = onnx.load_from_string(graph)
     nodes = list(model.graph.node)
