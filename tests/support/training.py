@@ -1,0 +1,34 @@
+"""Small real training runs on the tiny colour classes."""
+
+import torch
+
+from demur_training.network import Network
+from demur_training.pipeline import Run
+from demur_training.processes import Place
+from demur_training.recipe import Recipe
+from demur_training.selection import parse_options, resolve_methods
+from demur_training.splits import Splits, deal, parse_shares
+from support import tiny
+
+
+def recipe(methods="", *settings, epochs=3, backbone="small"):
+    names = resolve_methods(methods.split(",") if methods else ())
+    options = parse_options(settings, names)
+    return Recipe(methods=names, options=options, backbone=backbone, size=tiny.SIZE, epochs=epochs)
+
+
+def make_run(*arguments, device="cpu", **options):
+    data = tiny.labelled(300, seed=5)
+    splits = Splits.of(data, deal(data, shares=parse_shares("50,10,20,20"), seed=0))
+    return Run(recipe(*arguments, **options), splits, Place(torch.device(device)))
+
+
+def fitted(run):
+    trainer = run.trainer()
+    trainer.run()
+    return run.fit_frozen(trainer)
+
+
+def untrained(*arguments):
+    torch.manual_seed(0)
+    return Network(recipe(*arguments), tiny.labelled(30, seed=5))

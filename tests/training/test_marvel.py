@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import ive
+
+from demur.schema.errors import ModelError
+from demur_training.methods.marvel import ClassDirections, log_priors, margin_losses, nvmf_logits
+from support import tiny
+from support.training import untrained
+
+WIDTH = 128
+
+
+def logit(*, kappa, length, cosine, width=WIDTH):
+    z = torch.zeros(1, width)
+    z[0, :2] = length * torch.tensor([cosine, (1 - cosine**2) ** 0.5])
+    return nvmf_logits(z, torch.eye(width)[:1], torch.tensor([float(kappa)])).item()
+
+
+@pytest.mark.parametrize(
+    ("kappa", "length", "cosine", "expected"),
+    [
+        (100, 1, 1, 0.549802),
+        (100, 1, 0, 0.002742),
+        (100, 1, -1, -0.546845),
+        (100, 10, 0.5, 2.978697),
+        (1000, 10, 0.5, 4.728192),
+        (1e5, 10, 0.5, 4.997201),
+        (0, 10, 0.5, 0.389460),
+        (100, 0, 1, 0),
+    ],
+)
+def test_worked_logits(kappa, length, cosine, expected):
+    assert logit(kappa=kappa, length=length, cosine=cosine) == pytest.approx(expected, abs=1e-4)
+
+
+@given(st.floats(1, 1e5), st.floats(0.1, 100), st.floats(-0.99, 1), st.sampled_from([32, 128]))
+def test_logit_matches_exact_bessel_functions(kappa, length, cosine, width):
+    nu = width / 2 - 1
+
+    def exact(k):
+        return np.log(ive(nu, k)) + k - nu * np.log(k)
+
+    moved = np.sqrt(kappa**2 + 2 * kappa * length * cosine + length**2)
+    found = logit(kappa=kappa, length=length, cosine=cosine, width=width)
+    assert found == pytest.approx(exact(moved) - exact(kappa), abs=5e-4)
+    assert abs(found) <= length
+
+
+def test_the_gradient_at_zero_is_finite():
+    z = torch.zeros(1, WIDTH, requires_grad=True)
+    nvmf_logits(z, torch.eye(WIDTH)[:1], torch.tensor([100.0])).sum().backward()
+    assert z.grad.isfinite().all()
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_concentration_of_two_orthogonal_vectors(batch):
+    directions = ClassDirections(1, 2, WIDTH)
+    for z in (3 * torch.eye(WIDTH)[:2]).split(batch):
+        directions.update(z[None], torch.zeros(batch, dtype=torch.long))
+    assert directions.means[0, 0].norm().item() == pytest.approx(0.707107, abs=1e-4)
+    assert directions()[1][0, 0].item() == pytest.approx(181.0193, abs=1e-3)
+
+
+def test_concentration_of_one_vector_is_capped():
+    directions = ClassDirections(1, 2, WIDTH)
+    directions.update(torch.ones(1, 1, WIDTH), torch.tensor([0]))
+    assert directions()[1][0, 0] == 1e5
+
+
+def test_margins():
+    priors = log_priors([90, 10])
+    assert priors.exp().tolist() == pytest.approx([0.45, 0.05, 0.5])
+    losses = margin_losses(torch.zeros(3, 1, 3), torch.tensor([1]), priors, torch.arange(3.0))
+    assert losses[:, 0].tolist() == pytest.approx([1.098612, 2.995732, 5.204007], abs=1e-4)
+
+
+def test_inference_leaves_the_statistics_alone_and_an_unseen_class_is_refused():
+    network = untrained("marvel").eval()
+    network(torch.tensor(tiny.draw(6, seed=0)[0]))
+    with pytest.raises(ModelError, match="never saw"):
+        network.methods["marvel"].fit_frozen(None)
