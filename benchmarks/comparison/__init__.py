@@ -1,0 +1,1 @@
+"""Every method alone, the baselines and the combined network, on one backbone and budget."""

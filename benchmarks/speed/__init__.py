@@ -1,0 +1,1 @@
+"""Speed beside other serving frameworks, and in process."""

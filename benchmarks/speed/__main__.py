@@ -1,0 +1,50 @@
+"""`python -m benchmarks.speed`. Run it on a quiet machine, with wrk installed."""
+
+import tempfile
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from benchmarks.pages import read_results, write_results
+from benchmarks.speed.contest import contenders, contest
+from benchmarks.speed.endurance import endurance
+from benchmarks.speed.in_process import in_process
+from benchmarks.speed.page import write_page
+from benchmarks.speed.scaling import scaling
+from benchmarks.speed.subject import Subject
+from demur.datasets import find_images
+
+
+def main(
+    images: Annotated[Path, typer.Option(help="Class folders of 224 px JPEGs.")] = Path(
+        "data/blood/train"
+    ),
+    model: str = "blood",
+    device: Literal["cpu", "cuda"] = "cpu",
+    rounds: int = 3,
+    seconds: int = 5,
+    only: Literal["contest", "in_process", "endurance", "scaling"] | None = None,
+) -> None:
+    by_size = sorted(find_images([images.resolve()]), key=lambda path: path.stat().st_size)
+    subject = Subject(model, by_size[len(by_size) // 2], device)
+    name = "speed" if device == "cpu" else "speed-cuda"
+    results = read_results(name)
+    with tempfile.TemporaryDirectory() as folder:
+        work = Path(folder)
+        parts = {
+            "contest": lambda: contest(contenders(subject, work), rounds=rounds, seconds=seconds),
+            "in_process": lambda: {k: round(v, 3) for k, v in in_process(subject).items()},
+            "endurance": lambda: endurance(subject, work),
+            "scaling": lambda: scaling(images, work),
+        }
+        for part in [only] if only else parts:
+            results[part] = parts[part]()
+            print(part, results[part], flush=True)
+            write_results(name, results)
+    if device == "cpu" and results.keys() == parts.keys():
+        write_page(results)
+
+
+if __name__ == "__main__":
+    typer.run(main)

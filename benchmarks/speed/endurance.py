@@ -1,0 +1,38 @@
+"""One worker's start, and its memory over 100,000 mixed requests."""
+
+from pathlib import Path
+from statistics import median
+
+import psutil
+from PIL import Image
+
+from benchmarks.serving import serve_demur, started
+from benchmarks.speed.load import wrk
+from benchmarks.speed.subject import Subject
+
+_REQUESTS = 100_000
+_MAX_STRETCHES = 120
+
+
+def endurance(subject: Subject, work: Path) -> dict[str, object]:
+    picture = Image.open(subject.jpeg)
+    others = [work / name for name in ("same.png", "same.bmp", "vga.jpg", "cut.jpg")]
+    picture.resize((112, 112)).save(others[0])
+    picture.save(others[1])
+    picture.resize((640, 480)).save(others[2])
+    others[3].write_bytes(subject.jpeg.read_bytes()[:3000])
+    command = serve_demur(subject.model, "--device", subject.device)
+    starts = []
+    for _ in range(3):
+        with started(command, probe="/readyz") as server:
+            starts.append(server.seconds_to_ready)
+    sent, megabytes = [0], []
+    with started(command, probe="/readyz") as server:
+        supervisor = psutil.Process(server.pid)
+        while sent[-1] < _REQUESTS and len(sent) <= _MAX_STRETCHES:
+            bodies = [*others, *[subject.jpeg] * 12]
+            run = wrk(server.url + subject.route, bodies, connections=32, seconds=5)
+            sent.append(sent[-1] + run["requests"])
+            processes = (supervisor, *supervisor.children())
+            megabytes.append(round(sum(each.memory_info().rss for each in processes) / 1e6))
+    return {"ready_seconds": round(median(starts), 2), "requests": sent[1:], "megabytes": megabytes}

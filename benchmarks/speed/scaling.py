@@ -1,0 +1,44 @@
+"""How the commands' time and memory grow with ten times the images."""
+
+import os
+import subprocess
+import time
+from pathlib import Path
+
+from benchmarks.serving import DEMUR
+from demur.cli.options import EXIT_NOT_CERTIFIED
+from demur.datasets import read_dataset
+
+COUNTS = (400, 4000)
+
+
+def scaling(images: Path, work: Path) -> dict[str, dict[str, list[float]]]:
+    """Only time and memory are kept: the models that this makes are thrown away."""
+    examples = read_dataset(images)
+    results: dict[str, dict[str, list[float]]] = {}
+    for count in COUNTS:
+        first, second, model = (work / f"{name}-{count}" for name in ("first", "second", "model"))
+        step = len(examples) // count
+        for folder, offset in ((first, 0), (second, 1)):
+            for example in examples[offset::step][:count]:
+                (folder / example.label).mkdir(parents=True, exist_ok=True)
+                (folder / example.name).write_bytes(example.source.read_bytes())
+        commands = {
+            "train": [first, "--out", model, "--epochs", "1"],
+            "predict": [model, second, "--json"],
+            "calibrate": [model, second, "--out", work / f"calibrated-{count}"],
+        }
+        for name, arguments in commands.items():
+            for figure, value in _run(name, arguments).items():
+                results.setdefault(name, {}).setdefault(figure, []).append(value)
+    return results
+
+
+def _run(name: str, arguments: list[object]) -> dict[str, float]:
+    begun = time.monotonic()
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([*DEMUR, name, *map(str, arguments)], **quiet) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if os.waitstatus_to_exitcode(status) not in (0, EXIT_NOT_CERTIFIED):
+        raise RuntimeError(f"This failed; run it to see why: {process.args}")
+    return {"seconds": round(time.monotonic() - begun, 1), "megabytes": usage.ru_maxrss // 1000}
