@@ -21,5 +21,5 @@ lint: .venv-dev/installed
 %/installed: pyproject.toml
 	$(PYTHON) -m venv $*
 	$*/bin/pip install --quiet uv
-	$*/bin/uv pip install --quiet --python $*/bin/python --editable "$(WHAT)"
+	$*/bin/uv pip install --quiet --compile-bytecode --python $*/bin/python --editable "$(WHAT)"
 	touch $@

@@ -20,7 +20,7 @@ from demur_training.batches import DeviceImages
 from demur_training.checkpoint import Checkpoint
 from demur_training.network import Network, Objective
 from demur_training.optimiser import Optimiser
-from demur_training.processes import Place
+from demur_training.processes import Place, without_denormals
 from demur_training.recipe import Recipe
 
 _BATCH = 128
@@ -79,6 +79,7 @@ class Trainer:
         if self.place.leads:
             self.network.load_state_dict(self._best["network"])
 
+    @without_denormals()
     def _epoch(self, objective: nn.Module, on_step: Callable[[int], None]) -> dict[str, float]:
         # Seeded afresh each epoch, so that a resumed run is the run that was never stopped.
         place, steps, kind = self.place, self.steps_per_epoch, self.recipe.augment

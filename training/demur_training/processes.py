@@ -34,9 +34,17 @@ def find_place(device: Device) -> Place:
         torch.cuda.set_device(chosen)
         torch.backends.cudnn.benchmark = True
     torch.set_num_threads(min(torch.get_num_threads(), available_cpus()))
-    # Denormal numbers, which sharp softmaxes produce, make a CPU many times slower.
-    torch.set_flush_denormal(True)
     return Place(chosen, int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1)))
+
+
+@contextmanager
+def without_denormals() -> Iterator[None]:
+    """Sharp softmaxes produce denormal numbers, which make a CPU many times slower."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
 
 
 @contextmanager
