@@ -27,7 +27,7 @@ def complete_mix(shares: Mapping[str, float], *, classes: Sequence[str], labels:
     """
     counts = np.bincount(labels, minlength=len(classes))
     mix = np.array([shares.get(name, 0.0) for name in classes])
-    if absent := [classes[index] for index in np.flatnonzero((mix > 0) & (counts == 0))]:
+    if absent := [classes[index] for index in np.flatnonzero((mix > 0) & (counts == 0)).tolist()]:
         raise UsageError(
             f"The class mix has {', '.join(absent)}, but the data has no such image. Add some."
         )

@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 
 from demur.bundle.locate import SAMPLED_MODEL, sample_images
 
@@ -29,23 +29,24 @@ _HEADERS = {
 
 
 @cache
-def console_files() -> Mapping[str, Response]:
+def console_files() -> Mapping[str, bytes]:
     """By path. Nothing else is served, so no request can name a file on the disk."""
-
-    def reply(content: bytes, suffix: str) -> Response:
-        return Response(content, headers=_HEADERS, media_type=_TYPES[suffix])
-
     folder, samples = Path(__file__).with_name("console"), sample_images()
     files = {f"/console/{file.name}": file for file in folder.iterdir() if file.suffix in _TYPES}
     files["/"] = files.pop("/console/index.html")
     files |= {f"/console/samples/{file.name}": file for file in samples}
     listing = json.dumps({"model": SAMPLED_MODEL, "files": [file.name for file in samples]})
-    replies = {path: reply(file.read_bytes(), file.suffix) for path, file in files.items()}
-    return replies | {"/console/samples.json": reply(listing.encode(), ".json")}
+    contents = {path: file.read_bytes() for path, file in files.items()}
+    return contents | {"/console/samples.json": listing.encode()}
 
 
 def console_routes() -> APIRouter:
     router = APIRouter()
-    for path, reply in console_files().items():
-        router.add_route(path, reply, methods=["GET"], include_in_schema=False)
+    for path, content in console_files().items():
+        reply = partial(_reply, content, _TYPES[Path(path).suffix or ".html"])
+        router.add_route(path, reply, methods=["GET"], name=path, include_in_schema=False)
     return router
+
+
+async def _reply(content: bytes, media_type: str, _: Request) -> Response:
+    return Response(content, headers=_HEADERS, media_type=media_type)

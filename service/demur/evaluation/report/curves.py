@@ -78,7 +78,7 @@ def critical_misses(subject: Subject) -> Markup | None:
         series,
         x=_ANSWERED,
         y=_from_zero("Critical images missed", series),
-        width=640,
+        width=760,
     )
 
 

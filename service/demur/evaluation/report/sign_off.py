@@ -170,7 +170,7 @@ def _workload(subject: Subject) -> Markup:
         for action in found.decisions.actions
     ]
     rows += [
-        [tag("span", f"Reason: {words}", class_="reason")]
+        [tag("span", f"Withheld: {words}", class_="reason")]
         + [_per_thousand(mix.reasons[reason]) for mix in mixes.values()]
         for reason, words in _REASONS.items()
         if found.decisions.reasons[reason]

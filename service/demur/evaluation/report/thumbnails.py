@@ -10,7 +10,7 @@ from demur.datasets import Example
 from demur.evaluation.report.blocks import section
 from demur.evaluation.report.markup import Markup, tag
 from demur.evaluation.report.subject import Subject
-from demur.images import read_pixels
+from demur.images import Channels, read_pixels
 from demur.schema.manifest import Preprocessing
 
 _MOST = 60
@@ -50,7 +50,7 @@ def accepted_errors(subject: Subject) -> Markup:
 
 
 def _data_url(example: Example, preprocessing: Preprocessing) -> str:
-    channels = "rgb" if isinstance(example.source, np.ndarray) else None
+    channels: Channels | None = "rgb" if isinstance(example.source, np.ndarray) else None
     file = io.BytesIO()
     pixels = read_pixels(example.source, preprocessing, channels=channels)
     Image.fromarray(pixels).save(file, "JPEG", quality=85)
