@@ -21,6 +21,14 @@ def restain(image: Pixels, strength: float, rng: Generator) -> Pixels:
     return to_pixels(lamp * np.exp(-density @ mixing))
 
 
+def retone(image: Pixels, strength: float, rng: Generator) -> Pixels:
+    """Another laboratory's average colour and contrast, channel by channel."""
+    average = image.mean(axis=(0, 1))
+    contrast = between(0.4, 1.2, rng.random()) * np.exp(rng.normal(0, 0.2, 3))
+    target = average * np.exp(_tint(rng) * between(0.06, 0.3, strength)) * rng.uniform(0.75, 1.1)
+    return to_pixels((image - average) * contrast + target)
+
+
 def recolour(image: Pixels, strength: float, rng: Generator) -> Pixels:
     """Keep the shapes and paint them from a random palette."""
     stops = np.linspace(0, 255, rng.integers(2, 6))
@@ -92,11 +100,12 @@ def _clouds(side: int, slope: float, rng: Generator) -> Floats:
 
 
 _STRANGERS: list[tuple[Shift, float]] = [
-    (restain, 0.45),
-    (recolour, 0.15),
-    (scramble, 0.08),
-    (scatter_shapes, 0.24),
-    (cloud, 0.08),
+    (restain, 0.32),
+    (retone, 0.28),
+    (recolour, 0.1),
+    (scramble, 0.06),
+    (scatter_shapes, 0.18),
+    (cloud, 0.06),
 ]
 
 

@@ -45,20 +45,19 @@ def add_noise(image: Pixels, strength: float, rng: Generator) -> Pixels:
     return to_pixels(image + rng.normal(0, between(7, 50, strength), shape))
 
 
-def shake(image: Pixels, strength: float, rng: Generator) -> Pixels:
+def pixelate(image: Pixels, strength: float, rng: Generator) -> Pixels:
     side = len(image)
-    reach = max(round(side * between(0.03, 0.12, strength)), 1)
-    angle = rng.uniform(0, np.pi)
-    path = np.outer(np.arange(-reach, reach + 1), [np.sin(angle), np.cos(angle)])
-    padded = np.pad(image, [(reach, reach), (reach, reach), (0, 0)], mode="edge")
-    corners = np.rint(path).astype(int) + reach
-    return to_pixels(np.mean([padded[y : y + side, x : x + side] for y, x in corners], axis=0))
+    blocks = max(side // round(between(2, 5, strength)), 1)
+    coarse = Image.fromarray(image).resize((blocks, blocks), Image.Resampling.BOX)
+    return np.asarray(coarse.resize((side, side), Image.Resampling.NEAREST))
 
 
 def soften(image: Pixels, strength: float, rng: Generator) -> Pixels:
     """Not spoilt: what another resampler or encoder does to a good picture."""
-    picture = Image.fromarray(image)
-    picture = Image.blend(picture, picture.filter(ImageFilter.SMOOTH), 0.6 * strength)
+    side = len(image)
+    margin = 0.03 * side * strength
+    box = (margin, margin, side - margin, side - margin)
+    picture = Image.fromarray(image).resize((side, side), Image.Resampling.BICUBIC, box)
     if rng.random() < 0.5:
         return to_pixels(np.asarray(picture) + rng.normal(0, 1.5 * rng.random(), image.shape))
     # Enlarged first, because files are larger than the graph's input.
@@ -69,13 +68,13 @@ def soften(image: Pixels, strength: float, rng: Generator) -> Pixels:
     return np.asarray(Image.open(encoded).reduce(4))
 
 
-# Pixelation and heavy compression are left out on purpose: they test unseen corruptions.
+# Shake and heavy compression are left out on purpose: they test unseen corruptions.
 SPOILERS: dict[str, Shift] = {
     "blur": blur,
     "dark": darken,
     "bright": brighten,
     "noise": add_noise,
-    "shake": shake,
+    "pixelation": pixelate,
 }
 
 
