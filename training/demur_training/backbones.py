@@ -50,7 +50,7 @@ class TimmBackbone(Backbone):
         import timm
 
         super().__init__()
-        config = _timm_config(name)
+        config = timm_config(name)
         options = {"img_size": size} if config.get("fixed_input_size") else {}
         try:
             self.model = timm.create_model(name, pretrained, features_only=True, **options)
@@ -72,10 +72,10 @@ def create_backbone(name: str, size: int, *, pretrained: bool = True) -> Backbon
 
 def default_size(name: str) -> int:
     # A quarter of 224, which a JPEG decoder produces directly.
-    return 56 if name == SMALL else int(_timm_config(name)["input_size"][-1])
+    return 56 if name == SMALL else int(timm_config(name)["input_size"][-1])
 
 
-def _timm_config(name: str) -> dict:  # type: ignore[type-arg]
+def timm_config(name: str) -> dict:  # type: ignore[type-arg]
     import timm
 
     try:

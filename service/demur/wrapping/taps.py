@@ -11,7 +11,7 @@ from onnx import GraphProto, ModelProto, TensorProto, helper
 from demur.bundle.probes import disagreement
 from demur.runtimes import Runtime
 from demur.runtimes.base import INPUT_NAME
-from demur.schema.arrays import Pixels
+from demur.schema.arrays import Outputs, Pixels
 from demur.schema.errors import InferenceError, ModelError, UsageError
 from demur.wrapping.graphs import Builder, Trial, add_prefix, reads
 from demur.wrapping.source import Base
@@ -65,7 +65,7 @@ def tap(base: Base, sample: Pixels) -> Tapped:
         raise ModelError(
             f"The model gives two answers for one image ({fault}). Export it in eval mode."
         )
-    return Tapped(_one_at_a_time(model, size=sample.shape[1]), list(tensors))
+    return Tapped(_one_at_a_time(model, singly, size=sample.shape[1]), list(tensors))
 
 
 def _choose_tensors(graph: GraphProto, features: str | None) -> dict[str, str]:
@@ -120,13 +120,10 @@ def _pool(build: Builder, name: str, tensor: str, shape: Sequence[int]) -> None:
     build.output(name, value, [width // run])
 
 
-def _one_at_a_time(model: ModelProto, *, size: int) -> ModelProto:
-    """A graph that runs `model` on each image of its batch in turn."""
+def _one_at_a_time(model: ModelProto, outputs: Outputs, *, size: int) -> ModelProto:
+    """A graph that runs `model` on each image of its batch in turn. `outputs` give the shapes."""
     body = model.graph
-    shapes = {
-        each.name: [dim.dim_value for dim in each.type.tensor_type.shape.dim[1:]]
-        for each in body.output
-    }
+    shapes = {each.name: outputs[each.name].shape[1:] for each in body.output}
     add_prefix(body, "each/")
     for each in (*body.input, *body.output):
         each.type.tensor_type.shape.dim[0].dim_value = 1

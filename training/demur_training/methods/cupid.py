@@ -24,7 +24,7 @@ from demur_training.trunk import Features, Trunk
 logger = logging.getLogger("demur.training")
 
 _ALEATORIC_WEIGHT = 0.009
-_EPOCHS = 15
+EPOCHS = 15
 _BATCH = 64
 
 
@@ -89,6 +89,9 @@ class PlugIn(nn.Module):
         self.variance: nn.Module = nn.Sequential(*pool, perceptron((width, width, outputs)))
         self.rms = nn.Buffer(torch.tensor(1.0))
 
+    def scale_to(self, features: Tensor) -> None:
+        self.rms.copy_(features.square().mean().sqrt().clamp(min=1e-6))
+
     def forward(self, features: Tensor) -> Perturbation:
         shared = self.shared(features / self.rms)
         step = self.eps * torch.tanh(self.reconstruct(shared))
@@ -104,7 +107,7 @@ def fit_plug_in(
     *,
     epoch: Callable[[], Iterable[Tensors]],
     validate: Callable[[], Tensors],
-    epochs: int = _EPOCHS,
+    epochs: int = EPOCHS,
 ) -> None:
     """`epoch` yields each batch's `cupid_loss`. The best epoch by validation is kept."""
     optimiser = torch.optim.Adam(plug_in.parameters(), lr=1e-3)
@@ -127,6 +130,28 @@ def fit_plug_in(
     plug_in.requires_grad_(False).load_state_dict(best_state)
 
 
+def classifier_loss(
+    plug_in: PlugIn,
+    tail: Callable[[Tensor], Tensor],
+    features: Tensor,
+    labels: Tensor,
+    *,
+    output: Tensor,
+    deviation_weight: float = 0.01,
+) -> Tensors:
+    """`output` is `tail(features)`."""
+    moved = plug_in(features)
+    perturbed = tail(moved.features)
+    return cupid_loss(
+        output=output,
+        perturbed=perturbed,
+        residual=one_hot(labels, perturbed.shape[1]) - perturbed.softmax(dim=1),
+        log_var=moved.log_var,
+        deviation=moved.deviation,
+        deviation_weight=deviation_weight,
+    )
+
+
 def fit_classifier_plug_in(
     plug_in: PlugIn,
     tail: Callable[[Tensor], Tensor],
@@ -138,19 +163,13 @@ def fit_classifier_plug_in(
     """`fit` and `check` are features and labels of images that the frozen model never saw."""
 
     def loss(features: Tensor, labels: Tensor) -> Tensors:
-        moved = plug_in(features)
-        perturbed = tail(moved.features)
-        return cupid_loss(
-            output=tail(features),
-            perturbed=perturbed,
-            residual=one_hot(labels, perturbed.shape[1]) - perturbed.softmax(dim=1),
-            log_var=moved.log_var,
-            deviation=moved.deviation,
-            deviation_weight=deviation_weight,
+        output = tail(features)
+        return classifier_loss(
+            plug_in, tail, features, labels, output=output, deviation_weight=deviation_weight
         )
 
     features, labels = fit
-    plug_in.rms.copy_(features.square().mean().sqrt().clamp(min=1e-6))
+    plug_in.scale_to(features)
     fit_plug_in(
         plug_in,
         epoch=lambda: (

@@ -1,0 +1,59 @@
+"""A torch module as a source for `demur.wrapping`."""
+
+import numpy as np
+import onnx
+import torch
+from torch import nn
+
+from demur.datasets.labelled import LabelledImages
+from demur.runtimes import open_runtime
+from demur.schema.arrays import Ints, Pixels
+from demur.schema.errors import ModelError
+from demur.wrapping.conventions import InputForm
+from demur.wrapping.source import Base, Declared
+from demur_training.export import check_parity, trace_onnx
+from demur_training.wrapping.attached import Attached, fit_at
+from demur_training.wrapping.cut import Cut
+from demur_training.wrapping.frozen_model import FrozenModel
+
+_BATCH = 32
+_LINEAR_TAIL = (
+    "All that follows that layer is linear, so the plug-in can move the features without "
+    "moving the output, and its epistemic score says less. An earlier layer avoids that."
+)
+
+
+class TorchSource:
+    def __init__(self, module: nn.Module, declared: Declared, *, layer: str | None = None) -> None:
+        self.model = FrozenModel(module, declared)
+        self._cut = Cut(self.model, self.model.stages()[-2:][0] if layer is None else layer)
+
+    def guesses(self, pixels: Pixels, form: InputForm) -> Ints:
+        logits = [self.model(batch, form) for batch in torch.tensor(pixels).split(_BATCH)]
+        return np.asarray(torch.cat(logits).argmax(dim=1).numpy())
+
+    def base(self, fit: LabelledImages, *, seed: int) -> Base:
+        attached = fit_at(self._cut, fit, seed=seed)
+        graph = _export(attached, fit.pixels(slice(None, None, len(fit) // 4)))
+        notes = [f"CUPID's plug-in is after the layer {self._cut.name}."]
+        notes += [_LINEAR_TAIL] * attached.has_linear_tail()
+        return Base(onnx.load_from_string(graph), methods=["cupid"], notes=notes)
+
+
+def _export(attached: Attached, images: Pixels) -> bytes:
+    """Traced for one image, which is right even for code that fixes the batch size."""
+    try:
+        graph = trace_onnx(attached, images[:1])
+    except RuntimeError as error:
+        # torch appends the whole graph to its message.
+        raise ModelError(f"torch cannot export the model: {str(error).splitlines()[0]}") from error
+    runtime = open_runtime(graph, device="cpu")
+    for image in images:
+        try:
+            check_parity(attached, runtime, image[None])
+        except ModelError as error:
+            raise ModelError(
+                f"{error} An export cannot follow code that branches on an image's values or "
+                "draws random numbers."
+            ) from error
+    return graph
