@@ -172,7 +172,7 @@ def _check_input(image: ValueInfoProto, declared: Declared) -> None:
 def _tensor_named(model: ModelProto, name: str) -> str:
     """Viewers show the names of nodes and of tensors, so either will do."""
     nodes = model.graph.node
-    tensors = {node.name: node.output[0] for node in nodes if node.name}
+    tensors: dict[str, str] = {node.name: node.output[0] for node in nodes if node.name}
     tensors |= {output: output for node in nodes for output in node.output}
     if name not in tensors:
         last = ", ".join(repr(node.output[0]) for node in nodes[-8:])

@@ -40,7 +40,7 @@ class FrozenModel(nn.Module):
         return scores.log() if output.logarithm else scores
 
     def layer(self, name: str) -> nn.Module:
-        layers = dict(self.module.named_modules(remove_duplicate=False))
+        layers: dict[str, nn.Module] = dict(self.module.named_modules(remove_duplicate=False))
         if not name or name not in layers:
             close = get_close_matches(name, layers) or self.stages()
             raise UsageError(f"The model has no layer {name!r}. Try {', '.join(close)}.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import timm
 import torch
@@ -21,11 +22,12 @@ def load_timm(path: Path, name: str, declared: Declared) -> nn.Module:
     config, weights = timm_config(name), _read(path)
     # The file says how many outputs there are, so that a wrong count of classes is named as such.
     head = weights.get(f"{config.get('classifier')}.weight")
+    sized: dict[str, Any] = {"img_size": declared.size} if config.get("fixed_input_size") else {}
     model = timm.create_model(
         name,
         num_classes=len(declared.classes) if head is None else len(head),
         in_chans=declared.form.depth,
-        **{"img_size": declared.size} if config.get("fixed_input_size") else {},
+        **sized,
     )
     try:
         model.load_state_dict(weights)
@@ -39,6 +41,7 @@ def load_timm(path: Path, name: str, declared: Declared) -> nn.Module:
 
 
 def _read(path: Path) -> dict[str, Tensor]:
+    saved: Any
     try:
         if path.suffix.casefold() == ".safetensors":
             saved = load_file(path)
