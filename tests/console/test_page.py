@@ -1,16 +1,18 @@
+import base64
 import csv
 import io
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
 from demur import load
 from demur.bundle.locate import sample_images
 from demur.bundle.store import write_bundle
 from demur.schema.manifest import Policy
-from support import tiny
+from support import enlarger, tiny
 from support.browser import chromium
 from support.bundles import variant
 from support.server import serve
@@ -28,6 +30,7 @@ def models(tmp_path_factory):
     policy = Policy(risk=0.1, critical=MARKUP[:1], critical_risk=0.2)
     write_bundle(variant(classes=MARKUP, policy=policy), folder / "<i> #1")
     write_bundle(variant(methods=["sync"], policy=Policy(risk=0.001)), folder / "bare")
+    write_bundle(enlarger.make_bundle(), folder / "x4")
     return folder
 
 
@@ -241,3 +244,44 @@ def test_a_busy_server_is_asked_again_and_a_lost_one_is_named(page):
     pick(page, {"green.png": tiny.GREEN})
     decision(page).to_contain_text("cannot be reached")
     expect(page.locator("#evidence")).to_be_empty()
+
+
+def test_more_images_than_the_table_holds_are_refused_whole(page):
+    page.evaluate("""() => {
+        const dataTransfer = new DataTransfer();
+        for (let i = 0; i <= 2000; i++) dataTransfer.items.add(new File([], `${i}.png`));
+        document.dispatchEvent(new DragEvent("drop", { dataTransfer }));
+    }""")
+    expect(page.get_by_role("alert")).to_contain_text("2,000 images at most")
+    expect(page.locator("#list")).to_be_hidden()
+
+
+def test_an_enlargement_stands_beside_its_two_maps(page, models):
+    sample = sample_images()[0]
+    page.get_by_role("button", name=sample.name).click()
+    page.get_by_label("Model").select_option("x4")
+    decision(page).to_contain_text("Enlarged 4 times")
+    expect(page.get_by_role("radio")).to_have_count(0)
+    answer = load(models / "x4").upscale(sample)
+    tops = set()
+    for name, alt in {
+        "image": "enlarged",
+        "aleatoric": "aleatoric",
+        "epistemic": "epistemic",
+    }.items():
+        picture = page.get_by_alt_text(alt)
+        shown = base64.b64decode(picture.get_attribute("src").partition(",")[2])
+        pair = [
+            np.array(Image.open(io.BytesIO(png)), int) for png in (shown, getattr(answer, name))
+        ]
+        assert np.abs(pair[0] - pair[1]).max() <= 1
+        tops.add(picture.bounding_box()["y"])
+    assert len(tops) == 1
+    expect(card(page, "aleatoric").locator(".ends")).to_contain_text(
+        f"{answer.map_scales.aleatoric.high:g}"
+    )
+    pick(page, {"white.png": tiny.flat(250)})
+    decision(page).to_contain_text("do not trust the added detail")
+
+    page.get_by_label("Model").select_option("fashion")
+    expect(card(page, "Probabilities")).to_be_visible()
