@@ -22,10 +22,14 @@ from demur.schema.errors import (
 )
 
 if TYPE_CHECKING:
+    from demur.client import AsyncClient, Client, UnreachableError
     from demur.predictor import Model, load
+    from demur.schema.upscaled import Upscaled
 
 __all__ = [
     "Answer",
+    "AsyncClient",
+    "Client",
     "DatasetError",
     "DemurError",
     "ImageError",
@@ -33,12 +37,16 @@ __all__ = [
     "ModelError",
     "OverloadedError",
     "RiskError",
+    "UnreachableError",
+    "Upscaled",
     "UsageError",
     "load",
 ]
 
 # Imported on first use, so that the server can size thread pools before NumPy starts them.
 _LAZY = {"Model": "demur.predictor", "load": "demur.predictor"}
+_LAZY |= dict.fromkeys(("AsyncClient", "Client", "UnreachableError"), "demur.client")
+_LAZY["Upscaled"] = "demur.schema.upscaled"
 
 
 def __getattr__(name: str) -> object:

@@ -31,7 +31,8 @@ def content(answer):
 
 def test_the_export_list():
     assert set(demur.__all__) == {
-        *("Answer", "Model", "load"),
+        *("Answer", "Model", "Upscaled", "load"),
+        *("AsyncClient", "Client", "UnreachableError"),
         *("DemurError", "DatasetError", "ImageError", "ModelError"),
         *("OverloadedError", "RiskError", "UsageError"),
     }

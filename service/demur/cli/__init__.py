@@ -13,7 +13,10 @@ import typer
 from demur.cli.output import fail
 from demur.schema.errors import DemurError, UsageError
 
-_BUILT_IN = ("serve", "predict", "inspect", "calibrate", "evaluate")
+_BUILT_IN = (
+    *("serve", "predict", "inspect", "wrap", "calibrate", "evaluate"),
+    *("drift", "audit", "loadtest"),
+)
 _PLUG_IN_GROUP = "demur.commands"
 
 
