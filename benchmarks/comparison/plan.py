@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 SIZE = 32
-EPOCHS = 6
+EPOCHS = 4
 SEED = 0
 LEFT_OUT = ("basophil", "erythroblast")
 CRITICAL = "immature_granulocyte"

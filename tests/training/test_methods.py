@@ -110,7 +110,7 @@ def test_the_int8_graph_follows_the_float_one_and_ignores_its_batch():
     run = make_run("softmax")
     network = fitted(run)
     graph = export_onnx(network, PIXELS)
-    small = quantise(graph, network.trunk, run.splits.train.pixels(slice(None)))
+    small = quantise(graph, network.trunk, run.splits.train)
     full, int8 = (open_runtime(each, device="cpu") for each in (graph, small))
     logits = int8.run(PIXELS)["logits"]
     assert len(small) < len(graph) / 2
@@ -120,7 +120,7 @@ def test_the_int8_graph_follows_the_float_one_and_ignores_its_batch():
 
 def test_a_plug_in_on_feature_maps_is_not_quantised():
     network = untrained("cupid").eval()
-    assert quantise(export_onnx(network, PIXELS), network.trunk, PIXELS) is None
+    assert quantise(export_onnx(network, PIXELS), network.trunk, tiny.labelled(9, seed=0)) is None
 
 
 @pytest.mark.parametrize(

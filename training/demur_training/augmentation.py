@@ -13,15 +13,13 @@ _TILT = math.radians(10)
 _ZOOM = 0.1
 _EXPOSURE = {"flips": 0.03, "upright": 0.08}
 _TINT = 0.01
-_GRAIN = 3.0
 
 
 def augment(pixels: Tensor, kind: Augmentation) -> Tensor:
     """Take (batch, side, side, 3) uint8 and return the same as floats from 0 to 255.
 
-    `flips` mirrors and turns by quarters; `upright` tilts. Only half of the images are
-    resampled, so the network meets both the sharp pictures that it trains on and the softer
-    ones that another resolution or encoder gives.
+    `flips` mirrors and turns by quarters. `upright` tilts and zooms half of the images a little.
+    Both shift by whole pixels, which keeps the picture as sharp as it will be when served.
     """
     count, side = pixels.shape[:2]
     device = pixels.device
@@ -29,15 +27,12 @@ def augment(pixels: Tensor, kind: Augmentation) -> Tensor:
     def uniform(*shape: int) -> Tensor:
         return 2 * torch.rand(count, *shape, device=device) - 1
 
-    resampled = uniform() < 0
     if kind == "flips":
         angle = torch.randint(4, [count], device=device) * (math.pi / 2)
-        mirror, zoom = (
-            torch.where(uniform() < 0, -1, 1),
-            torch.exp(resampled * uniform() * _ZOOM / 2),
-        )
+        mirror, zoom = torch.where(uniform() < 0, -1, 1), torch.ones_like(angle)
     else:
-        angle, zoom = resampled * uniform() * _TILT, torch.exp(resampled * uniform() * _ZOOM)
+        chosen = uniform() < 0
+        angle, zoom = chosen * uniform() * _TILT, torch.exp(chosen * uniform() * _ZOOM)
         mirror = torch.ones_like(angle)
     cos, sin = zoom * angle.cos(), zoom * angle.sin()
     across = (torch.stack([cos, sin], dim=1) * mirror[:, None])[:, None, None]
@@ -47,11 +42,9 @@ def augment(pixels: Tensor, kind: Augmentation) -> Tensor:
     moved = grid_sample(
         pixels.permute(0, 3, 1, 2).float(),
         across * line + (down * line[:, None] + shift),
+        mode="nearest" if kind == "flips" else "bilinear",
         padding_mode="reflection",
         align_corners=False,
     )
-    moved *= torch.exp(1.7 * (_EXPOSURE[kind] * uniform(1, 1, 1) + _TINT * uniform(3, 1, 1)))
-    if kind == "flips":
-        # One pattern at many strengths costs a fraction of a pattern for each image.
-        moved.addcmul_(uniform(1, 1, 1), torch.randn_like(moved[0]), value=_GRAIN)
-    return moved.clamp_(0, 255).permute(0, 2, 3, 1).contiguous()
+    gain = torch.exp(1.7 * (_EXPOSURE[kind] * uniform(1, 1, 1) + _TINT * uniform(3, 1, 1)))
+    return moved.mul_(gain).clamp_(max=255).permute(0, 2, 3, 1).contiguous()

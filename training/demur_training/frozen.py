@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import cycle
 
 import numpy as np
 import torch
@@ -18,6 +19,8 @@ _MAX_IMAGES = 12_000
 @dataclass(frozen=True)
 class Frozen:
     trunk: Trunk
+    int8_twin: Trunk | None
+    """The trunk as the int8 graph will compute it, if there may be one."""
     train: DeviceImages
     plugin: DeviceImages
     """Held out from the trunk's training."""
@@ -38,5 +41,9 @@ class Frozen:
     def gather_pixels(
         self, batches: Iterable[Pixels], read: Callable[[Features], Tensor]
     ) -> Tensor:
-        device = self.train.labels.device
-        return torch.cat([read(self.trunk(torch.tensor(each, device=device))) for each in batches])
+        """For unusual images, on which int8 strays furthest: its twin takes every other batch."""
+        device, trunks = (
+            self.train.labels.device,
+            cycle([self.trunk, self.int8_twin or self.trunk]),
+        )
+        return torch.cat([read(next(trunks)(torch.tensor(b, device=device))) for b in batches])

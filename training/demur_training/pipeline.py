@@ -17,6 +17,7 @@ from demur_training.fit import Trainer
 from demur_training.frozen import Frozen
 from demur_training.network import Network
 from demur_training.processes import Place
+from demur_training.quantise import int8_twin
 from demur_training.recipe import Recipe
 from demur_training.splits import Splits
 
@@ -56,6 +57,7 @@ class Run:
         torch.manual_seed(self.recipe.seed)
         frozen = Frozen(
             network.trunk,
+            int8_twin=int8_twin(network.trunk, self.splits.train),
             train=trainer.train,
             plugin=DeviceImages(self.splits.plugin, self.place.device),
             tune=trainer.tune,

@@ -5,6 +5,7 @@ as they are and each stage's channel means are summed exactly, in integers. Weig
 7 bits: without VNNI, x86 sums pairs of 8-bit products in 16 bits, and CPUs would disagree.
 """
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,8 @@ from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from demur.datasets.labelled import LabelledImages
 from demur.runtimes.base import INPUT_NAME
-from demur.schema.arrays import Pixels
 from demur_training.backbones import SmallCnn
 from demur_training.trunk import Trunk
 
@@ -41,14 +42,37 @@ class _Builder:
         return name
 
 
-def quantise(graph: bytes, trunk: Trunk, samples: Pixels) -> bytes | None:
-    """`samples` set the activations' ranges. None if a head reads more than channel means."""
+@torch.no_grad()
+def int8_twin(trunk: Trunk, train: LabelledImages) -> Trunk | None:
+    """A float copy with int8's weights and limits. None if the trunk is never quantised."""
     if not isinstance(trunk.backbone, SmallCnn) or trunk.channel_dropout:
+        return None
+    twin = copy.deepcopy(trunk)
+    pixels = torch.tensor(train.pixels(slice(None, None, 1 + len(train) // 256)))
+    activations = ((pixels.to(twin.mean) - twin.mean) / twin.std).permute(0, 3, 1, 2)
+    for block in _blocks(twin):
+        activations = block(activations)
+        convolution, norm = block[0], block[1]
+        assert isinstance(convolution, nn.Conv2d)
+        assert isinstance(norm, nn.BatchNorm2d)
+        fused = fuse_conv_bn_eval(convolution, norm)
+        steps = _weight_steps(fused.weight)
+        fused.weight.copy_((fused.weight / steps).round() * steps)
+        # The images' largest values vary far more than their typical ones, so the rare peak goes.
+        ceiling = max(activations.amax(dim=(1, 2, 3)).quantile(0.99).item(), 1e-6)
+        block[0], block[1] = fused, nn.Hardtanh(0, ceiling)
+        del block[2]
+    return twin
+
+
+def quantise(graph: bytes, trunk: Trunk, train: LabelledImages) -> bytes | None:
+    """`train` sets the activations' ranges. None if a head reads more than channel means."""
+    if (twin := int8_twin(trunk, train)) is None:
         return None
     model = onnx.load_from_string(graph)
     nodes = list(model.graph.node)
     convolutions = [node for node in nodes if node.op_type == "Conv"]
-    if len(convolutions) != sum(isinstance(m, nn.Conv2d) for m in trunk.backbone.modules()):
+    if len(convolutions) != len(_blocks(twin)):
         return None
     # Each channel mean in the float graph, by the depth of the convolution that feeds it.
     means: dict[int, str] = {}
@@ -60,7 +84,7 @@ def quantise(graph: bytes, trunk: Trunk, samples: Pixels) -> bytes | None:
             elif node.op_type != "Conv":
                 depth_of[node.output[0]] = depth_of[node.input[0]]
 
-    builder = _int8_backbone(trunk, samples, means)
+    builder = _int8_backbone(twin, train.store.shape[1], means)
     kept = [node for node in nodes if node.output[0] not in means.values()]
     model.graph.ClearField("node")
     model.graph.node.extend([*builder.nodes, *kept])
@@ -71,24 +95,29 @@ def quantise(graph: bytes, trunk: Trunk, samples: Pixels) -> bytes | None:
     )
 
 
-def _int8_backbone(trunk: Trunk, samples: Pixels, means: dict[int, str]) -> _Builder:
-    layers = [m for m in trunk.backbone.modules() if isinstance(m, nn.Conv2d | nn.BatchNorm2d)]
+def _weight_steps(weights: Tensor) -> Tensor:
+    return weights.abs().amax(dim=(1, 2, 3), keepdim=True).clamp(min=1e-6) / _WEIGHT_LIMIT
+
+
+def _blocks(trunk: Trunk) -> list[nn.Sequential]:
+    """Each convolution with the layers that follow it."""
+    sequences = [each for each in trunk.backbone.modules() if isinstance(each, nn.Sequential)]
+    return [each for each in sequences if isinstance(each[0], nn.Conv2d)]
+
+
+def _int8_backbone(trunk: Trunk, side: int, means: dict[int, str]) -> _Builder:
     builder = _Builder()
-    activations = ((torch.tensor(samples).float() - trunk.mean) / trunk.std).permute(0, 3, 1, 2)
     value = builder.add("Transpose", INPUT_NAME, perm=[0, 3, 1, 2])
     scale, zero = np.float32(1 / trunk.std.item()), np.uint8(round(trunk.mean.item()))
-    for depth, (convolution, norm) in enumerate(zip(layers[::2], layers[1::2], strict=True)):
+    for depth, (convolution, activation) in enumerate(_blocks(trunk)):
         assert isinstance(convolution, nn.Conv2d)
-        assert isinstance(norm, nn.BatchNorm2d)
-        fused = fuse_conv_bn_eval(convolution, norm)
-        assert fused.bias is not None
-        with torch.no_grad():
-            activations = fused(activations).relu_()
-        weights, bias = fused.weight.detach().numpy(), fused.bias.detach().numpy()
-        weight_scale = np.abs(weights).max(axis=(1, 2, 3)).clip(1e-6) / np.float32(_WEIGHT_LIMIT)
-        rounded = np.rint(weights / weight_scale[:, None, None, None]).astype(np.int8)
+        assert isinstance(activation, nn.Hardtanh)
+        assert convolution.bias is not None
+        weights, bias = convolution.weight.detach(), convolution.bias.detach().numpy()
+        steps = _weight_steps(weights)
+        rounded, weight_scale = (weights / steps).round().char().numpy(), steps.flatten().numpy()
         # With a zero point of 0, the output's own clamp is the ReLU.
-        next_scale, next_zero = _activation_scale(activations), np.uint8(0)
+        next_scale, next_zero = np.float32(activation.max_val / 255), np.uint8(0)
         value = builder.add(
             "QLinearConv",
             *(value, scale, zero),
@@ -99,20 +128,16 @@ def _int8_backbone(trunk: Trunk, samples: Pixels, means: dict[int, str]) -> _Bui
             pads=[1] * 4,
         )
         scale, zero = next_scale, next_zero
+        side = -(-side // convolution.stride[0])
         if depth in means:
-            _add_channel_means(builder, value, activations.shape, scale, output=means[depth])
+            _add_channel_means(builder, value, (side * side, len(bias)), scale, output=means[depth])
     return builder
 
 
-def _activation_scale(activations: Tensor) -> np.float32:
-    """Clip the rare peak: the images' largest values vary far more than their typical ones."""
-    return np.float32(max(activations.amax(dim=(1, 2, 3)).quantile(0.99).item(), 1e-6) / 255)
-
-
 def _add_channel_means(
-    builder: _Builder, value: str, shape: torch.Size, scale: np.float32, *, output: str
+    builder: _Builder, value: str, shape: tuple[int, int], scale: np.float32, *, output: str
 ) -> None:
-    channels, area = shape[1], shape[2] * shape[3]
+    area, channels = shape
     last = builder.add("Transpose", value, perm=[0, 2, 3, 1])
     rows = builder.add("Reshape", last, [-1, area, channels])
     sums = builder.add("MatMulInteger", np.ones((1, area), np.uint8), rows)

@@ -34,9 +34,9 @@ def export_draft(
     provenance: Mapping[str, JsonValue],
 ) -> Draft:
     splits = run.splits
-    samples = splits.train.pixels(slice(None, None, 1 + len(splits.train) // 256))
-    graphs: dict[Precision, bytes] = {"float32": export_onnx(network, samples[:5])}
-    if small := quantise(graphs["float32"], network.trunk, samples):
+    samples = splits.train.pixels(slice(None, None, len(splits.train) // 5))
+    graphs: dict[Precision, bytes] = {"float32": export_onnx(network, samples)}
+    if small := quantise(graphs["float32"], network.trunk, splits.train):
         graphs["int8"] = small
     seen = Seen.nothing(salt=np.random.default_rng().bytes(16).hex())
     if run.outliers is not None:
@@ -47,7 +47,7 @@ def export_draft(
         methods=network.score_names(),
         graphs=graphs,
         seen=seen.including(splits.train).including(splits.plugin).including(splits.tune),
-        torchscript=export_torchscript(network, samples[:5]) if torchscript else None,
+        torchscript=export_torchscript(network, samples) if torchscript else None,
         provenance=provenance,
     )
 

@@ -1,4 +1,4 @@
-"""The quality head: known, spoilt or foreign, from the channel means of every stage.
+"""The quality head: known, spoilt or foreign, from the mean colour and each stage's means.
 
 It is fitted after the trunk is frozen, so spoilt and foreign images cost the classifier nothing.
 """
@@ -32,7 +32,7 @@ class Quality(Method):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()
-        width = sum(setup.trunk.backbone.widths)
+        width = sum(setup.trunk.backbone.widths) + 3
         self.mean = nn.Buffer(torch.zeros(width))
         self.scale = nn.Buffer(torch.ones(width))
         self.head = perceptron((width, 64, 32, 3))
@@ -83,4 +83,7 @@ class Quality(Method):
 
 
 def _summary(features: Features) -> Tensor:
-    return torch.cat(features.stage_means, dim=1)
+    # The mean colour as logarithms, where darkness is one direction and a tint is across it.
+    # The backbone, which never saw a dark picture, confuses the two.
+    red, green, blue = (features.pixels[:, ::4, ::4].float().mean(dim=(1, 2)) + 1).log().split(1, 1)
+    return torch.cat([*features.stage_means, green, red - green, blue - green], dim=1)
