@@ -1,0 +1,112 @@
+"""The README's and the walk-throughs' commands, run as written on small stand-in data."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support import server, tiny
+from support.pictures import encode
+from support.programs import require
+
+ROOT = Path(__file__).parents[2]
+SMALL = " --size 16 --epochs 4"
+ENVIRONMENT = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+
+
+def steps(page):
+    for language, block in re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL):
+        yield from (
+            [shlex.join([sys.executable, "-c", block])]
+            if language == "python"
+            else block.splitlines()
+        )
+
+
+def follow(page, folder, monkeypatch):
+    """Run each step, and return all that they printed. A server stays up for the later steps."""
+    require("curl")
+    monkeypatch.chdir(folder)
+    printed, url = [], None
+    with ExitStack() as servers:
+        for step in steps(page):
+            if step.startswith(("git clone", "make test")):  # this test is part of both
+                continue
+            if step.startswith(("demur serve", "make run")):
+                monkeypatch.setattr(server, "COMMAND", shlex.split(step, comments=True))
+                url = servers.enter_context(server.serve(env=ENVIRONMENT)).url
+                continue
+            command = step.replace("http://127.0.0.1:8000", url or "")
+            done = subprocess.run(
+                command + SMALL * step.startswith("demur train"),
+                shell=True,
+                env=server.environment(ENVIRONMENT),
+                capture_output=True,
+                text=True,
+                check=False,
+            )
+            assert done.returncode == (3 if "# exit code 3" in step else 0), (step, done.stderr)
+            printed.append(done.stdout)
+    return "".join(printed)
+
+
+def write_images(root, classes, count, *, seed, tint=0):
+    rng, files = np.random.default_rng(seed), []
+    for row in range(count):
+        colour = tiny.CENTRES[row % 3] + tint + rng.normal(0, 5, 3)
+        pixels = (colour + rng.normal(0, 4, (16, 16, 3))).astype(np.uint8)
+        files.append(root / classes[row % 3] / f"{row}.png")
+        files[-1].parent.mkdir(parents=True, exist_ok=True)
+        files[-1].write_bytes(encode(pixels))
+    return files
+
+
+def test_the_readme(monkeypatch):
+    require("make")
+    printed = follow(ROOT / "README.md", ROOT, monkeypatch)
+    shown = (ROOT / "README.md").read_text()
+    for field in ("version", "label"):
+        value = re.search(rf'"{field}": ("\w+")', shown)[1]
+        assert f'"{field}":{value}' in printed
+
+
+def test_the_lab(tmp_path, monkeypatch):
+    classes = ("erythroblast", "lymphocyte", "neutrophil")
+    write_images(tmp_path / "cells", classes, 1200, seed=0)
+    held_back = write_images(tmp_path / "held-back", classes, 60, seed=1)
+    write_images(tmp_path / "new-lot", classes, 510, seed=2, tint=np.array([18, 0, -18]))
+    (tmp_path / "cell.jpg").write_bytes(held_back[0].read_bytes())
+    printed = follow(ROOT / "docs/lab.md", tmp_path, monkeypatch)
+    assert '"label":"erythroblast"' in printed
+    assert (tmp_path / "sign-off.html").exists()
+    assert (tmp_path / "runs/lot-2/cells.report.html").exists()
+
+
+def test_the_robot(tmp_path, monkeypatch):
+    files = write_images(tmp_path / "signs", ("01", "02", "14"), 1200, seed=0)
+    rows = [
+        f"{f.parent.name}/{f.name},{f.parent.name},{f.parent.name}-{i // 6}"
+        for i, f in enumerate(files)
+    ]
+    (tmp_path / "signs/train.csv").write_text("\n".join(["path,label,group", *rows]))
+    printed = follow(ROOT / "docs/robot.md", tmp_path, monkeypatch)
+    assert "out of reach: needs 299 accepted groups" in printed
+    assert printed.splitlines()[-1].startswith(("slow down", "ask for help"))
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda p: p.name
+)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in {re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings}

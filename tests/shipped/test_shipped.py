@@ -1,0 +1,84 @@
+"""The shipped classifiers, as they are committed."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import demur
+from benchmarks.corruptions import CORRUPTIONS
+from benchmarks.shipped import outcome
+from demur.bundle.locate import shipped_models
+from demur.datasets import find_images, read_dataset
+from support.pictures import encode
+from support.server import serve
+
+SAMPLES = Path(__file__).parents[2] / "models" / "samples"
+
+
+@pytest.fixture(scope="module")
+def client():
+    with serve("blood") as server, demur.Client(server.url) as connected:
+        yield connected
+
+
+@pytest.fixture(scope="module")
+def cells(real_data):
+    return read_dataset(real_data / "blood/test")
+
+
+@pytest.mark.parametrize("name", shipped_models())
+def test_each_is_small_and_says_how_to_rebuild_it(name):
+    folder = shipped_models()[name]
+    assert sum(file.stat().st_size for file in folder.iterdir()) < 8_000_000
+    assert (folder.parent / "recipes" / f"{name}.md").read_text().strip() in (
+        folder / "card.md"
+    ).read_text()
+
+
+@pytest.mark.parametrize("name", ["blood", "fashion"])
+def test_every_graph_carries_all_five_methods_and_certifies_1_percent(name):
+    for options in ({"precision": "float32"}, {"precision": "int8"}, {"runtime": "torchscript"}):
+        model = demur.load(name, device="cpu", **options)
+        assert {"gem", "dropout", "sync", "marvel", "cupid"} <= set(model.info.methods)
+        assert model.predict(SAMPLES / "bag.png").guarantee.risk == 0.01
+
+
+@pytest.mark.parametrize(
+    ("sample", "action", "label"),
+    [
+        ("trouser", "accept", "trouser"),
+        ("sneaker_blurred", "retake", None),
+        ("not_clothing", "refer", None),
+    ],
+)
+def test_the_samples_show_each_decision(sample, action, label):
+    answer = demur.load("fashion").predict(SAMPLES / f"{sample}.png")
+    assert (answer.decision.action, answer.label) == (action, label)
+
+
+def test_blood_is_accurate_and_answers_most_cells(client, cells):
+    counts = outcome(client, "blood", [e.source for e in cells], [e.label for e in cells])
+    assert counts["right"] >= 0.983 * len(cells)
+    assert counts["accept"] >= 0.94 * len(cells)
+    assert counts["accepted_wrong"] <= 0.01 * counts["accept"]
+
+
+@pytest.mark.parametrize(
+    ("folder", "step"), [("blood/other-lab", 1), ("photos/test", 1), ("signs/test", 8)]
+)
+def test_blood_refers_foreign_images(client, real_data, folder, step):
+    counts = outcome(client, "blood", find_images([real_data / folder])[::step])
+    assert counts["accept"] <= 0.005 * counts["images"]
+    assert counts["refer"] >= 0.9 * counts["images"]
+
+
+@pytest.mark.parametrize("kind", CORRUPTIONS)
+def test_blood_does_not_mislabel_spoilt_cells(client, cells, kind):
+    rng, some = np.random.default_rng(0), cells[::8]
+    spoilt = (encode(CORRUPTIONS[kind](Image.open(e.source), rng), "BMP") for e in some)
+    counts = outcome(client, "blood", spoilt, [e.label for e in some])
+    assert counts["accepted_wrong"] <= 0.02 * len(some)
+    if kind in ("blur", "dark"):
+        assert counts["retake"] >= 0.9 * len(some)
