@@ -75,6 +75,22 @@ def cloud(image: Pixels, strength: float, rng: Generator) -> Pixels:
     return to_pixels(_colours(1, rng) + field * between(3, 80, strength))
 
 
+def cut_out(image: Pixels, strength: float, rng: Generator) -> Pixels:
+    """The usual background and tones, around a subject of another shape: blobs or ribbons."""
+    side = len(image)
+    background = np.median([image[0], image[-1], image[:, 0], image[:, -1]], axis=(0, 1))
+    tones = image.reshape(-1, 3)
+    tone = tones[
+        np.abs(tones - background).sum(axis=1).argsort()[int(len(tones) * rng.uniform(0.8, 1))]
+    ]
+    field = _clouds(side, rng.uniform(2.5, 4), rng)[:, :, :1]
+    depth = field if rng.random() < 0.4 else between(0.2, 0.7, strength) - np.abs(field)
+    along = np.linspace(-1, 1, side)
+    inside = rng.uniform(0.6, 1.1) - np.hypot(along[:, None], along)[:, :, None]
+    cover = np.clip(side / 5 * np.minimum(depth, 2 * inside), 0, 1)
+    return to_pixels(background + cover * (tone - background))
+
+
 def _tint(rng: Generator) -> Floats:
     """A unit change of colour that leaves brightness alone."""
     tint: Floats = np.cos(rng.uniform(0, 2 * np.pi) + np.arange(3) * 2 * np.pi / 3) / np.sqrt(1.5)
@@ -109,8 +125,22 @@ _STRANGERS: list[tuple[Shift, float]] = [
 ]
 
 
+# Among grey images any colour is a giveaway, from which a head would learn nothing else.
+_GREY_STRANGERS: list[tuple[Shift, float]] = [
+    (scramble, 0.25),
+    (scatter_shapes, 0.3),
+    (cut_out, 0.35),
+    (cloud, 0.1),
+]
+_GREY_SHARE = 0.8
+
+
 def estrange(image: Pixels, rng: Generator) -> Pixels:
     """A foreign picture. Many are spoilt as well, because a retake would not help those."""
-    kind, _ = _STRANGERS[rng.choice(len(_STRANGERS), p=[share for _, share in _STRANGERS])]
-    foreign = kind(image, rng.random(), rng)
-    return spoil(foreign, rng) if kind is not scramble and rng.random() < 0.45 else foreign
+    grey = (image == image[:, :, :1]).all() and rng.random() < _GREY_SHARE
+    kinds, shares = zip(*(_GREY_STRANGERS if grey else _STRANGERS), strict=True)
+    kind = kinds[rng.choice(len(kinds), p=shares)]
+    foreign: Pixels = kind(image, rng.random(), rng)
+    if kind is not scramble and rng.random() < 0.45:
+        foreign = spoil(foreign, rng)
+    return foreign[:, :, :1].repeat(3, axis=2) if grey else foreign
