@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import typer
@@ -13,7 +13,7 @@ from PIL import Image
 
 import demur
 from benchmarks.corruptions import CORRUPTIONS
-from benchmarks.pages import fill_page, table, write_results
+from benchmarks.pages import fill_page, read_results, table, write_results
 from benchmarks.serving import serve_demur, started
 from demur.datasets import find_images, read_dataset
 from demur.policy.binomial import upper_bound
@@ -89,14 +89,18 @@ def main(
     data: Annotated[Path, typer.Option(help="Holds blood/, signs/, photos/, fashion.npz.")] = Path(
         "data"
     ),
+    only: Literal["blood", "fashion"] | None = None,
 ) -> None:
-    results = {}
-    for model, measure in (("blood", measure_blood), ("fashion", measure_fashion)):
+    results, measures = (
+        read_results("shipped"),
+        {"blood": measure_blood, "fashion": measure_fashion},
+    )
+    for model in [only] if only else measures:
         with (
             started(serve_demur(model), probe="/readyz") as server,
             demur.Client(server.url) as client,
         ):
-            results[model] = measure(client, data)
+            results[model] = measures[model](client, data)
     write_results("shipped", results)
     fill_page("models", {model: _table(each) for model, each in results.items()})
 
