@@ -96,6 +96,13 @@ def test_outliers_that_were_tuned_on_cannot_be_reported_on(demur, calibrate, sit
     assert (found["seen"], found["ood"]["odd"]["seen"]) == (180, 4)
 
 
+def test_outliers_that_are_also_labelled_data_are_refused(calibrate, site, out):
+    run = calibrate(site, "--retune", "--outliers", site / "red")
+    assert run.code == 1
+    assert "200 of the outliers are also in the labelled data" in run.err
+    assert not out.exists()
+
+
 def test_retuning_on_next_to_nothing_is_refused(calibrate, tmp_path):
     run = calibrate(tiny.write_class_folders(tmp_path / "few", 3, seed=7), "--retune")
     assert run.code == 1

@@ -113,11 +113,18 @@ def test_two_processes_share_the_training(images, tmp_path):
     assert demur.load(tmp_path / "model").predict(tiny.BLUE, channels="rgb").best_guess == "blue"
 
 
+def test_a_dry_run_refuses_outliers_that_are_also_labelled_data(images, tmp_path):
+    options = (*QUICK, "--outliers", images / "red", "--dry-run")
+    result = train(images, "--out", tmp_path / "model", *options)
+    assert result.returncode == 1
+    assert "150 of the outliers are also in the labelled data" in result.stderr
+
+
 def test_a_pretrained_timm_backbone(images, tmp_path):
     options = ("--backbone", "resnet18.a1_in1k", "--epochs", 2, "--size", 32, "--risk", 0.5)
     result = train(images, "--out", tmp_path / "model", *options)
     if "timm cannot load" in result.stderr:
-        pytest.skip("needs to download resnet18.a1_in1k from huggingface.co")
+        pytest.skip("needs to download resnet18.a1_in1k from the Hugging Face Hub")
     assert result.returncode == 0, result.stderr
     answer = demur.load(tmp_path / "model").predict(tiny.draw(2, seed=11)[0][1], channels="rgb")
     assert answer.best_guess == "green"

@@ -12,7 +12,13 @@ from pydantic import JsonValue
 
 from demur.bundle.store import check_destination
 from demur.cli import output
-from demur.cli.data import UNLABELLED, load_labelled, read_unlabelled, write_splits
+from demur.cli.data import (
+    UNLABELLED,
+    load_labelled,
+    read_unlabelled,
+    refuse_known_outliers,
+    write_splits,
+)
 from demur.cli.options import listed, named_classes, resolve_policy
 from demur.cli.output import progress, say, warn
 from demur.cli.summary import finish, show_outlook
@@ -57,12 +63,13 @@ def train(call: "Train") -> None:
     data = load_labelled(examples, classes, preprocessing, cache_dir=cache_dir)
     parts = deal(data, shares=shares, seed=call.seed, long_tail=call.long_tail)
     splits = Splits.of(data, parts)
+    outliers = _read_outliers(call, data, preprocessing, cache_dir)
     _show_splits(splits)
     show_outlook(policy, splits.calibration, classes)
     if call.dry_run:
         return
 
-    run = Run(recipe, splits, place, _read_outliers(call, preprocessing, cache_dir))
+    run = Run(recipe, splits, place, outliers)
     with joined(place):
         trainer = run.trainer(Checkpoint(checkpoint_path, _identity(run)))
         _run_epochs(trainer)
@@ -139,7 +146,7 @@ def parse_window(text: str | None) -> tuple[float, float] | None:
 
 
 def _read_outliers(
-    call: "Train", preprocessing: Preprocessing, cache_dir: Path | None
+    call: "Train", data: LabelledImages, preprocessing: Preprocessing, cache_dir: Path | None
 ) -> LabelledImages | None:
     if call.outliers is None:
         return None
@@ -148,6 +155,7 @@ def _read_outliers(
     outliers = load_labelled(shuffled, [UNLABELLED], preprocessing, cache_dir=cache_dir)
     if len(outliers) < _MIN_OUTLIERS:
         raise DatasetError(f"--outliers needs {_MIN_OUTLIERS} images or more, not {len(outliers)}.")
+    refuse_known_outliers(outliers, data)
     return outliers
 
 

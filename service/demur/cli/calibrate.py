@@ -75,6 +75,8 @@ def calibrate(
     images = reading.load_labelled(examples, classes, preprocessing)
     fix = "A certificate needs new images: remove these."
     reading.refuse_seen(Seen.of(bundle), images, model=name, fix=fix)
+    if foreign:
+        reading.refuse_known_outliers(foreign, images)
 
     parts = {"calibration": np.arange(len(images))}
     if retune:

@@ -72,6 +72,17 @@ def refuse_seen(seen: Seen, data: LabelledImages, *, model: str, fix: str) -> No
     raise DatasetError(f"{cause}: {_some_of(names)}. {fix}")
 
 
+def refuse_known_outliers(outliers: LabelledImages, data: LabelledImages) -> None:
+    """One in the calibration split would be tuned on, which voids the certificate."""
+    known = set(data.digests)
+    pairs = zip(outliers.names, outliers.digests, strict=True)
+    if names := sorted(name for name, digest in pairs if digest in known):
+        raise DatasetError(
+            f"{len(names):,} of the outliers are also in the labelled data: {_some_of(names)}. "
+            "An image cannot be both known and foreign. Remove them from one of the two."
+        )
+
+
 def _some_of(names: Sequence[str]) -> str:
     more = len(names) - _NAMES_SHOWN
     return ", ".join(map(repr, names[:_NAMES_SHOWN])) + (f" and {more:,} more" if more > 0 else "")
