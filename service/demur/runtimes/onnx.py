@@ -1,5 +1,6 @@
 """ONNX Runtime."""
 
+import logging
 from typing import Any
 
 import onnxruntime as ort
@@ -9,7 +10,9 @@ from demur.schema.arrays import Outputs, Pixels
 from demur.schema.errors import BundleError, DeviceError
 from demur.schema.model_info import Device
 
-_CUDA = "CUDAExecutionProvider"
+logger = logging.getLogger("demur")
+
+_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 # TF32 would move the logits by more than a certificate allows. The default convolution search
 # would run again for each new batch size.
 _CUDA_OPTIONS = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
@@ -22,14 +25,14 @@ class OnnxRuntime:
         options.log_severity_level = 3
         # Idle threads that spin take the cores that decode the next images.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        providers: list[Any] = ["CPUExecutionProvider"]
+        session = None
         if device != "cpu" and _CUDA in ort.get_available_providers():
             ort.preload_dlls()
-            providers.insert(0, (_CUDA, _CUDA_OPTIONS))
-        try:
-            self._session = ort.InferenceSession(graph, options, providers, enable_fallback=0)
-        except Exception as error:  # its errors share no narrower base
-            raise BundleError(f"ONNX Runtime cannot load the graph: {error}") from error
+            try:
+                session = _open(graph, options, [(_CUDA, _CUDA_OPTIONS), _CPU])
+            except BundleError as error:  # Its libraries may load where there is no GPU to use.
+                logger.warning("Cannot use CUDA: %s", error.__cause__)
+        self._session = session or _open(graph, options, [_CPU])
         # The GPU build lists CUDA even where it cannot load, so ask the session.
         self.device = "cuda" if self._session.get_providers()[0] == _CUDA else "cpu"
         if device == "cuda" and self.device != "cuda":
@@ -42,3 +45,10 @@ class OnnxRuntime:
     def run(self, pixels: Pixels) -> Outputs:
         arrays = self._session.run(self._names, {INPUT_NAME: pixels})
         return dict(zip(self._names, arrays, strict=True))
+
+
+def _open(graph: bytes, options: ort.SessionOptions, providers: list[Any]) -> ort.InferenceSession:
+    try:
+        return ort.InferenceSession(graph, options, providers, enable_fallback=0)
+    except Exception as error:  # its errors share no narrower base
+        raise BundleError(f"ONNX Runtime cannot load the graph: {error}") from error
