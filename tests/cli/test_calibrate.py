@@ -53,6 +53,15 @@ def test_too_little_data_writes_a_bundle_without_the_old_certificates(calibrate,
     assert load(out).predict(tiny.RED, channels="rgb").decision.reasons == ["uncertified"]
 
 
+def test_the_working_directory_can_be_the_bundle(demur, tiny_bundle, medmnist, out, monkeypatch):
+    out.mkdir()
+    monkeypatch.chdir(out)
+    run = demur("calibrate", tiny_bundle, medmnist, "--out", ".", "--risk", 0.01)
+    assert run.code == 3, run.err
+    assert len(splits(out)) == 60
+    assert out.with_name("new.report.html").is_file()
+
+
 def test_an_unusual_risk_is_certified_beside_the_standard_ones(calibrate, site, out):
     assert calibrate(site, "--risk", 0.07).code == 0
     assert [each.risk for each in graph(out).calibration.certificates][-3:] == [0.05, 0.07, 0.1]

@@ -1,7 +1,6 @@
 """`demur train`: its steps, and what it says along the way."""
 
 import hashlib
-import os
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -14,10 +13,10 @@ from demur.bundle.store import check_destination
 from demur.cli import output
 from demur.cli.data import (
     UNLABELLED,
+    beside,
     load_labelled,
     read_unlabelled,
     refuse_known_outliers,
-    write_splits,
 )
 from demur.cli.options import listed, named_classes, resolve_policy
 from demur.cli.output import progress, say, warn
@@ -48,8 +47,7 @@ def train(call: "Train") -> None:
     place = find_place(call.device)
     output.out.quiet = output.err.quiet = not place.leads
     shares = parse_shares(call.split)
-    out = Path(os.path.normpath(call.out.absolute()))
-    checkpoint_path = out.with_name(f"{out.name}.checkpoint")
+    checkpoint_path = beside(call.out, ".checkpoint")
     if not call.dry_run:
         prepare_destination(call, checkpoint_path)
     examples = _read_examples(call)
@@ -59,7 +57,7 @@ def train(call: "Train") -> None:
     )
     recipe = _recipe(call, examples)
     preprocessing = Preprocessing(size=recipe.size, window=parse_window(call.window))
-    cache_dir = None if call.dry_run else out.parent
+    cache_dir = None if call.dry_run else checkpoint_path.parent
     data = load_labelled(examples, classes, preprocessing, cache_dir=cache_dir)
     parts = deal(data, shares=shares, seed=call.seed, long_tail=call.long_tail)
     splits = Splits.of(data, parts)
@@ -85,11 +83,11 @@ def train(call: "Train") -> None:
     if tuned["float32"].tuning.sources.ood is None:
         warn("These methods give no out-of-distribution gate. Add mahalanobis to --methods.")
     bundle = certify_draft(draft, tuned, splits.calibration, policy=policy, seed=call.seed)
-    write_splits(out, data, parts)
     finish(
         bundle,
         call.out,
-        calibration=splits.calibration,
+        data=data,
+        parts=parts,
         seed=call.seed,
         overwrite=call.overwrite,
         on_written=checkpoint_path.unlink,

@@ -1,6 +1,5 @@
 """`demur calibrate`."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -93,10 +92,7 @@ def calibrate(
         renewed = recalibration.recalibrate(bundle, held_out, policy=policy, seed=seed)
         _remark_on_critical_gate(renewed.manifest, previous=manifest.policy)
     _warn_of_absent_classes(renewed.manifest)
-    record_splits = partial(reading.write_splits, out, images, parts)
-    finish(
-        renewed, out, calibration=held_out, seed=seed, overwrite=overwrite, on_written=record_splits
-    )
+    finish(renewed, out, data=images, parts=parts, seed=seed, overwrite=overwrite)
 
 
 def _remark_on_critical_gate(manifest: Manifest, *, previous: Policy) -> None:

@@ -1,13 +1,13 @@
 """What `train`, `wrap` and `calibrate` say before and after they certify."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import typer
 
 from demur.bundle.contents import Bundle
 from demur.bundle.store import write_bundle
-from demur.cli.data import beside
+from demur.cli.data import beside, write_splits
 from demur.cli.options import EXIT_NOT_CERTIFIED
 from demur.cli.output import say, warn
 from demur.cli.tables import show_heading, show_table, show_text
@@ -19,6 +19,7 @@ from demur.evaluation.report.subject import Subject
 from demur.policy.certificate import certificate_at
 from demur.policy.feasibility import outlooks, percent
 from demur.policy.units import share_of_group
+from demur.schema.arrays import Ints
 from demur.schema.manifest import Policy, Precision
 
 
@@ -45,17 +46,20 @@ def finish(
     bundle: Bundle,
     out: Path,
     *,
-    calibration: LabelledImages,
+    data: LabelledImages,
+    parts: Mapping[str, Ints],
     seed: int,
     overwrite: bool,
     on_written: Callable[[], None] = lambda: None,
 ) -> None:
-    """Write the bundle and its report, and show its certificates.
+    """Write the bundle, its splits and its report, and show its certificates.
 
-    `calibration` and `seed` are what it was certified with. Exit with 3 if the risk asked for has
-    no certificate.
+    `parts` holds each split's positions in `data`, and `seed` is what it was certified with. Exit
+    with 3 if the risk asked for has no certificate.
     """
+    folder = beside(out, "")  # First, because writing may replace the working directory.
     write_bundle(bundle, out, overwrite=overwrite)
+    write_splits(folder, data, parts)
     on_written()
     manifest = bundle.manifest
     for precision in manifest.graphs:
@@ -63,7 +67,7 @@ def finish(
     served = description.served_on_cpu(manifest)
     show_heading(f"Wrote {out}")
     show_text(description.claim(manifest, served))
-    _write_report(bundle, out, drawn_units(calibration, seed=seed))
+    _write_report(bundle, folder, drawn_units(data.subset(parts["calibration"]), seed=seed))
     certificates = manifest.graphs[served].calibration.certificates
     if certificate_at(certificates, manifest.policy.risk) is None:
         lowest = f"ask for --risk {certificates[0].risk:g}, or " if certificates else ""
@@ -75,11 +79,11 @@ def finish(
         raise typer.Exit(EXIT_NOT_CERTIFIED)
 
 
-def _write_report(bundle: Bundle, out: Path, units: LabelledImages) -> None:
-    file = beside(out, ".report.html")
+def _write_report(bundle: Bundle, folder: Path, units: LabelledImages) -> None:
+    file = beside(folder, ".report.html")
     try:
         file.unlink(missing_ok=True)  # An earlier bundle's report must not pass for this one's.
-        write_report(Subject.of_calibration(bundle, units, name=beside(out, "").name), file)
+        write_report(Subject.of_calibration(bundle, units, name=folder.name), file)
     except Exception as error:  # Hours of training must not end as a failure over a report.
         warn(f"The bundle is complete, but has no report: {error} Try demur evaluate --report.")
     else:

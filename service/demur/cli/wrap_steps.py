@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from demur.bundle.store import check_destination
-from demur.cli.data import load_labelled, write_splits
+from demur.cli.data import load_labelled
 from demur.cli.options import resolve_policy
 from demur.cli.output import say, warn
 from demur.cli.summary import finish, show_outlook
@@ -85,8 +85,7 @@ def wrap_model(
     say(f"Tuning on {len(splits.tune):,} and calibrating on {len(splits.calibration):,}")
     bundle = pipeline.certify(draft, splits, policy=policy, seed=seed)
     _say_what_is_missing(bundle.manifest)
-    write_splits(out, data, parts)
-    finish(bundle, out, calibration=splits.calibration, seed=seed, overwrite=overwrite)
+    finish(bundle, out, data=data, parts=parts, seed=seed, overwrite=overwrite)
 
 
 def _say_what_is_missing(manifest: Manifest) -> None:

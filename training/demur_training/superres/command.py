@@ -94,8 +94,9 @@ def train_upscaler(call: "Train") -> None:
             provenance=provenance,
             on_progress=advance,
         )
+    record = beside(call.out, ".splits.csv")  # First: writing may replace the working directory.
     write_bundle(bundle, call.out, overwrite=call.overwrite)
-    _write_splits(call, patches, parts)
+    _write_splits(record, patches, parts, root=call.data)
     checkpoint_path.unlink()
     show_heading(f"Wrote {call.out}")
     show_table(*figure_table({"Calibration split": held_out}))
@@ -150,10 +151,10 @@ def _run_epochs(trainer: BaseTrainer) -> None:
         )
 
 
-def _write_splits(call: "Train", patches: Patches, parts: Mapping[str, Ints]) -> None:
-    with beside(call.out, ".splits.csv").open("w", encoding="utf-8") as file:
+def _write_splits(record: Path, patches: Patches, parts: Mapping[str, Ints], *, root: Path) -> None:
+    with record.open("w", encoding="utf-8") as file:
         write = csv_writer(file)
         write(["path", "split"])
         for name, images in parts.items():
             for image in images:
-                write([patches.files[image].relative_to(call.data).as_posix(), name])
+                write([patches.files[image].relative_to(root).as_posix(), name])

@@ -73,14 +73,15 @@ def wrap(
         output=output,
         seed=seed,
     )
+    folder = Path(out).absolute()
     with suppress(typer.Exit):  # the command's exit code for a risk that is not certified
         wrap_model(
             partial(TorchSource, module, layer=layer),
             job,
-            out=Path(out),
+            out=folder,
             overwrite=overwrite,
             risk=risk,
             critical=",".join(critical),
             critical_risk=critical_risk,
         )
-    return load(Path(out))
+    return load(folder)
