@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+import torch
 from pydantic import JsonValue
 
 from demur.bundle.store import check_destination
@@ -25,13 +26,13 @@ from demur.cli.tables import show_heading, show_table
 from demur.datasets import Columns, Example, class_names, read_dataset
 from demur.datasets.labelled import LabelledImages
 from demur.evaluation.assembly import certify_draft
-from demur.schema.errors import DatasetError, UsageError
+from demur.schema.errors import DatasetError, DeviceError, UsageError
 from demur.schema.manifest import Preprocessing
 from demur_training.backbones import SMALL, default_size
 from demur_training.checkpoint import Checkpoint
 from demur_training.fit import Trainer
 from demur_training.pipeline import Run
-from demur_training.processes import find_place, joined
+from demur_training.processes import Place, find_place, joined
 from demur_training.recipe import Recipe
 from demur_training.release import export_draft, tune_graphs
 from demur_training.selection import parse_options, resolve_methods
@@ -46,6 +47,17 @@ _MIN_OUTLIERS = 10
 def train(call: "Train") -> None:
     place = find_place(call.device)
     output.out.quiet = output.err.quiet = not place.leads
+    try:
+        _train(call, place)
+    except torch.OutOfMemoryError as error:
+        raise DeviceError(
+            "The GPU ran out of memory. Free it, or choose a smaller --size or --backbone."
+        ) from error
+    finally:
+        output.out.quiet = output.err.quiet = False  # A process that fails alone must say why.
+
+
+def _train(call: "Train", place: Place) -> None:
     shares = parse_shares(call.split)
     checkpoint_path = beside(call.out, ".checkpoint")
     if not call.dry_run:

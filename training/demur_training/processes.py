@@ -10,6 +10,7 @@ from torch import distributed
 
 from demur.runtimes import available_cpus
 from demur.runtimes.torchscript import choose_device
+from demur.schema.errors import DeviceError
 from demur.schema.model_info import Device
 
 
@@ -31,6 +32,8 @@ def find_place(device: Device) -> Place:
     chosen = torch.device(choose_device(device))
     if chosen.type == "cuda":
         chosen = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        if chosen.index >= (count := torch.cuda.device_count()):
+            raise DeviceError(f"There are more processes than GPUs. Use --nproc-per-node {count}.")
         torch.cuda.set_device(chosen)
         torch.backends.cudnn.benchmark = True
     torch.set_num_threads(min(torch.get_num_threads(), available_cpus()))
