@@ -1,14 +1,13 @@
 """From a bundle to a runtime that has proved that it computes the certified graph."""
 
 import logging
-from typing import Literal
 
 from demur.bundle.contents import PROBES, AnyBundle
 from demur.bundle.probes import disagreement
 from demur.runtimes import Runtime, open_runtime
 from demur.schema.errors import BundleError, UsageError
 from demur.schema.manifest import Precision
-from demur.schema.model_info import Device, RuntimeName
+from demur.schema.model_info import Device, PrecisionChoice, RuntimeName
 
 logger = logging.getLogger("demur")
 
@@ -18,7 +17,7 @@ def open_graph(
     *,
     runtime: RuntimeName,
     device: Device,
-    precision: Precision | Literal["auto"],
+    precision: PrecisionChoice,
     threads: int | None,
 ) -> tuple[Precision, Runtime]:
     """With `precision="auto"`, take the int8 graph on a CPU that reproduces its probes."""

@@ -6,7 +6,6 @@ import uuid
 from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import islice
-from typing import Literal
 
 import numpy as np
 
@@ -20,8 +19,8 @@ from demur.policy.certificate import certificate_at
 from demur.schema.answer import Answer
 from demur.schema.arrays import Pixels
 from demur.schema.errors import BundleError, InferenceError, RiskError, UsageError, WrongTaskError
-from demur.schema.manifest import Certificate, Precision
-from demur.schema.model_info import AnyInfo, Device, ModelInfo, RuntimeName
+from demur.schema.manifest import Certificate
+from demur.schema.model_info import AnyInfo, Device, ModelInfo, PrecisionChoice, RuntimeName
 from demur.schema.upscaled import Upscaled
 from demur.scorer import Scorer
 from demur.scores import METHODS
@@ -42,7 +41,7 @@ class Engine:
         name: str,
         runtime: RuntimeName = "onnx",
         device: Device = "auto",
-        precision: Precision | Literal["auto"] = "auto",
+        precision: PrecisionChoice = "auto",
         threads: int | None = None,
     ) -> None:
         manifest = bundle.manifest
@@ -173,7 +172,7 @@ def load(
     *,
     runtime: RuntimeName = "onnx",
     device: Device = "auto",
-    precision: Precision | Literal["auto"] = "auto",
+    precision: PrecisionChoice = "auto",
     threads: int | None = None,
 ) -> Model:
     """Load a bundle folder or a shipped model, checking its hashes and replaying its probes."""

@@ -4,7 +4,6 @@ import io
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import product
-from typing import Literal
 
 import numpy as np
 from PIL import Image
@@ -18,8 +17,8 @@ from demur.runtimes import Runtime
 from demur.schema.answer import OutOfDistribution
 from demur.schema.arrays import Outputs, Pixels
 from demur.schema.errors import InferenceError
-from demur.schema.manifest import MapScale, Precision
-from demur.schema.model_info import Device, RuntimeName, UpscalerInfo
+from demur.schema.manifest import MapScale
+from demur.schema.model_info import Device, PrecisionChoice, RuntimeName, UpscalerInfo
 from demur.schema.upscaled import Upscaled
 from demur.scores.upscale import Enlargement, Map, grey_levels, mean_of
 
@@ -85,7 +84,7 @@ class Upscaler:
         name: str,
         runtime: RuntimeName = "onnx",
         device: Device = "auto",
-        precision: Precision | Literal["auto"] = "auto",
+        precision: PrecisionChoice = "auto",
         threads: int | None = None,
     ) -> None:
         manifest = bundle.manifest

@@ -29,9 +29,7 @@ def calibrate(
     critical_risk: options.CriticalRisk = None,
     seed: options.Seed = 0,
     overwrite: options.Overwrite = False,
-    part: Annotated[
-        options.Part | None, typer.Option(help="The part of a MedMNIST .npz. Default: val.")
-    ] = None,
+    part: options.HeldOutPart = None,
     path_column: options.PathColumn = None,
     label_column: options.LabelColumn = None,
     group_column: options.GroupColumn = None,

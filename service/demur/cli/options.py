@@ -9,7 +9,7 @@ import typer
 
 from demur.schema.errors import UsageError
 from demur.schema.manifest import Policy
-from demur.schema.model_info import Device, RuntimeName
+from demur.schema.model_info import Device, PrecisionChoice, RuntimeName
 
 EXIT_NOT_CERTIFIED = 3
 _DEFAULT_CRITICAL_RISK = 0.05
@@ -52,6 +52,9 @@ GroupColumn = Annotated[
     str | None, typer.Option(help="The CSV column with the patient, slide or track.")
 ]
 Part = Literal["train", "val", "test"]
+HeldOutPart = Annotated[
+    Part | None, typer.Option(help="The part of a MedMNIST .npz. Default: val.")
+]
 ServedRisk = Annotated[
     float | None,
     typer.Option(
@@ -62,7 +65,7 @@ ServedRisk = Annotated[
 GraphRuntime = Annotated[RuntimeName, typer.Option(help="What runs the graph.")]
 GraphDevice = Annotated[Device, typer.Option(help="auto takes CUDA where it works.")]
 GraphPrecision = Annotated[
-    Literal["auto", "float32", "int8"],
+    PrecisionChoice,
     typer.Option(help="auto takes the int8 graph on a CPU, if the model has one."),
 ]
 

@@ -13,10 +13,7 @@ from demur.schema.errors import DemurError, UsageError
 def predict(
     context: typer.Context,
     model: options.Model,
-    images: Annotated[
-        list[Path],
-        typer.Argument(readable=False, help="Image files, or folders to read at any depth."),
-    ],
+    images: options.Images,
     risk: options.ServedRisk = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one Answer a line.")] = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print a table for a spreadsheet.")] = False,

@@ -5,7 +5,7 @@ import math
 import os
 import shlex
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 from urllib.parse import quote
 
 import typer
@@ -14,7 +14,7 @@ from demur.bundle.locate import SAMPLED_MODEL
 from demur.cli.options import listed
 from demur.cli.output import out, printable, warn
 from demur.schema.errors import UsageError
-from demur.schema.model_info import AnyInfo, Device, ModelInfo, RuntimeName
+from demur.schema.model_info import AnyInfo, Device, ModelInfo, PrecisionChoice, RuntimeName
 from demur.server.settings import Settings
 from demur.server.supervisor import Loaded, supervise
 
@@ -54,7 +54,7 @@ def serve(
         Device, _flag("device", "Models", "cuda fails without CUDA, where auto takes the CPU.")
     ] = Settings.device,
     precision: Annotated[
-        Literal["auto", "float32", "int8"],
+        PrecisionChoice,
         _flag("precision", "Models", "auto takes int8 on a CPU, if the bundle has it."),
     ] = Settings.precision,
     host: Annotated[

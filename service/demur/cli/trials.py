@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Self
 
 from demur.bundle.contents import Bundle
 from demur.bundle.locate import find_bundle
@@ -18,8 +18,7 @@ from demur.evaluation.results import Findings
 from demur.evaluation.scoring import score_images
 from demur.evaluation.trial import Trial
 from demur.predictor import Engine
-from demur.schema.manifest import Precision
-from demur.schema.model_info import Device, RuntimeName
+from demur.schema.model_info import Device, PrecisionChoice, RuntimeName
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Contender:
         *,
         runtime: RuntimeName,
         device: Device,
-        precision: Precision | Literal["auto"],
+        precision: PrecisionChoice,
     ) -> Self:
         name, folder = find_bundle(model)
         bundle = read_bundle(folder)

@@ -43,7 +43,7 @@ def wrap(
     critical_risk: options.CriticalRisk = None,
     seed: options.Seed = 0,
     overwrite: options.Overwrite = False,
-    part: wrap_options.Part = None,
+    part: options.HeldOutPart = None,
     path_column: options.PathColumn = None,
     label_column: options.LabelColumn = None,
     group_column: options.GroupColumn = None,

@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 
 import typer
 
-from demur.cli import options
 from demur.schema.errors import UsageError
 from demur.wrapping import conventions
 
@@ -24,9 +23,6 @@ Fit = Annotated[
     Literal["resize", "crop"], typer.Option(help="Stretch each image, or take its central square.")
 ]
 Output = Annotated[conventions.OutputKind, typer.Option(help="What the model returns.")]
-Part = Annotated[
-    options.Part | None, typer.Option(help="The part of a MedMNIST .npz. Default: val.")
-]
 
 
 def numbers(text: str, *, option: str) -> tuple[float, ...]:

@@ -9,6 +9,7 @@ from demur.schema.manifest import Certificate, MapScales, Precision, Preprocessi
 
 RuntimeName: TypeAlias = Literal["onnx", "torchscript"]
 Device: TypeAlias = Literal["auto", "cpu", "cuda"]
+PrecisionChoice: TypeAlias = Literal["auto", Precision]
 
 
 class ModelInfo(Document):

@@ -2,12 +2,10 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
 from demur.runtimes import available_cpus
 from demur.schema.errors import UsageError
-from demur.schema.manifest import Precision
-from demur.schema.model_info import Device, RuntimeName
+from demur.schema.model_info import Device, PrecisionChoice, RuntimeName
 
 _MEBIBYTE = 1 << 20
 
@@ -20,7 +18,7 @@ class Settings:
     require_models: bool = False
     runtime: RuntimeName = "onnx"
     device: Device = "auto"
-    precision: Precision | Literal["auto"] = "auto"
+    precision: PrecisionChoice = "auto"
 
     host: str = "127.0.0.1"
     port: int = 8000

@@ -49,7 +49,7 @@ def layers(
     fit: wrap_options.Fit = "resize",
     seed: options.Seed = 0,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
-    part: wrap_options.Part = None,
+    part: options.HeldOutPart = None,
     path_column: options.PathColumn = None,
     label_column: options.LabelColumn = None,
     group_column: options.GroupColumn = None,
