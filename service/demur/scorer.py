@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from demur.runtimes import Runtime
+from demur.runtimes.base import run_checked
 from demur.schema.arrays import Outputs, Pixels
 from demur.schema.errors import InferenceError
 from demur.scores import collect_offers
@@ -18,22 +19,14 @@ class Scorer:
     methods: Sequence[str]
 
     def offers(self, pixels: Pixels) -> dict[str, Offer]:
-        return self._score(self._run(pixels))
+        return self._score(run_checked(self.runtime, pixels))
 
     def offers_for_all(self, batches: Iterable[Pixels]) -> dict[str, Offer]:
         """Score a whole data set, holding one batch of pixels at a time."""
+        runs = (run_checked(self.runtime, batch) for batch in batches)
         # Copied, because each array that ONNX Runtime returns pins a piece of its arena.
-        parts = [{name: a.copy() for name, a in self._run(batch).items()} for batch in batches]
+        parts = [{name: a.copy() for name, a in run.items()} for run in runs]
         return self._score({name: np.concatenate([p[name] for p in parts]) for name in parts[0]})
-
-    def _run(self, pixels: Pixels) -> Outputs:
-        try:
-            outputs = self.runtime.run(pixels)
-        except Exception as error:  # runtimes raise classes of their own
-            raise InferenceError("The graph failed on this image.") from error
-        if not np.isfinite(np.concatenate(list(outputs.values()), axis=None)).all():
-            raise InferenceError("The graph returned NaN or infinity for this image.")
-        return outputs
 
     def _score(self, outputs: Outputs) -> dict[str, Offer]:
         try:

@@ -14,9 +14,9 @@ from demur.images import Channels, ImageSource, read_pixels
 from demur.loading import open_graph
 from demur.policy.conformal import p_values
 from demur.runtimes import Runtime
+from demur.runtimes.base import run_checked
 from demur.schema.answer import OutOfDistribution
-from demur.schema.arrays import Outputs, Pixels
-from demur.schema.errors import InferenceError
+from demur.schema.arrays import Pixels
 from demur.schema.manifest import MapScale
 from demur.schema.model_info import Device, PrecisionChoice, RuntimeName, UpscalerInfo
 from demur.schema.upscaled import Upscaled
@@ -48,7 +48,7 @@ class Tiler:
         for rows, columns in product(self._spans(height), self._spans(width)):
             before_tile()
             read, kept, written = zip(rows, columns, strict=True)
-            outputs = self._run(pixels[read])
+            outputs = run_checked(self.runtime, np.ascontiguousarray(pixels[read][None]))
             whole.image[written] = np.rint(outputs["image"][0][kept].clip(0, 255))
             whole.aleatoric[written] = outputs["aleatoric"][0][kept]
             whole.epistemic[written] = outputs["epistemic"][0][kept]
@@ -63,15 +63,6 @@ class Tiler:
                 slice((start - first) * self.scale, (stop - first) * self.scale),
                 slice(start * self.scale, stop * self.scale),
             )
-
-    def _run(self, tile: Pixels) -> Outputs:
-        try:
-            outputs = self.runtime.run(np.ascontiguousarray(tile[None]))
-        except Exception as error:  # runtimes raise classes of their own
-            raise InferenceError("The graph failed on this image.") from error
-        if not all(np.isfinite(array).all() for array in outputs.values()):
-            raise InferenceError("The graph returned NaN or infinity for this image.")
-        return outputs
 
 
 class Upscaler:

@@ -38,7 +38,7 @@ def export_draft(
     graphs: dict[Precision, bytes] = {"float32": export_onnx(network, samples)}
     if small := quantise(graphs["float32"], network.trunk, splits.train):
         graphs["int8"] = small
-    seen = Seen.nothing(salt=np.random.default_rng().bytes(16).hex())
+    seen = Seen.nothing()
     if run.outliers is not None:
         seen = seen.including(run.outliers)
     return Draft(

@@ -1,6 +1,7 @@
 """Salted hashes of the images and groups that a model was fitted or tuned on."""
 
 import hashlib
+import secrets
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -20,8 +21,8 @@ class Seen:
     groups: NDArray[np.uint64]
 
     @classmethod
-    def nothing(cls, *, salt: str) -> Self:
-        return cls(salt, np.empty(0, np.uint64), np.empty(0, np.uint64))
+    def nothing(cls, *, salt: str | None = None) -> Self:
+        return cls(salt or secrets.token_hex(16), np.empty(0, np.uint64), np.empty(0, np.uint64))
 
     @classmethod
     def of(cls, bundle: AnyBundle) -> Self:

@@ -26,15 +26,15 @@ def balanced_accuracy(guesses: Ints, labels: Ints) -> float:
     return float(np.mean(right[images > 0] / images[images > 0]))
 
 
-def confidence_bin(confidence: Floats, *, bins: int = _BINS) -> Ints:
-    return np.clip(np.ceil(confidence * bins).astype(np.intp) - 1, 0, bins - 1)
+def confidence_bin(confidence: Floats) -> Ints:
+    return np.clip(np.ceil(confidence * _BINS).astype(np.intp) - 1, 0, _BINS - 1)
 
 
-def ece(probabilities: Floats, labels: Ints, *, bins: int = _BINS) -> float:
+def ece(probabilities: Floats, labels: Ints) -> float:
     """Expected calibration error of the top probability, in bins of equal width."""
     confidence = probabilities.max(axis=1)
     gap = confidence - (probabilities.argmax(axis=1) == labels)
-    place = confidence_bin(confidence, bins=bins)
+    place = confidence_bin(confidence)
     return float(np.abs(np.bincount(place, weights=gap)).sum() / len(labels))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from demur.datasets.labelled import LabelledImages
+from demur.evaluation.metrics import balanced_accuracy
 from demur.schema.arrays import Ints
 from demur.schema.errors import ModelError
 from demur.wrapping.conventions import ChannelOrder, InputForm
@@ -66,14 +67,6 @@ def check_accuracy(source: Source, form: InputForm, data: LabelledImages) -> str
         "--size and --fit against the training code, and that the model is for these classes."
     )
     raise ModelError(f"{finding}, and guessing gives {chance:.0%}. {advice}")
-
-
-def balanced_accuracy(guesses: Ints, labels: Ints) -> float:
-    """
-    >>> balanced_accuracy(np.array([0, 0, 0, 0]), np.array([0, 0, 0, 2]))
-    0.5
-    """
-    return float(np.mean([np.mean(guesses[labels == each] == each) for each in np.unique(labels)]))
 
 
 def _other_forms(form: InputForm) -> list[InputForm]:

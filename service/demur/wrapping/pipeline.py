@@ -60,7 +60,7 @@ def draft_of(
     tapped = tap(base, data.pixels(slice(5)))
     methods = [*base.methods, *_add_heads(tapped, data, rng)]
     notes = [NEW_DATA, *base.notes, *[_FROZEN_BACKBONE] * ("dropout" in methods)]
-    seen = Seen.nothing(salt=np.random.default_rng().bytes(16).hex())
+    seen = Seen.nothing()
     return Draft(
         classes=declared.classes,
         preprocessing=preprocessing,

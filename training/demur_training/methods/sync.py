@@ -29,9 +29,9 @@ def sync_loss(
     penalty = _COVERAGE_WEIGHT * (coverage - phi).clamp(min=0) ** 2
     smp = torch.exp(gamma * logits.log_softmax(dim=1).amax(dim=1))
     sync = ((selection - (smp.detach() if detach_target else smp)) ** 2).mean()
-    helper = cross_entropy(auxiliary, labels)
-    loss = torch.lerp(risk + penalty + beta * sync, helper, _AUXILIARY_SHARE)
-    terms = {"coverage": phi, "risk": risk, "penalty": penalty, "sync": sync, "auxiliary": helper}
+    plain = cross_entropy(auxiliary, labels)
+    loss = torch.lerp(risk + penalty + beta * sync, plain, _AUXILIARY_SHARE)
+    terms = {"coverage": phi, "risk": risk, "penalty": penalty, "sync": sync, "auxiliary": plain}
     return {"loss": loss} | terms
 
 

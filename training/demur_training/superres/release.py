@@ -47,7 +47,7 @@ def release(
     scores = np.array([each.epistemic_mean for each in measured])
     gate = familiar_gate(scores)
     held_out = summarise(measured, ood_gate=gate)
-    seen = Seen.nothing(salt=np.random.default_rng().bytes(16).hex()).including_images(fitted_on)
+    seen = Seen.nothing().including_images(fitted_on)
     files |= {
         contents.PROBES: pack_arrays({"input": {"pixels": pixels}, "float32": runtime.run(pixels)}),
         contents.SCORES: pack_arrays({"float32/calibration": {"ood": scores}}),
