@@ -42,7 +42,8 @@ class BaseTrainer:
     def __post_init__(self) -> None:
         self.steps_per_epoch = math.ceil(len(self.rows) / _BATCH)
         torch.manual_seed(self.seed)
-        self.base = Enlarger(self.patches.scale).to(self.device, memory_format=torch.channels_last)
+        self.base = Enlarger(self.patches.scale).to(self.device)
+        self.base.to(memory_format=torch.channels_last)
         kernels = [weight for weight in self.base.blocks.parameters() if weight.ndim > 1]
         rest = [weight for weight in self.base.parameters() if weight not in set(kernels)]
         self._optimisers: dict[torch.optim.Optimizer, float] = {
@@ -104,7 +105,7 @@ def add_plug_in(
     """`fit` and `check` are patches of images that `base` never saw. `base` stays as it is."""
     torch.manual_seed(seed)
     network = UpscaleNetwork(base.requires_grad_(False))
-    network.to(device, memory_format=torch.channels_last)
+    network.to(device).to(memory_format=torch.channels_last)
 
     def through_base(rows: Ints) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         small, large = patches.pairs(rows, device)
