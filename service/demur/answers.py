@@ -111,7 +111,7 @@ class AnswerWriter:
         ]
 
     def _per_class(self, scores: Scores) -> _Field:
-        if (moments := scores.uncertainty and scores.uncertainty.per_class) is None:
+        if scores.uncertainty is None or (moments := scores.uncertainty.per_class) is None:
             return repeat(None)
         reliable = moments.reliable()
         flags = repeat(repeat(None)) if reliable is None else reliable.tolist()

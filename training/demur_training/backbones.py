@@ -1,6 +1,7 @@
 """Networks that turn an image into feature maps, one a stage, shallowest first."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -51,7 +52,7 @@ class TimmBackbone(Backbone):
 
         super().__init__()
         config = timm_config(name)
-        options = {"img_size": size} if config.get("fixed_input_size") else {}
+        options: dict[str, Any] = {"img_size": size} if config.get("fixed_input_size") else {}
         try:
             self.model = timm.create_model(name, pretrained, features_only=True, **options)
         except Exception as error:  # the hub's and timm's errors share no base
@@ -75,7 +76,7 @@ def default_size(name: str) -> int:
     return 56 if name == SMALL else int(timm_config(name)["input_size"][-1])
 
 
-def timm_config(name: str) -> dict:  # type: ignore[type-arg]
+def timm_config(name: str) -> dict[str, Any]:
     import timm
 
     try:
@@ -86,7 +87,7 @@ def timm_config(name: str) -> dict:  # type: ignore[type-arg]
         raise UsageError(
             f"--backbone must be {SMALL} or a timm name such as resnet18.a1_in1k, not {name!r}."
         )
-    return dict(config.to_dict())
+    return dict(config.to_dict())  # type: ignore[no-untyped-call]
 
 
 def _convolution(inputs: int, outputs: int, *, stride: int = 1) -> nn.Sequential:

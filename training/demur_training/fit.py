@@ -45,7 +45,7 @@ class Trainer:
     def __post_init__(self) -> None:
         self._batch = min(_BATCH, max(len(self.train) // (8 * self.place.processes), 2))
         self.steps_per_epoch = len(self.train) // (self._batch * self.place.processes)
-        self.network.to(self.place.device, memory_format=torch.channels_last)
+        self.network.to(self.place.device).to(memory_format=torch.channels_last)
         self._optimiser = Optimiser(self.network)
         for layer in self.network.modules():
             if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):

@@ -28,8 +28,7 @@ class Verdicts:
 
     @property
     def accepted(self) -> Bools:
-        accepted: Bools = ~self.reasons.any(axis=1)
-        return accepted
+        return np.asarray(~self.reasons.any(axis=1))
 
     def explained(self) -> list[tuple[Action, tuple[str, ...]]]:
         """Each image's action and reasons."""

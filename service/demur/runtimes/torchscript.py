@@ -26,7 +26,7 @@ class TorchScriptRuntime:
 
     def run(self, pixels: Pixels) -> Outputs:
         # The optimising executor recompiles for new batch sizes, which stalls requests.
-        with torch.inference_mode(), torch.jit.optimized_execution(False):
+        with torch.inference_mode(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
             outputs = self._module(torch.tensor(pixels, device=self.device))
             return {name: tensor.cpu().numpy() for name, tensor in outputs.items()}
 

@@ -57,7 +57,7 @@ def bounded_log_var(raw: Tensor) -> Tensor:
 
 class _Residual(nn.Sequential):
     def forward(self, inputs: Tensor) -> Tensor:
-        total: Tensor = inputs + super().forward(inputs)
+        total: Tensor = inputs + super().forward(inputs)  # type: ignore[no-untyped-call]
         return total
 
 

@@ -41,7 +41,8 @@ def sampled_logits(embedding: Tensor, classifier: nn.Linear, masks: Tensor) -> T
     """(batch, samples, classes). Masking the weights makes all samples one matrix product."""
     weights = (masks[:, None] * classifier.weight).flatten(0, 1)
     logits = nn.functional.linear(embedding, weights, classifier.bias.repeat(len(masks)))
-    return logits.unflatten(1, (len(masks), -1))
+    samples: Tensor = logits.unflatten(1, (len(masks), -1))
+    return samples
 
 
 class McDropout(Method):
@@ -79,8 +80,9 @@ class Ensemble(Method):
     def __init__(self, setup: Setup, *, members: int = 5) -> None:
         super().__init__()
         _check_sampling(members)
-        self.others = nn.ModuleList(copy.deepcopy(setup.trunk) for _ in range(members - 1))
-        for member in self.others:
+        others = [copy.deepcopy(setup.trunk) for _ in range(members - 1)]
+        self.others = nn.ModuleList(others)
+        for member in others:
             pretrained = setup.trunk.backbone.normalisation is not None
             for part in (member.neck, member.classifier) if pretrained else (member,):
                 for layer in part.modules():

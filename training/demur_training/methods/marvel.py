@@ -63,9 +63,9 @@ class ClassDirections(nn.Module):
     def update(self, z: Tensor, labels: Tensor) -> None:
         members = one_hot(labels, len(self.counts)).T.to(z.dtype)
         added = members.sum(dim=1, keepdim=True)
-        self.counts += added.squeeze(1)
+        self.counts.add_(added.squeeze(1))
         total = self.counts.clamp(min=1)[:, None]
-        self.means += (members @ unit_length(z) - added * self.means) / total
+        self.means.add_((members @ unit_length(z) - added * self.means) / total)
 
     def forward(self) -> tuple[Tensor, Tensor]:
         """The mean directions and their concentrations."""

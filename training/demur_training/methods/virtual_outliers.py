@@ -25,7 +25,7 @@ class VirtualOutliers(nn.Module):
         members = nn.functional.one_hot(labels, len(self.seen))
         earlier = (members.cumsum(dim=0) * members).sum(dim=1) - 1
         self.queue[labels, (self.seen[labels] + earlier) % _QUEUE] = features
-        self.seen += members.sum(dim=0)
+        self.seen.add_(members.sum(dim=0))
 
     @torch.no_grad()
     def draw(self, count: int) -> Tensor:
@@ -33,7 +33,7 @@ class VirtualOutliers(nn.Module):
         count = min(count, len(self.pool))
         if self.left < count:
             self._refill()
-        self.left -= count
+        self.left.sub_(count)
         return self.pool[int(self.left) : int(self.left) + count].clone()
 
     def _refill(self) -> None:
