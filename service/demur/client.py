@@ -243,7 +243,8 @@ def _read(kind: type[Body], reply: httpx.Response | httpx.RequestError) -> Body:
             "that the server is running."
         ) from reply
     try:
-        return kind.model_validate_json(reply.content)
+        # A newer server may add fields, even to the records that a bundle reads strictly.
+        return kind.model_validate_json(reply.content, extra="allow")
     except ValidationError:
         problem = _problem(reply)
     if problem:

@@ -64,6 +64,10 @@ def scripted(*replies):
                 self.end_headers()
                 self.wfile.write(reply[1])
 
+        def do_GET(self):
+            self.headers["content-length"] = "0"
+            self.do_POST()
+
     with HTTPServer(("127.0.0.1", 0), Handler) as stub:
         threading.Thread(target=stub.serve_forever, args=(0.01,)).start()
         try:
@@ -123,6 +127,13 @@ def test_the_key_is_sent(tiny_bundle):
             assert client.predict("tiny", RED).label == "red"
         with demur.Client(locked.url) as client, pytest.raises(demur.UsageError, match="key"):
             client.predict("tiny", RED)
+
+
+def test_fields_that_a_newer_server_adds_are_kept(server):
+    listing = server.http.get("/v1/models").json()
+    listing["models"][0]["preprocessing"]["gamma"] = 2.2
+    with scripted((200, json.dumps(listing).encode(), {})) as (url, _), demur.Client(url) as c:
+        assert c.models()[0].preprocessing.gamma == 2.2
 
 
 def test_passing_faults_are_retried_with_one_id_and_after_the_pause_asked_for(connect, server):
