@@ -116,6 +116,8 @@ class Trainer:
             for offer in collect_offers(outputs, network.score_names(network.classifiers)).values()
             if offer.probabilities is not None
         )
+        if not math.isfinite(loss):
+            raise ModelError("Training diverged: the tune images' scores are not finite.")
         if loss < self._best["loss"]:
             self._best = {"loss": loss, "network": copy.deepcopy(network.state_dict())}
         return loss
