@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# Without cached bytecode, every start takes several times as long.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test lint
 
@@ -21,5 +23,5 @@ lint: .venv-dev/installed
 %/installed: pyproject.toml
 	$(PYTHON) -m venv $*
 	$*/bin/pip install --quiet uv
-	$*/bin/uv pip install --quiet --compile-bytecode --python $*/bin/python --editable "$(WHAT)"
+	$*/bin/uv pip install --quiet --python $*/bin/python --editable "$(WHAT)"
 	touch $@
