@@ -44,7 +44,7 @@ class Trunk(nn.Module):
         with torch.autocast("cuda", torch.bfloat16) if mixed else nullcontext():
             maps = self.backbone(inputs, masks) if masks else self.backbone(inputs)
         pooled = maps[-1].float().mean(dim=(2, 3))
-        return Features(self, pixels, maps, pooled, self.neck(pooled))
+        return Features(self, pixels, maps, pooled, self.neck[1](self.neck[0](pooled)))
 
 
 @dataclass
@@ -56,7 +56,12 @@ class Features:
     maps: Sequence[Tensor]
     pooled: Tensor
     """The last map's channel means."""
-    embedding: Tensor
+    projection: Tensor
+    """The neck's output before its ReLU."""
+
+    @cached_property
+    def embedding(self) -> Tensor:
+        return self.projection.relu()
 
     @cached_property
     def logits(self) -> Tensor:
@@ -71,5 +76,5 @@ class Features:
     def rows(self, rows: slice) -> "Features":
         maps = [each[rows] for each in self.maps]
         return Features(
-            self.trunk, self.pixels[rows], maps, self.pooled[rows], self.embedding[rows]
+            self.trunk, self.pixels[rows], maps, self.pooled[rows], self.projection[rows]
         )

@@ -1,6 +1,6 @@
 """Mahalanobis distance from the training features, at the network's two ends.
 
-The embedding knows what the classes look like, and is nearly blind to colour and noise. The first
+The neck knows what the classes look like, and is nearly blind to colour and noise. The first
 stage is the reverse. Its smaller share lets a drifting stain or camera show in the p-values.
 """
 
@@ -12,7 +12,7 @@ from demur_training.methods.base import Method, Setup, Tensors
 from demur_training.methods.layers import ClassDistances, class_gaussians, unit_length
 from demur_training.trunk import EMBEDDING_WIDTH, Features
 
-_SHRINKAGE = 1e-3
+_SHRINKAGES = (0.03, 0.001)
 
 
 class Mahalanobis(Method):
@@ -31,10 +31,10 @@ class Mahalanobis(Method):
     def fit_frozen(self, frozen: Frozen) -> None:
         joined, labels = frozen.gather(frozen.train, lambda each: torch.cat(_ends(each), dim=1))
         vectors = joined.split(self.widths, dim=1)
-        for distances, features in zip(self.ends, vectors, strict=True):
+        for distances, features, shrinkage in zip(self.ends, vectors, _SHRINKAGES, strict=True):
             assert isinstance(distances, ClassDistances)
             means, covariance = class_gaussians(features, labels, len(distances.centres))
-            covariance.diagonal().add_(_SHRINKAGE * covariance.diagonal().mean() + 1e-9)
+            covariance.diagonal().add_(shrinkage * covariance.diagonal().mean() + 1e-9)
             distances.fit(means, covariance)
         # In units of a typical training image, which so scores about 1.
         sample = [each[:: 1 + len(each) // 1000] for each in vectors]
@@ -47,4 +47,5 @@ class Mahalanobis(Method):
 
 
 def _ends(features: Features) -> list[Tensor]:
-    return [unit_length(features.embedding), unit_length(features.stage_means[0])]
+    # Before the ReLU, which would hide half of what is odd about a class never seen.
+    return [unit_length(features.projection), unit_length(features.stage_means[0])]
