@@ -35,7 +35,7 @@ def test_a_fifth_from_another_lab_is_drift_within_500_images(drift, real_data):
 
 @pytest.mark.parametrize(
     ("cast", "verdict", "most_are_accepted"),
-    [(0, "quiet", True), (0.04, "quiet", True), (0.05, "drift", True), (0.08, "drift", False)],
+    [(0, "quiet", True), (0.04, "drift", True), (0.05, "drift", True), (0.08, "drift", False)],
 )
 def test_a_colour_cast_is_drift_before_the_gates_stop_most_images(
     drift, real_data, tmp_path, cast, verdict, most_are_accepted

@@ -17,7 +17,12 @@ from support.programs import require
 
 ROOT = Path(__file__).parents[2]
 SMALL = " --size 16 --epochs 4"
-ENVIRONMENT = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+ENVIRONMENT = {
+    "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+    # What was meant for the `make test` that runs this must not reach `make run`.
+    "MAKEFLAGS": "",
+    "ARGS": "",
+}
 
 
 def steps(page):
