@@ -21,6 +21,7 @@ class Entry:
     methods: str
     settings: tuple[str, ...] = ()
     label_noise: float = 0.0
+    epochs: int = EPOCHS
 
     @property
     def key(self) -> str:
@@ -47,6 +48,10 @@ PLAN = [
     Entry("long-tail", "marvel", "marvel"),
     Entry("long-tail", "marvel-one-expert", "marvel", ("marvel.experts=1",)),
     Entry("long-tail", "marvel-cosine", "marvel", ("marvel.head=cosine",)),
+    # The thinned set gives only about a hundred steps in the usual budget.
+    Entry("long-tail", "plain-16-epochs", "softmax", epochs=16),
+    Entry("long-tail", "combined-16-epochs", _COMBINED, epochs=16),
+    Entry("long-tail", "marvel-16-epochs", "marvel", epochs=16),
     Entry("signs", "plain", "softmax"),
     Entry("signs", "combined", _COMBINED),
     Entry("signs", "marvel", "marvel"),

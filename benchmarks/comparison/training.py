@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.comparison.experiments import PREPROCESSING, Experiment
-from benchmarks.comparison.plan import EPOCHS, SEED, SIZE, Entry
+from benchmarks.comparison.plan import SEED, SIZE, Entry
 from demur.cli.options import listed
 from demur.datasets.labelled import LabelledImages
 from demur.evaluation.assembly import certify_draft
@@ -28,7 +28,7 @@ def train_and_score(entry: Entry, experiment: Experiment, out: Path) -> None:
         options=parse_options(entry.settings, methods),
         backbone="small",
         size=SIZE,
-        epochs=EPOCHS,
+        epochs=entry.epochs,
         augment=experiment.augment,
         seed=SEED,
     )
