@@ -144,6 +144,9 @@ class Model:
         """As `predict`, in batches, which is faster. Raises at the first bad image."""
         if isinstance(self._engine, Upscaler):
             raise WrongTaskError(f"{self.info.name} does not classify images. Call upscale().")
+        # Each of these can be iterated, and an image's rows would pass for grey images.
+        if isinstance(images, str | bytes) or getattr(images, "ndim", 4) < 4:
+            raise UsageError("predict_many takes a list of images. For one, call predict().")
         certificate = self._engine.certificate(risk)
         preprocessing = self.info.preprocessing
         decoded = (read_pixels(i, preprocessing, channels=channels, frame=frame) for i in images)

@@ -171,3 +171,11 @@ def test_threads_get_the_answers_that_one_thread_gets(model):
         sys.setswitchinterval(interval)
     assert [content(answer) for answer in answers] == expected
     assert len({answer.id for answer in answers}) == len(files)
+
+
+@pytest.mark.parametrize(
+    "one", [tiny.RED, "cell.jpg", tiny.encode(tiny.RED)], ids=["array", "path", "bytes"]
+)
+def test_one_image_is_not_taken_for_many(tiny_bundle, one):
+    with pytest.raises(demur.UsageError, match="call predict"):
+        demur.load(tiny_bundle).predict_many(one, channels="rgb")

@@ -114,6 +114,7 @@ def test_a_request_takes_the_largest_risk_at_or_below_its_own():
         ),
         (counts([250, 400], [0, 9], critical_units=99), "were accepted: 250 of 400"),
         (counts([500], [2], critical_units=99), "where 1 would pass. That many errors need 628"),
+        (counts([500], [50], critical_units=99), "more data would not help"),
         (counts([500], [9], critical_units=20), "are 20, and a critical risk of 5% needs 59"),
         (counts([235], [9], misses=[9], critical_units=99), "there are 235"),
         (counts([900], [3], misses=[3], critical_units=99), "3 of 99 critical groups"),

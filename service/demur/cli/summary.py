@@ -16,6 +16,7 @@ from demur.evaluation import description
 from demur.evaluation.calibration import drawn_units
 from demur.evaluation.report.page import write_report
 from demur.evaluation.report.subject import Subject
+from demur.policy.binomial import min_units
 from demur.policy.certificate import certificate_at
 from demur.policy.feasibility import outlooks, percent
 from demur.policy.units import share_of_group
@@ -31,6 +32,11 @@ def show_outlook(policy: Policy, data: LabelledImages, classes: Sequence[str]) -
     show_heading(f"What {units:,} calibration {data.unit}s can certify, at best")
     lines = outlooks(policy, units=units, critical_units=critical_units, unit=data.unit)
     show_table(["Bound", "Outlook"], list(lines.items()))
+    if policy.critical_risk and critical_units < min_units(risk=policy.critical_risk):
+        warn(
+            "Every risk is tested together with the critical bound, so none can be certified. "
+            "Add critical images, or raise --critical-risk."
+        )
     show_text(description.unit_note(data.unit))
 
 
@@ -72,9 +78,9 @@ def finish(
     if certificate_at(certificates, manifest.policy.risk) is None:
         lowest = f"ask for --risk {certificates[0].risk:g}, or " if certificates else ""
         warn(
-            f"{percent(manifest.policy.risk)} is not certified. To get answers, {lowest}run "
-            "demur calibrate on a larger, new sample. Do not try seeds until one passes: that "
-            "voids the claim."
+            f"{percent(manifest.policy.risk)} is not certified. To get answers, {lowest}mend the "
+            "cause above and run demur calibrate on a new sample. Do not try seeds until one "
+            "passes: that voids the claim."
         )
         raise typer.Exit(EXIT_NOT_CERTIFIED)
 

@@ -101,7 +101,8 @@ def certificates(found: Evaluation) -> Section:
             ["Risk", "Answered", "Errors among accepted", *["Critical misses"] * joint, "Verdict"],
             rows,
         ),
-        f"Upper bounds (<=) hold with 95% confidence, and {counted}. These images alone prove a "
+        f"Upper bounds (<=) hold with 95% confidence, and {counted}. Unless the model was "
+        "calibrated on them, which is not checked, these images alone prove a "
         "confirmed certificate, disprove a contradicted one, and do neither for a consistent one.",
     )
 

@@ -65,10 +65,12 @@ def shortfall(calibration: Tally, *, step: int, risk: float, policy: Policy, uni
             f"Too few {unit}s were accepted: {accepted:,} of {units:,}, and {_needs(risk, unit)}."
         )
     elif errors > allowed:
+        remedy = f"That many errors need {min_units(risk=risk, errors=errors):,} accepted {unit}s."
+        if errors > risk * accepted:
+            remedy = "At that rate more data would not help; it takes a better model."
         causes.append(
             f"Too many errors: {errors:,} among {accepted:,} accepted {unit}s "
-            f"({errors / accepted:.2%}), where {allowed:,} would pass. That many errors need "
-            f"{min_units(risk=risk, errors=errors):,} accepted {unit}s."
+            f"({errors / accepted:.2%}), where {allowed:,} would pass. {remedy}"
         )
     misses = round(calibration.critical_misses[step])
     if critical_risk and misses > (allowed := max_errors(units=critical_units, risk=critical_risk)):
