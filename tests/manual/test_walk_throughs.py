@@ -13,7 +13,7 @@ import pytest
 
 from support import server, tiny
 from support.pictures import encode
-from support.programs import require
+from support.programs import require, run
 
 ROOT = Path(__file__).parents[2]
 SMALL = " --size 16 --epochs 4"
@@ -73,7 +73,7 @@ def write_images(root, classes, count, *, seed, tint=0):
 
 
 def test_the_readme(monkeypatch):
-    require("make")
+    run("make", ".venv/installed")  # beforehand, as it may outlast the wait for a server
     printed = follow(ROOT / "README.md", ROOT, monkeypatch)
     shown = (ROOT / "README.md").read_text()
     for field in ("version", "label"):
