@@ -23,7 +23,7 @@ def main(
     model: str = "blood",
     device: Literal["cpu", "cuda"] = "cpu",
     rounds: int = 3,
-    seconds: int = 5,
+    seconds: int = 4,
     only: Literal["contest", "in_process", "endurance", "scaling"] | None = None,
 ) -> None:
     by_size = sorted(find_images([images.resolve()]), key=lambda path: path.stat().st_size)
