@@ -28,9 +28,9 @@ class Scorer:
         parts = [{name: a.copy() for name, a in run.items()} for run in runs]
         return self._score({name: np.concatenate([p[name] for p in parts]) for name in parts[0]})
 
+    @np.errstate(invalid="raise", divide="raise", over="raise")
     def _score(self, outputs: Outputs) -> dict[str, Offer]:
         try:
-            with np.errstate(invalid="raise", divide="raise", over="raise"):
-                return collect_offers(outputs, self.methods)
+            return collect_offers(outputs, self.methods)
         except FloatingPointError as error:
             raise InferenceError("A score is not a finite number for this image.") from error

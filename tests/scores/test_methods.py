@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose
+from scipy import special
 
 from demur.scores import METHODS, collect_offers
-from demur.scores.numerics import softmax, temper
+from demur.scores.numerics import Softmax, softmax, temper
 from demur.scores.sync import smp
 
 
@@ -118,6 +119,15 @@ def test_energy_is_higher_for_weaker_logits():
 @given(arrays(float, (2, 4), elements=st.floats(-30, 30)), st.floats(0.25, 4))
 def test_tempering_probabilities_equals_scaling_logits(logits, temperature):
     assert_allclose(temper(softmax(logits), temperature), softmax(logits / temperature), atol=1e-9)
+
+
+@given(arrays(float, (2, 3, 4), elements=st.floats(-30, 30) | st.floats(-1e4, 1e4)))
+def test_softmax_and_its_by_products_match_scipy(logits):
+    found, expected = Softmax(logits), special.softmax(logits, axis=-1)
+    assert_allclose(found.probabilities, expected, atol=1e-15)
+    assert_allclose(found.entropy, special.entr(expected).sum(axis=-1), atol=1e-14)
+    assert_allclose(found.log_sum_exp, special.logsumexp(logits, axis=-1), atol=1e-14)
+    assert (found.entropy >= 0).all()
 
 
 def random_outputs(seed, scale):

@@ -7,12 +7,17 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose
 
-from demur.scores.dropout import from_samples
+from demur.scores import collect_offers
 from demur.scores.numerics import softmax
 from demur.scores.per_class import PerClass
 
 shapes = st.tuples(st.integers(1, 3), st.integers(2, 9), st.integers(2, 5))
 samples = arrays(float, shapes, elements=st.floats(-20, 20)).map(softmax)
+
+
+def from_samples(probabilities):
+    logits = np.log(probabilities + 1e-300)
+    return collect_offers({"dropout_logits": logits}, ["dropout"])["dropout"]
 
 
 def scores(rows):

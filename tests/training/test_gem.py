@@ -9,7 +9,7 @@ from demur_training.methods import gem_losses as gem
 from demur_training.methods.base import Step
 from demur_training.methods.virtual_outliers import VirtualOutliers
 from support import tiny
-from support.training import untrained
+from support.training import make_run, untrained
 
 ALPHA = torch.tensor([[[8.0, 1, 1], [1, 2, 1]]])
 PI = torch.tensor([[0.75, 0.25]])
@@ -86,6 +86,16 @@ def test_huge_head_outputs_stay_finite(variant):
     outputs = {name: t.detach().numpy() for name, t in network.eval()(pixels).items()}
     epistemic = collect_offers(outputs, ["gem"])["gem"].uncertainty.epistemic
     assert np.all((epistemic >= 0) & (epistemic <= math.log(3)))
+
+
+def test_joining_the_heads_for_export_leaves_the_evidence_as_it_was():
+    run = make_run("gem,sync", epochs=1)
+    trainer, pixels = run.trainer(), batch()[0]
+    trainer.run()
+    before = trainer.network.eval()(pixels)["gem_alpha"]
+    network = run.fit_frozen(trainer)
+    assert network.methods["gem"].joined_heads is not None
+    torch.testing.assert_close(network(pixels)["gem_alpha"], before, rtol=1e-4, atol=0)
 
 
 def test_only_gem_alone_normalises_the_backbone():

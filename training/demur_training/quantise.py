@@ -140,6 +140,6 @@ def _add_channel_means(
     area, channels = shape
     last = builder.add("Transpose", value, perm=[0, 2, 3, 1])
     rows = builder.add("Reshape", last, [-1, area, channels])
-    sums = builder.add("MatMulInteger", np.ones((1, area), np.uint8), rows)
-    floats = builder.add("Cast", builder.add("Reshape", sums, [-1, channels]), to=TensorProto.FLOAT)
+    sums = builder.add("MatMulInteger", np.ones(area, np.uint8), rows)
+    floats = builder.add("Cast", sums, to=TensorProto.FLOAT)
     builder.add("Mul", floats, scale / np.float32(area), output=output)

@@ -23,6 +23,8 @@ class OnnxRuntime:
         options = ort.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 3
+        # In the graph's own order, a stage's means are taken while its map is still in the cache.
+        options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
         # Idle threads that spin take the cores that decode the next images.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         session = None

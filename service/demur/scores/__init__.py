@@ -27,5 +27,6 @@ METHODS: dict[str, Callable[[Outputs], Offer]] = {
 
 
 def collect_offers(outputs: Outputs, methods: Iterable[str]) -> dict[str, Offer]:
-    doubles = {name: array.astype(np.float64) for name, array in outputs.items()}
+    # With the classes outermost in memory, a sum over them is a few long loops, not many short.
+    doubles = {name: array.astype(np.float64, "F") for name, array in outputs.items()}
     return {name: METHODS[name](doubles) for name in methods}

@@ -69,7 +69,7 @@ def combine(
 def _deferrals(
     probabilities: Floats, uncertainty: Decomposition | None, critical: Bools
 ) -> dict[str, Floats]:
-    if not 0 < critical.sum() < len(critical):
+    if not 0 < sum(critical.tolist()) < len(critical):
         return {}
     scores = {}
     if uncertainty:
@@ -78,4 +78,4 @@ def _deferrals(
             scores["c_max"] = uncertainty.per_class.c_max(critical)
         scores["mi"] = uncertainty.epistemic
         scores["entropy"] = uncertainty.aleatoric + uncertainty.epistemic
-    return scores | {"critical_probability": probabilities @ critical}
+    return scores | {"critical_probability": probabilities.sum(1, where=critical)}

@@ -13,9 +13,10 @@ def offer(outputs: Outputs) -> Offer:
     strength = alpha.sum(axis=2)
     heads = alpha / strength[:, :, None]
     # Without rho: a small rho would drive the aleatoric part to 0 on unfamiliar images.
-    aleatoric = np.vecdot(pi, digamma(strength + 1) - np.vecdot(heads, digamma(alpha + 1)))
-    epistemic = np.maximum(entropy((pi[:, None] @ heads)[:, 0]) - aleatoric, 0)
-    evidence = np.vecdot(pi, strength)
+    expected = digamma(strength + 1) - (heads * digamma(alpha + 1)).sum(2)
+    aleatoric = (pi * expected).sum(1)
+    epistemic = np.maximum(entropy((pi[:, :, None] * heads).sum(1)) - aleatoric, 0)
+    evidence = (pi * strength).sum(1)
     classes = alpha.shape[2]
     vacuity = classes / (classes + rho * evidence)
     return Offer(

@@ -4,21 +4,21 @@ import numpy as np
 from scipy.special import expit
 
 from demur.schema.arrays import Outputs
-from demur.scores.numerics import entropy, softmax
+from demur.scores.numerics import Softmax, entropy
 from demur.scores.offer import Offer
 
 
 def offer(outputs: Outputs) -> Offer:
     logits = outputs["marvel_logits"]  # (batch, experts, classes + 1); the last is the outlier
-    average = np.full(logits.shape[1], 1 / logits.shape[1])
-    known = softmax(logits[:, :, :-1])
-    probabilities = average @ known
-    outlier_class = softmax(logits)[:, :, -1] @ average
+    experts = logits.shape[1]
+    known = Softmax(logits[:, :, :-1])
+    probabilities = known.probabilities.sum(1) / experts
+    outlier_class = expit(logits[:, :, -1] - known.log_sum_exp).sum(1) / experts
     binary = outputs["marvel_outlier_logits"]
     outlier_expert = expit(binary[:, 1] - binary[:, 0])
     ood = (outlier_class + outlier_expert) / 2
     # The experts differ by design and are no posterior sample, so these two are only proxies.
-    expert_entropy = entropy(known) @ average
+    expert_entropy = known.entropy.sum(1) / experts
     disagreement = np.maximum(entropy(probabilities) - expert_entropy, 0)
     return Offer(
         probabilities=probabilities,

@@ -1,27 +1,46 @@
-"""Small array functions along the last axis. SciPy's own cost several times more per call."""
+"""Small array functions along the last axis.
+
+A served batch is so small that each NumPy call costs more than its arithmetic, so the scores are
+written in few calls. SciPy's own softmax and entropy make several times as many.
+"""
 
 import numpy as np
+from scipy.special import entr
 
 from demur.schema.arrays import Floats
 
 TINY = 1e-300
 
 
-def normalise(weights: Floats) -> Floats:
-    # On a short last axis, einsum sums several times faster than `sum`.
-    shares: Floats = weights / np.einsum("...k->...", weights)[..., None]
-    return shares
-
-
 def softmax(logits: Floats) -> Floats:
-    return normalise(np.exp(logits - logits.max(axis=-1, keepdims=True)))
+    weights: Floats = np.exp(logits - logits.max(-1, keepdims=True))
+    weights /= weights.sum(-1, keepdims=True)
+    return weights
+
+
+class Softmax:
+    """With its entropy and its normaliser, which then take no logarithm of each probability."""
+
+    def __init__(self, logits: Floats) -> None:
+        largest = logits.max(-1)
+        shifted = logits - largest[..., None]
+        self.probabilities: Floats = np.exp(shifted)
+        mass = self.probabilities.sum(-1)
+        self.probabilities /= mass[..., None]
+        shifted *= self.probabilities
+        log_mass = np.log(mass)
+        self.entropy: Floats = log_mass - shifted.sum(-1)
+        self.log_sum_exp: Floats = log_mass + largest
 
 
 def entropy(probabilities: Floats) -> Floats:
     """In nats, with 0 log 0 = 0."""
-    nats: Floats = 0.0 - np.vecdot(probabilities, np.log(probabilities + TINY))
+    nats: Floats = entr(probabilities).sum(-1)
     return nats
 
 
 def temper(probabilities: Floats, temperature: float) -> Floats:
-    return softmax(np.log(probabilities + TINY) / temperature)
+    """The softmax of the logits divided by `temperature`."""
+    weights: Floats = probabilities ** (1 / temperature)
+    weights /= weights.sum(-1, keepdims=True)
+    return weights

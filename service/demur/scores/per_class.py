@@ -20,28 +20,30 @@ class PerClass:
         self.samples = samples.shape[1]
         if self.samples < 2:
             raise ValueError(f"C_k needs at least 2 samples, got {self.samples}.")
-        average = np.full(self.samples, 1 / self.samples)
-        self.mean: Floats = average @ samples
+        self.mean: Floats = samples.sum(1) / self.samples
         self._deviations = samples - self.mean[:, None]
         self._twice_mean = 2 * np.maximum(self.mean, 1e-12)
-        squares = self._deviations * self._deviations
-        variance = average @ squares
-        skew = np.abs(average @ (squares * self._deviations))
-        self.c: Floats = variance / self._twice_mean
-        self.rho: Floats = skew / (
-            1.5 * self._twice_mean * np.where(variance > 1e-24, variance, np.inf)
-        )
+        powers = self._deviations * self._deviations
+        second = powers.sum(1)
+        powers *= self._deviations
+        self.c: Floats = second / (self.samples * self._twice_mean)
+        # Where the samples differ only by rounding, rho is 0.
+        second[second <= self.samples * 1e-24] = np.inf
+        self.rho: Floats = abs(powers.sum(1)) / (1.5 * self._twice_mean * second)
 
     def reliable(self) -> Bools | None:
         return self.rho < RELIABLE_RHO if self.samples >= MIN_SAMPLES_FOR_RELIABILITY else None
 
     def c_max(self, critical: Bools) -> Floats:
-        largest: Floats = self.c[:, critical].max(axis=1)
+        largest: Floats = self.c.max(1, where=critical, initial=0)
         return largest
 
     def cbec(self, critical: Bools) -> Floats:
         """Sum over safe i and critical j of max(0, -cov_ij) / (2 sqrt(mu_i mu_j))."""
-        scaled = self._deviations / np.sqrt(self._twice_mean)[:, None]
-        covariance = scaled[:, :, ~critical].mT @ scaled[:, :, critical]
-        total: Floats = np.maximum(-covariance, 0).sum(axis=(1, 2)) / self.samples
+        deviations, roots = self._deviations, np.sqrt(self._twice_mean)
+        opposed = 0 * roots
+        for j in critical.nonzero()[0].tolist():
+            products = (deviations * deviations[:, :, j, None]).sum(1)
+            opposed -= np.minimum(products, 0) / roots[:, j, None]
+        total: Floats = (opposed / roots).sum(1, where=~critical) / self.samples
         return total

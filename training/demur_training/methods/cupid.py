@@ -94,11 +94,11 @@ class PlugIn(nn.Module):
 
     def forward(self, features: Tensor) -> Perturbation:
         shared = self.shared(features / self.rms)
-        step = self.eps * torch.tanh(self.reconstruct(shared))
+        step = torch.tanh(self.reconstruct(shared))
         return Perturbation(
-            features + self.rms * step,
+            features + (self.eps * self.rms) * step,
             bounded_log_var(self.variance(shared)),
-            step.abs().flatten(1).mean(dim=1),
+            self.eps * step.abs().mean(dim=tuple(range(1, step.ndim))),
         )
 
 

@@ -41,8 +41,7 @@ def sampled_logits(embedding: Tensor, classifier: nn.Linear, masks: Tensor) -> T
     """(batch, samples, classes). Masking the weights makes all samples one matrix product."""
     weights = (masks[:, None] * classifier.weight).flatten(0, 1)
     logits = nn.functional.linear(embedding, weights, classifier.bias.repeat(len(masks)))
-    samples: Tensor = logits.unflatten(1, (len(masks), -1))
-    return samples
+    return logits.reshape(-1, len(masks), classifier.out_features)
 
 
 class McDropout(Method):

@@ -15,7 +15,13 @@ from torch.nn.utils.parametrizations import spectral_norm
 from demur_training.frozen import Frozen
 from demur_training.methods import gem_losses as formulas
 from demur_training.methods.base import Method, Setup, Step, Tensors
-from demur_training.methods.layers import ClassDistances, class_gaussians, perceptron, unit_length
+from demur_training.methods.layers import (
+    ClassDistances,
+    class_gaussians,
+    perceptron,
+    side_by_side,
+    unit_length,
+)
 from demur_training.methods.virtual_outliers import VirtualOutliers
 from demur_training.trunk import EMBEDDING_WIDTH, Features
 
@@ -63,6 +69,7 @@ class Gem(Method):
         widths = _PAPER_WIDTHS if setup.alone else _NARROW_WIDTHS
         heads = 1 if variant == "core" else max(heads, 1)
         width, classes = EMBEDDING_WIDTH, setup.classes
+        self.classes, self.is_narrow = classes, not setup.alone
 
         def network(part: str, inputs: int, outputs: int) -> nn.Sequential:
             energy = part == "energy"
@@ -76,6 +83,7 @@ class Gem(Method):
 
         self.energy = network("energy", width, 1)
         self.heads = nn.ModuleList(network("head", width, classes) for _ in range(heads))
+        self.joined_heads: nn.Sequential | None = None
         self.router = network("router", width + 1, heads) if heads > 1 else None
         self.gate = network("gate", width + 1, classes) if gate else None
         # Normalised heads on unit features could otherwise move a logit by only 2.
@@ -142,12 +150,19 @@ class Gem(Method):
         low = log_density.quantile(0.01)
         self.density_low.copy_(low)
         self.density_scale.copy_(((log_density.median() - low) / 4).clamp(min=1e-6))
+        if self.is_narrow:  # Joined, wide heads would mostly multiply zeros.
+            self.joined_heads = side_by_side(list(self.heads))
+            for parameter in self.joined_heads[-1].parameters():
+                parameter.mul_(self.log_scale.exp())
 
     def _parts(self, z: Tensor) -> _Parts:
         energy = self.energy(z)
         context = torch.cat([z, energy.sigmoid()], dim=1)
-        logits = torch.cat([head(z) for head in self.heads], dim=1) * self.log_scale.exp()
-        alpha = (logits.clamp(-10, 10).exp() + 1e-8).unflatten(1, (len(self.heads), -1))
+        if self.joined_heads is None:
+            logits = torch.cat([head(z) for head in self.heads], dim=1) * self.log_scale.exp()
+        else:
+            logits = self.joined_heads(z)
+        alpha = (logits.clamp(-10, 10).exp() + 1e-8).reshape(-1, len(self.heads), self.classes)
         ones = _ones_like(energy)
         pi = ones if self.router is None else self.router(context).softmax(dim=1)
         gate = ones if self.gate is None else 0.1 + 0.8 * self.gate(context).sigmoid()

@@ -43,4 +43,5 @@ def modulate(pi: Tensor, fisher: Tensor, *, strength: float) -> Tensor:
 
 
 def density_scaler(log_density: Tensor, *, low: Tensor, scale: Tensor) -> Tensor:
-    return (torch.sigmoid((log_density - low) / scale).clamp(min=0) ** 1.2).clamp(min=1e-6)
+    """From 1e-6 to 1."""
+    return torch.sigmoid((log_density - low) / scale).clamp(min=1e-5) ** 1.2

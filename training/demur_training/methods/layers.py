@@ -22,6 +22,21 @@ def perceptron(
     return nn.Sequential(*layers)
 
 
+def side_by_side(perceptrons: Sequence[nn.Module]) -> nn.Sequential:
+    """One perceptron that gives the joined outputs of several of one shape, on one input."""
+    joined = nn.Sequential()
+    for layers in zip(*(each.children() for each in perceptrons), strict=True):
+        if dense := [layer for layer in layers if isinstance(layer, nn.Linear)]:
+            weights = [layer.weight for layer in dense]
+            weight = torch.block_diag(*weights) if joined else torch.cat(weights)  # type: ignore[no-untyped-call]
+            joined.append(wide := nn.Linear(*reversed(weight.shape)))
+            wide.weight = nn.Parameter(weight, requires_grad=False)
+            wide.bias = nn.Parameter(torch.cat([layer.bias for layer in dense]), False)
+        else:
+            joined.append(layers[0])
+    return joined
+
+
 def unit_length(vectors: Tensor) -> Tensor:
     scaled: Tensor = vectors / (torch.linalg.vector_norm(vectors, dim=-1, keepdim=True) + 1e-12)
     return scaled
@@ -64,5 +79,16 @@ class ClassDistances(nn.Module):
         self.centres.copy_((means - origin) @ whitening)
 
     def forward(self, features: Tensor) -> Tensor:
-        offsets = ((features - self.origin) @ self.whitening)[:, None] - self.centres
+        offsets = self._whiten(features)[:, None] - self.centres
         return (offsets * offsets).sum(dim=2)
+
+    def nearest(self, features: Tensor) -> Tensor:
+        """The distance, not squared, to the nearest mean. One product finds which that is."""
+        white, centres = self._whiten(features), self.centres
+        closeness = nn.functional.linear(white, centres, -(centres * centres).sum(dim=1) / 2)
+        offsets = white - centres.index_select(0, closeness.argmax(dim=1))
+        distance: Tensor = torch.linalg.vector_norm(offsets, dim=1, keepdim=True)
+        return distance
+
+    def _whiten(self, features: Tensor) -> Tensor:
+        return (features - self.origin) @ self.whitening

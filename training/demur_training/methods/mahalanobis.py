@@ -22,7 +22,7 @@ class Mahalanobis(Method):
         super().__init__()
         self.widths = [EMBEDDING_WIDTH, setup.trunk.backbone.widths[0]]
         self.shares = [1 - first_stage_share, first_stage_share]
-        self.ends = nn.ModuleList(ClassDistances(width, setup.classes) for width in self.widths)
+        self.late, self.early = (ClassDistances(width, setup.classes) for width in self.widths)
         self.weights = nn.Buffer(torch.ones(2))
 
     def forward(self, features: Features) -> Tensors:
@@ -31,8 +31,8 @@ class Mahalanobis(Method):
     def fit_frozen(self, frozen: Frozen) -> None:
         joined, labels = frozen.gather(frozen.train, lambda each: torch.cat(_ends(each), dim=1))
         vectors = joined.split(self.widths, dim=1)
-        for distances, features, shrinkage in zip(self.ends, vectors, _SHRINKAGES, strict=True):
-            assert isinstance(distances, ClassDistances)
+        ends = self.late, self.early
+        for distances, features, shrinkage in zip(ends, vectors, _SHRINKAGES, strict=True):
             means, covariance = class_gaussians(features, labels, len(distances.centres))
             covariance.diagonal().add_(shrinkage * covariance.diagonal().mean() + 1e-9)
             distances.fit(means, covariance)
@@ -42,8 +42,7 @@ class Mahalanobis(Method):
         self.weights.copy_(self.weights.new_tensor(self.shares) / typical)
 
     def _nearest(self, vectors: list[Tensor]) -> Tensor:
-        squared = [end(each) for end, each in zip(self.ends, vectors, strict=True)]
-        return torch.stack(squared, dim=1).amin(dim=2).sqrt()
+        return torch.cat([self.late.nearest(vectors[0]), self.early.nearest(vectors[1])], dim=1)
 
 
 def _ends(features: Features) -> list[Tensor]:

@@ -25,18 +25,18 @@ def nvmf_logits(z: Tensor, directions: Tensor, kappa: Tensor) -> Tensor:
     This is Debye's expansion of the Bessel function, with the difference taken term by term,
     because float32 cannot subtract two values of F.
     """
-    nu = z.shape[-1] / 2 - 1
+    nu = int(z.shape[-1]) / 2 - 1
     kappa = kappa[..., None, :]
 
-    def correction(r: Tensor) -> Tensor:
-        return (1 / 8 - (5 * nu**2 / 24) / (r * r)) / r
+    def small_terms(r: Tensor) -> Tensor:
+        inverse = r.reciprocal()
+        return (1 / 8 - (5 * nu**2 / 24) * inverse * inverse) * inverse - r.log() / 2
 
     q = z @ (2 * kappa * directions.transpose(-1, -2)) + (z * z).sum(dim=-1, keepdim=True)
     r_squared = nu**2 + kappa * kappa
     r, moved = r_squared.sqrt(), (r_squared + q).clamp(min=nu**2).sqrt()
     delta = q / (r + moved)
-    logs = nu * torch.log1p(delta / (nu + r)) + torch.log1p(delta / r) / 2
-    return delta - logs + correction(moved) - correction(r)
+    return delta - nu * torch.log1p(delta / (nu + r)) + small_terms(moved) - small_terms(r)
 
 
 def log_priors(class_counts: Sequence[int]) -> Tensor:
@@ -84,7 +84,7 @@ class Marvel(Method):
         if experts < 1:
             raise UsageError(f"marvel.experts must be at least 1, got {experts}.")
         self.head = head
-        width = 128 if setup.alone else _MIN_WIDTH
+        self.width = width = 128 if setup.alone else _MIN_WIDTH
         # Head, balanced and tail experts. A single expert is the balanced one.
         self.taus = nn.Buffer(torch.arange(float(experts)) if experts > 1 else torch.ones(1))
         self.priors = nn.Buffer(log_priors(setup.class_counts))
@@ -119,8 +119,8 @@ class Marvel(Method):
             raise ModelError("MARVEL never saw one of the classes. Train for more epochs.")
 
     def _project(self, embedding: Tensor) -> Tensor:
-        z: Tensor = self.project(embedding).unflatten(1, (len(self.taus), -1)).transpose(0, 1)
-        return z
+        z: Tensor = self.project(embedding).reshape(-1, len(self.taus), self.width)
+        return z.transpose(0, 1)
 
     def _logits(self, z: Tensor) -> Tensor:
         if self.head == "cosine":

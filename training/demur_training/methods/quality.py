@@ -25,6 +25,8 @@ _EPOCHS = 25
 _MIN_STEPS = 200
 # Keeps the head from leaning on differences as small as a re-encoding or int8 rounding makes.
 _FEATURE_NOISE = 0.1
+# Green, and how far red and blue are from it.
+_COLOUR_AXES = ((0.0, 1.0, 0.0), (1.0, -1.0, 0.0), (0.0, -1.0, 1.0))
 
 
 class Quality(Method):
@@ -33,12 +35,11 @@ class Quality(Method):
     def __init__(self, setup: Setup) -> None:
         super().__init__()
         width = sum(setup.trunk.backbone.widths) + 3
-        self.mean = nn.Buffer(torch.zeros(width))
-        self.scale = nn.Buffer(torch.ones(width))
+        self.colour_axes = nn.Buffer(torch.tensor(_COLOUR_AXES).T)
         self.head = perceptron((width, 64, 32, 3))
 
     def forward(self, features: Features) -> Tensors:
-        return {"quality_logits": self.head((_summary(features) - self.mean) * self.scale)}
+        return {"quality_logits": self.head(self._summary(features))}
 
     def fit_frozen(self, frozen: Frozen) -> None:
         data, rng = frozen.train.data, frozen.rng
@@ -49,22 +50,31 @@ class Quality(Method):
                 for rows in np.array_split(rng.integers(len(data), size=count), 1 + count // 128):
                     yield np.stack([alter(image, rng) for image in data.pixels(rows)])
 
-            return frozen.gather_pixels(batches(), _summary)
+            return frozen.gather_pixels(batches(), self._summary)
 
         examples = [
-            (frozen.gather(frozen.train, _summary)[0], KNOWN),
+            (frozen.gather(frozen.train, self._summary)[0], KNOWN),
             (altered(lambda image, rng: soften(image, rng.random(), rng), count // 2), KNOWN),
             (altered(spoil, 3 * count // 4), SPOILT),
             (altered(estrange, count), FOREIGN),
         ]
         if (real := frozen.real_outliers) is not None:
             chunks = np.array_split(real[:count], 1 + min(len(real), count) // 128)
-            examples.append((frozen.gather_pixels(chunks, _summary), FOREIGN))
+            examples.append((frozen.gather_pixels(chunks, self._summary), FOREIGN))
         summaries = torch.cat([each for each, _ in examples])
         labels = torch.cat([torch.full([len(each)], label) for each, label in examples])
-        self.mean.copy_(summaries.mean(dim=0))
-        self.scale.copy_(1 / (summaries.std(dim=0) + 1e-3))
-        self._fit_head((summaries - self.mean) * self.scale, labels.to(summaries.device))
+        mean, spread = summaries.mean(dim=0), summaries.std(dim=0) + 1e-3
+        self._fit_head((summaries - mean) / spread, labels.to(summaries.device))
+        # The first layer takes over the standardising.
+        first = self.head[0]
+        assert isinstance(first, nn.Linear)
+        first.bias.sub_(first.weight.div_(spread) @ mean)
+
+    def _summary(self, features: Features) -> Tensor:
+        # The mean colour as logarithms, where darkness is one direction and a tint is across it.
+        # The backbone, which never saw a dark picture, confuses the two.
+        colour = features.pixels[:, 2::7].float().mean(dim=1).mean(dim=1)
+        return torch.cat([*features.stage_means, (colour + 1).log() @ self.colour_axes], dim=1)
 
     def _fit_head(self, inputs: Tensor, labels: Tensor) -> None:
         steps = max(_EPOCHS * len(inputs) // _BATCH, _MIN_STEPS)
@@ -80,10 +90,3 @@ class Quality(Method):
                 optimiser.step()
                 schedule.step()
         self.head.requires_grad_(False)
-
-
-def _summary(features: Features) -> Tensor:
-    # The mean colour as logarithms, where darkness is one direction and a tint is across it.
-    # The backbone, which never saw a dark picture, confuses the two.
-    red, green, blue = (features.pixels[:, ::4, ::4].float().mean(dim=(1, 2)) + 1).log().split(1, 1)
-    return torch.cat([*features.stage_means, green, red - green, blue - green], dim=1)
