@@ -7,7 +7,7 @@ from PIL import Image
 
 from demur.evaluation.upscaling import sparsification_error
 from demur.scores.upscale import grey_levels, scale_around
-from demur_training.methods.cupid import cupid_loss
+from demur_training.methods.plug_in import cupid_loss
 from demur_training.superres.network import REACH, Enlarger, UpscaleNetwork, served_outputs, to_unit
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from demur.scores import collect_offers
-from demur_training.methods.cupid import PlugIn, cupid_loss
+from demur_training.methods.plug_in import PlugIn, cupid_loss
 from support import tiny
 from support.training import make_run, untrained
 

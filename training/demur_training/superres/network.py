@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.functional import conv2d, pad, pixel_shuffle
 
 from demur_training.methods.base import Tensors
-from demur_training.methods.cupid import PlugIn, cupid_loss
+from demur_training.methods.plug_in import PlugIn, cupid_loss
 
 _WIDTH = 32
 _FRONT_BLOCKS = 3

@@ -9,7 +9,7 @@ from demur.cli.output import progress
 from demur.datasets.labelled import LabelledImages
 from demur.wrapping.taps import is_feature_map
 from demur_training.methods.base import Tensors
-from demur_training.methods.cupid import EPOCHS, PlugIn, classifier_loss, fit_plug_in
+from demur_training.methods.plug_in import EPOCHS, PlugIn, classifier_loss, fit_plug_in
 from demur_training.wrapping.cut import Cut, Halves
 
 _BATCH = 32
