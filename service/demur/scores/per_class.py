@@ -40,10 +40,8 @@ class PerClass:
 
     def cbec(self, critical: Bools) -> Floats:
         """Sum over safe i and critical j of max(0, -cov_ij) / (2 sqrt(mu_i mu_j))."""
-        deviations, roots = self._deviations, np.sqrt(self._twice_mean)
-        opposed = 0 * roots
-        for j in critical.nonzero()[0].tolist():
-            products = (deviations * deviations[:, :, j, None]).sum(1)
-            opposed -= np.minimum(products, 0) / roots[:, j, None]
+        roots = np.sqrt(self._twice_mean)
+        products = self._deviations.mT @ self._deviations.compress(critical, 2)
+        opposed = (np.maximum(-products, 0) / roots.compress(critical, 1)[:, None]).sum(2)
         total: Floats = (opposed / roots).sum(1, where=~critical) / self.samples
         return total

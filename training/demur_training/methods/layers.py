@@ -28,7 +28,7 @@ def side_by_side(perceptrons: Sequence[nn.Module]) -> nn.Sequential:
     for layers in zip(*(each.children() for each in perceptrons), strict=True):
         if dense := [layer for layer in layers if isinstance(layer, nn.Linear)]:
             weights = [layer.weight for layer in dense]
-            weight = torch.block_diag(*weights) if joined else torch.cat(weights)  # type: ignore[no-untyped-call]
+            weight = torch.block_diag(*weights) if joined else torch.cat(weights)
             joined.append(wide := nn.Linear(*reversed(weight.shape)))
             wide.weight = nn.Parameter(weight, requires_grad=False)
             wide.bias = nn.Parameter(torch.cat([layer.bias for layer in dense]), False)

@@ -36,10 +36,11 @@ class Quality(Method):
         super().__init__()
         width = sum(setup.trunk.backbone.widths) + 3
         self.colour_axes = nn.Buffer(torch.tensor(_COLOUR_AXES).T)
+        self.mean = nn.Buffer(torch.zeros(width), persistent=False)
         self.head = perceptron((width, 64, 32, 3))
 
     def forward(self, features: Features) -> Tensors:
-        return {"quality_logits": self.head(self._summary(features))}
+        return {"quality_logits": self.head(self._summary(features) - self.mean)}
 
     def fit_frozen(self, frozen: Frozen) -> None:
         data, rng = frozen.train.data, frozen.rng
@@ -63,12 +64,11 @@ class Quality(Method):
             examples.append((frozen.gather_pixels(chunks, self._summary), FOREIGN))
         summaries = torch.cat([each for each, _ in examples])
         labels = torch.cat([torch.full([len(each)], label) for each, label in examples])
-        mean, spread = summaries.mean(dim=0), summaries.std(dim=0) + 1e-3
-        self._fit_head((summaries - mean) / spread, labels.to(summaries.device))
-        # The first layer takes over the standardising.
-        first = self.head[0]
-        assert isinstance(first, nn.Linear)
-        first.bias.sub_(first.weight.div_(spread) @ mean)
+        self.mean.copy_(summaries.mean(dim=0))
+        spread = summaries.std(dim=0) + 1e-3
+        self._fit_head((summaries - self.mean) / spread, labels.to(summaries.device))
+        # The first layer takes over the scaling. Centring there too would cost float32 digits.
+        self.head[0].get_parameter("weight").div_(spread)
 
     def _summary(self, features: Features) -> Tensor:
         # The mean colour as logarithms, where darkness is one direction and a tint is across it.
