@@ -1,10 +1,11 @@
 """From a bundle to a runtime that has proved that it computes the certified graph."""
 
 import logging
+from functools import cache
 
 from demur.bundle.contents import PROBES, AnyBundle
 from demur.bundle.probes import disagreement
-from demur.runtimes import Runtime, open_runtime
+from demur.runtimes import Runtime, onnx_stays_on_cpu, open_runtime
 from demur.schema.errors import BundleError, UsageError
 from demur.schema.manifest import Precision
 from demur.schema.model_info import Device, PrecisionChoice, RuntimeName
@@ -40,13 +41,14 @@ def open_graph(
         if runtime != "onnx" or device == "cuda":
             raise UsageError("The int8 graph runs only on the onnx runtime and the CPU.")
         return "int8", replay_probes(bundle, "int8", opened("int8", "cpu"))
-    full = replay_probes(bundle, "float32", opened("float32", device))
-    if (precision, runtime, full.device) == ("auto", "onnx", "cpu") and "int8" in manifest.graphs:
+    full = cache(lambda: replay_probes(bundle, "float32", opened("float32", device)))
+    may_be_int8 = (precision, runtime) == ("auto", "onnx") and "int8" in manifest.graphs
+    if may_be_int8 and (onnx_stays_on_cpu(device) or full().device == "cpu"):
         try:
             return "int8", replay_probes(bundle, "int8", opened("int8", "cpu"))
         except BundleError as error:
             logger.warning("Using the float32 graph, under its own certificates. %s", error)
-    return "float32", full
+    return "float32", full()
 
 
 def replay_probes(bundle: AnyBundle, precision: Precision, runtime: Runtime) -> Runtime:

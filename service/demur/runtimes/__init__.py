@@ -5,7 +5,7 @@ from demur.runtimes.cpus import available_cpus
 from demur.schema.errors import UsageError
 from demur.schema.model_info import Device, RuntimeName
 
-__all__ = ["Runtime", "available_cpus", "open_runtime"]
+__all__ = ["Runtime", "available_cpus", "onnx_stays_on_cpu", "open_runtime"]
 
 
 def open_runtime(
@@ -32,3 +32,10 @@ def open_runtime(
             "The torchscript runtime needs torch. Install torch, or use the onnx runtime."
         ) from error
     return TorchScriptRuntime(graph, device=device, threads=threads)
+
+
+def onnx_stays_on_cpu(device: Device) -> bool:
+    """Whether that is certain without opening a graph."""
+    from demur.runtimes.onnx import lists_cuda
+
+    return device == "cpu" or (device == "auto" and not lists_cuda())

@@ -28,7 +28,7 @@ class OnnxRuntime:
         # Idle threads that spin take the cores that decode the next images.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         session = None
-        if device != "cpu" and _CUDA in ort.get_available_providers():
+        if device != "cpu" and lists_cuda():
             ort.preload_dlls()
             try:
                 session = _open(graph, options, [(_CUDA, _CUDA_OPTIONS), _CPU])
@@ -47,6 +47,10 @@ class OnnxRuntime:
     def run(self, pixels: Pixels) -> Outputs:
         arrays = self._session.run(self._names, {INPUT_NAME: pixels})
         return dict(zip(self._names, arrays, strict=True))
+
+
+def lists_cuda() -> bool:
+    return _CUDA in ort.get_available_providers()
 
 
 def _open(graph: bytes, options: ort.SessionOptions, providers: list[Any]) -> ort.InferenceSession:
