@@ -1,4 +1,5 @@
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -122,6 +123,22 @@ def test_seen_images_are_refused_unless_allowed_and_then_marked(evaluate, seen_i
     assert "SEEN DATA: tiny was fitted or tuned on 9 " in evaluate(seen_images, "--allow-seen").out
     found = evaluate(seen_images, "--allow-seen", "--json").json()
     assert (found["seen"], found["deferral"], found["classes"][1]["recall"]) == (9, {}, None)
+
+
+def test_only_the_latest_calibration_images_are_marked(
+    demur, evaluate, site, tiny_bundle, tmp_path
+):
+    old, new = tiny.write_class_folders(tmp_path / "old", 900, seed=2), tmp_path / "new"
+    assert "CALIBRATION DATA" not in evaluate(site).out
+    demur("calibrate", tiny_bundle, site, "--out", new)
+    assert "CALIBRATION DATA: new was certified on 600 " in demur("evaluate", new, site).out
+    assert evaluate(old, "--json").json()["calibration_images"] == 900
+    assert demur("evaluate", new, old, "--json").json()["calibration_images"] == 0
+
+
+def test_a_bundle_with_no_record_of_its_calibration_images_claims_none(demur, site):
+    stored = Path(__file__).parents[1] / "fixtures" / "bundle-v1"
+    assert demur("evaluate", stored, site, "--json").json()["calibration_images"] is None
 
 
 def test_a_model_with_no_certificate_and_no_ood_head_is_measured(demur, site, foreign, tmp_path):

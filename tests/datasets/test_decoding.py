@@ -4,7 +4,9 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from demur.bundle.seen import Seen
 from demur.datasets import Example, decode_all, decode_dataset
+from demur.datasets.labelled import LabelledImages
 from demur.images import read_pixels
 from demur.schema.errors import DatasetError
 from demur.schema.manifest import Preprocessing
@@ -66,6 +68,17 @@ def test_groups_that_share_an_image_become_one_even_through_a_third():
     pairs = [(0, "c"), (0, "b"), (1, "b"), (1, "a"), (2, "c"), (3, "d"), (3, "d")]
     decoded = decode_dataset(examples(*[(seed, "x", group) for seed, group in pairs]), RULE)
     assert [example.group for example in decoded.examples] == ["a", "a", "a", "d"]
+
+
+def test_a_merged_group_is_seen_under_each_of_its_names():
+    def images(*pairs):
+        decoded = decode_dataset(examples(*[(seed, "x", group) for seed, group in pairs]), RULE)
+        return LabelledImages.of(decoded, ["x"])
+
+    fitted = images((0, "a"), (0, "b"), (1, "y"), (1, "z")).subset(np.array([0]))
+    seen = Seen.nothing().including(fitted)
+    assert seen.matches(images((2, "a"), (3, "b"), (4, "z"))).tolist() == [True, True, False]
+    assert seen.matches(images((5, "B"), (5, "b"), (6, "B"))).all()
 
 
 def test_dropping_repeats_makes_no_second_array():

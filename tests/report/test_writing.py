@@ -48,6 +48,12 @@ def test_seen_images_are_no_ground_to_sign(report, tiny_bundle, tmp_path):
     assert "Confirmed." not in page
 
 
+def test_calibration_images_do_not_confirm_their_own_certificate(report, tiny_bundle, tmp_path):
+    page = report(tiny_bundle, tiny.write_class_folders(tmp_path / "own", 900, seed=2))
+    assert "certified on 900 of these 900 images" in page
+    assert "Confirmed." not in page
+
+
 def test_wrong_labels_contradict_the_claim(report, tiny_bundle, tmp_path):
     swapped = tiny.write_class_folders(tmp_path / "x", 30, seed=9, classes=tiny.CLASSES[::-1])
     assert "<strong>Contradicted.</strong>" in report(tiny_bundle, swapped)

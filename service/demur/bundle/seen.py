@@ -1,9 +1,10 @@
-"""Salted hashes of the images and groups that a model was fitted or tuned on."""
+"""Salted hashes of what a model was fitted, tuned and calibrated on."""
 
 import hashlib
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -19,6 +20,8 @@ class Seen:
     salt: str
     images: NDArray[np.uint64]
     groups: NDArray[np.uint64]
+    calibration: NDArray[np.uint64] | None = None
+    """The images behind its certificates, if recorded. They do not count as seen."""
 
     @classmethod
     def nothing(cls, *, salt: str | None = None) -> Self:
@@ -29,11 +32,21 @@ class Seen:
         return cls(bundle.manifest.salt, **bundle.arrays(SEEN, "seen/"))
 
     def including(self, data: LabelledImages) -> Self:
-        groups = np.union1d(self.groups, self._hash_groups(data.groups or ()))
+        own = set(data.groups or ())
+        aliases = [alias for alias, group in data.group_aliases.items() if group in own]
+        groups = np.union1d(self.groups, self._hash_groups([*own, *aliases]))
         return replace(self.including_images(data.digests), groups=groups)
 
     def including_images(self, digests: Iterable[bytes]) -> Self:
         return replace(self, images=np.union1d(self.images, self._hash(digests)))
+
+    def calibrated_on(self, data: LabelledImages) -> Self:
+        return replace(self, calibration=np.unique(self._hash(data.digests)))
+
+    def count_calibration_images(self, data: LabelledImages) -> int | None:
+        if self.calibration is None:
+            return None
+        return int(np.isin(self._hash(data.digests), self.calibration).sum())
 
     def matches_images(self, digests: Iterable[bytes]) -> Bools:
         return np.isin(self._hash(digests), self.images)
@@ -42,13 +55,16 @@ class Seen:
         """Which images were seen, or belong to a group that was."""
         seen = self.matches_images(data.digests)
         if data.groups:
-            seen |= np.isin(self._hash_groups(data.groups), self.groups)
+            names = {group: group for group in data.groups} | dict(data.group_aliases)
+            known = set(compress(names.values(), np.isin(self._hash_groups(names), self.groups)))
+            seen |= [group in known for group in data.groups]
         return seen
 
     def pack(self) -> bytes:
-        return pack_arrays({"seen": {"images": self.images, "groups": self.groups}})
+        hashes = {"images": self.images, "groups": self.groups, "calibration": self.calibration}
+        return pack_arrays({"seen": {k: v for k, v in hashes.items() if v is not None}})
 
-    def _hash_groups(self, groups: Sequence[str]) -> NDArray[np.uint64]:
+    def _hash_groups(self, groups: Iterable[str]) -> NDArray[np.uint64]:
         return self._hash(group.encode(errors="surrogatepass") for group in groups)
 
     def _hash(self, values: Iterable[bytes]) -> NDArray[np.uint64]:

@@ -58,7 +58,7 @@ def evaluate(
     """Measure a model on labelled images that it has never seen."""
     from demur.bundle.contents import UpscaleBundle
     from demur.bundle.locate import find_bundle
-    from demur.bundle.store import read_any_bundle
+    from demur.bundle.store import read_any_bundle, read_bundle
     from demur.cli.data import read_examples, read_unlabelled
     from demur.cli.tables import show_heading, show_table, show_text
     from demur.cli.trials import Contender, judge
@@ -82,10 +82,13 @@ def evaluate(
             upscaler, bundle, data, ood=folders, allow_seen=allow_seen, as_json=as_json
         )
         return
-    new = Contender.open(model, runtime=runtime, device=device, precision=precision)
+    new = Contender.open(bundle, name=name, runtime=runtime, device=device, precision=precision)
     old = None
     if against is not None:
-        old = Contender.open(against, runtime=runtime, device=device, precision=precision)
+        name, folder = find_bundle(against)
+        old = Contender.open(
+            read_bundle(folder), name=name, runtime=runtime, device=device, precision=precision
+        )
     mix = None if prevalence is None else _class_shares(prevalence, new.engine.info.classes)
     columns = Columns(path=path_column, label=label_column, group=group_column)
     examples = read_examples(data, columns=columns, part=part, usual_part="test")

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from demur.bundle.contents import Bundle
-from demur.bundle.locate import find_bundle
 from demur.bundle.seen import Seen
-from demur.bundle.store import read_bundle
 from demur.cli.data import UNLABELLED, load_labelled, refuse_seen
 from demur.cli.output import progress
 from demur.datasets import Example, label_indices
@@ -30,14 +28,13 @@ class Contender:
     @classmethod
     def open(
         cls,
-        model: str,
+        bundle: Bundle,
         *,
+        name: str,
         runtime: RuntimeName,
         device: Device,
         precision: PrecisionChoice,
     ) -> Self:
-        name, folder = find_bundle(model)
-        bundle = read_bundle(folder)
         engine = Engine(bundle, name=name, runtime=runtime, device=device, precision=precision)
         return cls(bundle, engine, Seen.of(bundle))
 
@@ -73,8 +70,7 @@ def judge(
                 critical=engine.critical,
                 on_progress=advance,
             )
-        seen = int(contender.seen.matches(data).sum())
-        return Trial.of(engine, engine.certificate(risk), data, scored, seen=seen)
+        return Trial.of(engine, engine.certificate(risk), data, scored, record=contender.seen)
 
     def measure(contender: Contender) -> tuple[Trial, dict[str, Trial]]:
         trial = run(contender, examples, contender.engine.info.classes)

@@ -29,6 +29,8 @@ class Decoded:
     """How many repeats of a kept image were dropped."""
     conflicts: list[str]
     """The names of identical images with different labels, all of which were dropped."""
+    group_aliases: dict[str, str]
+    """Groups that share an image are one. This maps each of their names to the one it keeps."""
 
 
 def decode_all(
@@ -96,13 +98,13 @@ def decode_dataset(
         if rows[0] != len(kept):  # Rows only move towards the front, so this is safe in place.
             pixels[len(kept)] = pixels[rows[0]]
         first = examples[rows[0]]
-        kept.append(replace(first, group=merged[first.group]) if first.group in merged else first)
+        kept.append(replace(first, group=first.group and merged.get(first.group, first.group)))
         digests.append(digest)
     duplicates = len(examples) - len(kept) - len(conflicts)
-    return Decoded(kept, pixels[: len(kept)], digests, duplicates, conflicts)
+    return Decoded(kept, pixels[: len(kept)], digests, duplicates, conflicts, merged)
 
 
-def _merge_groups(sharing: Iterable[list[str | None]]) -> dict[str | None, str]:
+def _merge_groups(sharing: Iterable[list[str | None]]) -> dict[str, str]:
     """Map each group that is linked to others by shared images to the first of their names."""
     links = defaultdict(set)
     for groups in sharing:
@@ -110,7 +112,7 @@ def _merge_groups(sharing: Iterable[list[str | None]]) -> dict[str | None, str]:
         for group in named[1:]:
             links[group].add(named[0])
             links[named[0]].add(group)
-    merged: dict[str | None, str] = {}
+    merged: dict[str, str] = {}
     for first in sorted(links):
         reached = [first]
         while reached:

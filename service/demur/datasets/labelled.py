@@ -1,7 +1,7 @@
 """Decoded images with their labels, which can be split without copying pixels."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -21,6 +21,7 @@ class LabelledImages:
     digests: Sequence[bytes]
     groups: Sequence[str] | None
     classes: Sequence[str]
+    group_aliases: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, decoded: Decoded, classes: Sequence[str]) -> Self:
@@ -34,6 +35,7 @@ class LabelledImages:
             digests=decoded.digests,
             groups=[example.group or example.name for example in examples] if grouped else None,
             classes=classes,
+            group_aliases=decoded.group_aliases,
         )
 
     def __len__(self) -> int:
@@ -57,6 +59,7 @@ class LabelledImages:
             digests=[self.digests[i] for i in positions],
             groups=[self.groups[i] for i in positions] if self.groups else None,
             classes=self.classes,
+            group_aliases=self.group_aliases,
         )
 
     def pixels(self, positions: Ints | slice) -> Pixels:

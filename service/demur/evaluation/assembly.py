@@ -67,7 +67,7 @@ def certify_draft(
     probes: dict[str, Outputs] = {"input": {"pixels": pixels}}
     tables: dict[str, Outputs] = {}
     graphs: dict[Precision, Graph] = {}
-    files = {contents.SEEN: draft.seen.pack()}
+    files = {contents.SEEN: draft.seen.calibrated_on(data).pack()}
     for precision, choices in tuned.items():
         scorer = draft.scorer(precision)
         calibration, table = calibrate_graph(

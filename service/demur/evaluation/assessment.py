@@ -33,6 +33,7 @@ def assess(trial: Trial, *, ood: Mapping[str, Trial]) -> results.Evaluation:
         unit=trial.unit,
         units=int(trial.independent.sum()),
         seen=trial.seen,
+        calibration_images=trial.calibration_images,
         risk=certificate.risk if certificate else None,
         critical_risk=certificate.critical_risk if certificate else None,
         accuracy=metrics.accuracy(trial.guesses, labels),

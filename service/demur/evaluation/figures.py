@@ -36,6 +36,12 @@ def overview(findings: Findings) -> Section:
         for each in models
         if (count := each.seen + sum(foreign.seen for foreign in each.ood.values()))
     ]
+    seen += [
+        f"CALIBRATION DATA: {each.model} was certified on {each.calibration_images:,} of these "
+        "images, so they are no independent check of its certificates."
+        for each in models
+        if each.calibration_images
+    ]
     return Section(
         f"On {findings.images:,} images{groups}",
         Table(
@@ -102,8 +108,8 @@ def certificates(found: Evaluation) -> Section:
             rows,
         ),
         f"Upper bounds (<=) hold with 95% confidence, and {counted}. Unless the model was "
-        "calibrated on them, which is not checked, these images alone prove a "
-        "confirmed certificate, disprove a contradicted one, and do neither for a consistent one.",
+        "calibrated on them, these images alone prove a confirmed certificate, disprove a "
+        "contradicted one, and do neither for a consistent one.",
     )
 
 

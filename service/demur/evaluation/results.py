@@ -93,6 +93,8 @@ class Evaluation(Record):
     units: int
     seen: int
     """Images that the model was fitted or tuned on, or whose group it was."""
+    calibration_images: int | None
+    """Images that its certificates were made on. None if the bundle does not record those."""
     risk: float | None
     """The certificate behind `decisions`, `classes` and `ood`. None if there is none."""
     critical_risk: float | None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
+from demur.bundle.seen import Seen
 from demur.datasets.labelled import LabelledImages
 from demur.evaluation.scoring import ScoredImages
 from demur.policy.decision import Verdicts, decide
@@ -26,6 +27,7 @@ class Trial:
     independent: Bools
     """One image of each group, drawn blindly. Only these count towards a bound or a test."""
     seen: int
+    calibration_images: int | None
 
     @classmethod
     def of(
@@ -35,11 +37,12 @@ class Trial:
         data: LabelledImages,
         scored: ScoredImages,
         *,
-        seen: int,
+        record: Seen,
     ) -> Self:
         """Keeps none of the pixels, so that only one set of images is in memory at a time."""
         drawn = one_per_group(data.units, seed=0).astype(bool)
-        return cls(engine, certificate, scored, data.names, data.labels, data.unit, drawn, seen)
+        counts = int(record.matches(data).sum()), record.count_calibration_images(data)
+        return cls(engine, certificate, scored, data.names, data.labels, data.unit, drawn, *counts)
 
     @property
     def guesses(self) -> Ints:

@@ -81,6 +81,12 @@ def _standing(subject: Subject) -> Markup:
             f"The model was fitted or tuned on {seen:,} of the images or on their groups, so the "
             "figures flatter it. Do not sign on them."
         )
+    elif found.calibration_images:
+        kind, title = "caution", "Calibration data."
+        text = (
+            f"The thresholds were certified on {found.calibration_images:,} of these {images}, "
+            "so they are no independent check. Run demur evaluate on new images."
+        )
     elif result is None:
         kind, title, text = "bad", "Not certified.", f"The model answered none of the {images}."
     else:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from demur.bundle.contents import Bundle
+from demur.bundle.seen import Seen
 from demur.datasets import Example
 from demur.datasets.labelled import LabelledImages
 from demur.evaluation.assessment import assess
@@ -31,6 +32,6 @@ class Subject:
         """The graph that a CPU serves, on the images that its certificates counted."""
         engine = Engine(bundle, name=name, device="cpu", precision=served_on_cpu(bundle.manifest))
         scored = score_images(engine.scorer, engine.graph.tuning, units, critical=engine.critical)
-        trial = Trial.of(engine, engine.certificate(), units, scored, seen=0)
+        trial = Trial.of(engine, engine.certificate(), units, scored, record=Seen.of(bundle))
         findings = Findings(**dict(assess(trial, ood={})), against=None)
         return cls(bundle=bundle, findings=findings, trial=trial, is_calibration=True)
