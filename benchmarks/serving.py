@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
+import psutil
 
 DEMUR = (sys.executable, "-m", "demur.cli")
 _PATIENCE = 120
@@ -22,6 +23,12 @@ class Started:
     url: str
     pid: int
     seconds_to_ready: float
+
+    def signal_all(self, number: int) -> None:
+        leader = psutil.Process(self.pid)
+        for process in (leader, *leader.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
 
 
 @contextmanager

@@ -22,8 +22,8 @@ def main(
     ),
     model: str = "blood",
     device: Literal["cpu", "cuda"] = "cpu",
-    rounds: int = 3,
-    seconds: int = 4,
+    rounds: int = 5,
+    seconds: int = 3,
     only: Literal["contest", "in_process", "endurance", "scaling"] | None = None,
 ) -> None:
     by_size = sorted(find_images([images.resolve()]), key=lambda path: path.stat().st_size)
@@ -34,7 +34,7 @@ def main(
         work = Path(folder)
         parts = {
             "contest": lambda: contest(contenders(subject, work), rounds=rounds, seconds=seconds),
-            "in_process": lambda: {k: round(v, 3) for k, v in in_process(subject).items()},
+            "in_process": lambda: in_process(subject),
             "endurance": lambda: endurance(subject, work),
             "scaling": lambda: scaling(images, work),
         }

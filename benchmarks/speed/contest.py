@@ -2,15 +2,19 @@
 
 import base64
 import json
+import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks.pages import ROOT
-from benchmarks.serving import serve_demur, started
+from benchmarks.serving import Started, serve_demur, started
 from benchmarks.speed.graphs import bare_backbone, plain_classifier
 from benchmarks.speed.load import wrk
 from benchmarks.speed.subject import Subject
@@ -20,6 +24,9 @@ LEVELLED = "Mosec with demur's backbone and decoder"
 _PEERS = Path(__file__).with_name("peers")
 _ENVIRONMENT = ROOT / ".venv-peers"
 _CONNECTIONS = 32
+_LONE_TURNS_A_ROUND = 3
+# A request that is suspended midway would teach an adaptive batcher that the model is slow.
+_SECONDS_TO_DRAIN = 0.5
 
 
 @dataclass(frozen=True)
@@ -72,32 +79,55 @@ def contenders(subject: Subject, work: Path) -> dict[str, Contender]:
 def contest(
     entries: Mapping[str, Contender], *, rounds: int, seconds: int
 ) -> dict[str, dict[str, list[float]]]:
-    """Each contender's figures, one a round."""
-    results: dict[str, dict[str, list[float]]] = {name: {} for name in entries}
-    for _ in range(rounds):
-        for name, contender in entries.items():
-            figures = _measure(contender, seconds)
-            print(name, figures, flush=True)
-            for figure, value in figures.items():
-                results[name].setdefault(figure, []).append(round(value, 2))
-    return results
+    """Each contender's figures, one a turn.
+
+    A shared machine's speed drifts within a minute, so the turns are short. Every server stays
+    started, and is suspended between its turns, because some poll while they are idle.
+    """
+    results: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in entries}
+    with ExitStack() as stack:
+        servers = {name: stack.enter_context(_suspended(each)) for name, each in entries.items()}
+        for name in [*entries] * rounds:
+            with _turn(entries[name], servers[name]) as load:
+                load(connections=_CONNECTIONS, seconds=1)  # every worker is warm
+                run = load(connections=_CONNECTIONS, seconds=seconds)
+            rate = (run["requests"] - run["refused"]) / run["seconds"]
+            results[name]["per_second"].append(round(rate, 1))
+            results[name]["p99_ms"].append(run["p99_ms"])
+            results[name]["failed"].append(run["refused"] + run["lost"])
+        for name in [*entries] * rounds * _LONE_TURNS_A_ROUND:
+            with _turn(entries[name], servers[name]) as load:
+                run = load(connections=1, seconds=1)
+            results[name]["lone_ms"].append(run["p50_ms"])
+            results[name]["failed"].append(run["refused"] + run["lost"])
+    return {name: dict(figures) for name, figures in results.items()}
 
 
-def _measure(contender: Contender, seconds: int) -> dict[str, float]:
-    bodies, probe = [contender.body], contender.body.read_bytes()
+@contextmanager
+def _suspended(contender: Contender) -> Iterator[Started]:
+    probe = contender.body.read_bytes()
     with started(
         contender.command, probe=contender.path, body=probe, env=contender.env, cwd=_PEERS
     ) as server:
+        with _turn(contender, server) as load:
+            load(connections=_CONNECTIONS, seconds=2)  # every worker is up
+        try:
+            yield server
+        finally:
+            server.signal_all(signal.SIGCONT)
+
+
+@contextmanager
+def _turn(contender: Contender, server: Started) -> Iterator[Callable[..., dict[str, float]]]:
+    def load(*, connections: int, seconds: int) -> dict[str, float]:
         url = server.url + contender.path
-        wrk(url, bodies, connections=_CONNECTIONS, seconds=2)  # every worker is up and warm
-        busy = wrk(url, bodies, connections=_CONNECTIONS, seconds=seconds)
-        lone = wrk(url, bodies, connections=1, seconds=2)
-    return {
-        "per_second": (busy["requests"] - busy["refused"]) / busy["seconds"],
-        "p99_ms": busy["p99_ms"],
-        "lone_ms": lone["p50_ms"],
-        "failed": sum(run["refused"] + run["lost"] for run in (busy, lone)),
-    }
+        run = wrk(url, [contender.body], connections=connections, seconds=seconds)
+        time.sleep(_SECONDS_TO_DRAIN)
+        return run
+
+    server.signal_all(signal.SIGCONT)
+    yield load
+    server.signal_all(signal.SIGSTOP)
 
 
 def _peer_environment(device: str) -> Path:

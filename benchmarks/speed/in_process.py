@@ -18,14 +18,23 @@ from demur.runtimes import open_runtime
 from demur.scores.combine import combine
 
 _BATCH = 16
+_PROCESSES = 7
 _FRAME_SECONDS = 1 / 30
 
 
-def in_process(subject: Subject) -> dict[str, float]:
+def in_process(subject: Subject) -> dict[str, object]:
+    fresh = Subject(subject.model, subject.jpeg, subject.device)
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:
-        fresh = Subject(subject.model, subject.jpeg, subject.device)
         limit = sum(pool.map(_decode_and_graph_rate, [fresh] * 2))
-    return {"limit_per_second": limit} | _heads(subject) | _camera(subject) | _large_jpeg(subject)
+    # Where a process's memory happens to lie moves the heads' share by several points.
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+        heads = list(pool.map(_heads, [fresh] * _PROCESSES))
+    return {
+        "limit_per_second": round(limit),
+        "heads": heads,
+        "camera": _camera(subject),
+        "large_jpegs": [_large_jpeg(subject, grain=grain) for grain in (0, 5)],
+    }
 
 
 def _milliseconds(
@@ -42,7 +51,7 @@ def _milliseconds(
 
 
 def _medians(times: Mapping[str, np.ndarray]) -> dict[str, float]:
-    return {f"{name}_ms": float(np.median(each)) for name, each in times.items()}
+    return {f"{name}_ms": round(float(np.median(each)), 3) for name, each in times.items()}
 
 
 def _decode_and_graph_rate(subject: Subject) -> float:
@@ -85,26 +94,22 @@ def _camera(subject: Subject) -> dict[str, float]:
         ),
     }
     times = _milliseconds(calls, repeats=300, period=_FRAME_SECONDS)
-    return _medians(times) | {"camera_p99_ms": float(np.percentile(times["camera"], 99))}
+    return _medians(times) | {"camera_p99_ms": round(float(np.percentile(times["camera"], 99)), 3)}
 
 
-def large_jpeg(subject: Subject) -> bytes:
-    """12 megapixels, with enough grain to weigh as much as a phone's picture."""
+def _large_jpeg(subject: Subject, *, grain: int) -> dict[str, float]:
+    """12 megapixels. Grain makes the file heavier, and every byte must still be parsed."""
     enlarged = np.asarray(Image.open(subject.jpeg).resize((4000, 3000)))
-    grain = np.random.default_rng(0).integers(-5, 6, (3000, 4000, 1), dtype=np.int16)
+    noise = np.random.default_rng(0).integers(-grain, grain + 1, (3000, 4000, 1), dtype=np.int16)
     encoded = io.BytesIO()
-    Image.fromarray((enlarged + grain).clip(0, 255).astype(np.uint8)).save(
+    Image.fromarray((enlarged + noise).clip(0, 255).astype(np.uint8)).save(
         encoded, "JPEG", quality=90
     )
-    return encoded.getvalue()
-
-
-def _large_jpeg(subject: Subject) -> dict[str, float]:
-    body, preprocessing = large_jpeg(subject), subject.info.preprocessing
+    body, preprocessing = encoded.getvalue(), subject.info.preprocessing
     side = (preprocessing.size, preprocessing.size)
     calls = {
-        "large": lambda: read_pixels(body, preprocessing),
-        "large_plain": lambda: Image.open(io.BytesIO(body)).convert("RGB").resize(side),
-        "large_decode_alone": lambda: Image.open(io.BytesIO(body)).load(),
+        "demur": lambda: read_pixels(body, preprocessing),
+        "decode": lambda: Image.open(io.BytesIO(body)).load(),
+        "decode_and_resize": lambda: Image.open(io.BytesIO(body)).resize(side),
     }
-    return _medians(_milliseconds(calls, repeats=10)) | {"large_megabytes": len(body) / 1e6}
+    return _medians(_milliseconds(calls, repeats=20)) | {"megabytes": round(len(body) / 1e6, 2)}

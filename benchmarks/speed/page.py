@@ -33,37 +33,43 @@ def write_page(results: Results) -> None:
     (ROOT / "docs" / "images" / "speed.svg").write_text(_bars(rates))
 
 
-def _spread(values: Sequence[float], digits: int) -> str:
+def _spread(values: Sequence[float], digits: int, unit: str = "") -> str:
     middle, low, high = (f"{pick(values):,.{digits}f}" for pick in (median, min, max))
-    return f"{middle} ({low}-{high})"
+    return f"{middle}{unit} ({low}-{high})"
 
 
 def _more(results: Results) -> str:
-    t, worker = results["in_process"], results["endurance"]
+    timed, worker = results["in_process"], results["endurance"]
+    heads, t = timed["heads"], timed["camera"]
+
+    def batch(name: str) -> str:
+        shares = [100 * (each[name] / each["backbone_ms"] - 1) for each in heads]
+        return f"{median(each[name] for each in heads):.2f} ms, {_spread(shares, 1, '% more')}"
+
+    backbone = median(each["backbone_ms"] for each in heads)
     return table(
         ["What", "demur", "Against"],
         [
             [
                 "A batch of 16 with every head and score",
-                f"{t['scores_ms']:.2f} ms, {t['scores_ms'] / t['backbone_ms'] - 1:.0%} more",
-                f"the bare backbone: {t['backbone_ms']:.2f} ms",
+                batch("scores_ms"),
+                f"the bare backbone: {backbone:.2f} ms",
             ],
-            [
-                "The same, with decisions and Answers built",
-                f"{t['answers_ms']:.2f} ms, {t['answers_ms'] / t['backbone_ms'] - 1:.0%} more",
-                "the same",
-            ],
+            ["The same, with decisions and Answers built", batch("answers_ms"), "the same"],
             [
                 "`predict` on a 1080p array, 30 frames a second",
                 f"median {t['camera_ms']:.1f} ms, p99 {t['camera_p99_ms']:.1f} ms",
                 f"Pillow's resize and the bare float32 graph: median {t['camera_plain_ms']:.1f} ms",
             ],
-            [
-                f"A 12-megapixel JPEG of {t['large_megabytes']:.1f} MB to the graph's input",
-                f"{t['large_ms']:.0f} ms",
-                f"a full decode and resize: {t['large_plain_ms']:.0f} ms, "
-                f"of which decoding is {t['large_decode_alone_ms']:.0f} ms",
-            ],
+            *(
+                [
+                    f"A 12-megapixel JPEG of {jpeg['megabytes']:.1f} MB to the graph's input",
+                    f"{jpeg['demur_ms']:.0f} ms",
+                    f"a full decode: {jpeg['decode_ms']:.0f} ms; "
+                    f"with a resize: {jpeg['decode_and_resize_ms']:.0f} ms",
+                ]
+                for jpeg in timed["large_jpegs"]
+            ),
             ["From the command to ready, one worker", f"{worker['ready_seconds']:.1f} s", ""],
             [
                 "Resident memory of that worker and its supervisor",

@@ -1,9 +1,10 @@
 """How the commands' time and memory grow with ten times the images."""
 
-import os
 import subprocess
 import time
 from pathlib import Path
+
+import psutil
 
 from benchmarks.serving import DEMUR
 from demur.cli.options import EXIT_NOT_CERTIFIED
@@ -37,8 +38,12 @@ def scaling(images: Path, work: Path) -> dict[str, dict[str, list[float]]]:
 def _run(name: str, arguments: list[object]) -> dict[str, float]:
     begun = time.monotonic()
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen([*DEMUR, name, *map(str, arguments)], **quiet) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if os.waitstatus_to_exitcode(status) not in (0, EXIT_NOT_CERTIFIED):
+    # Polled, because the peak that the system reports starts from this process's own size.
+    peak = 0
+    with psutil.Popen([*DEMUR, name, *map(str, arguments)], **quiet) as process:
+        while process.poll() is None:
+            peak = max(peak, process.memory_info().rss)
+            time.sleep(0.02)
+    if process.returncode not in (0, EXIT_NOT_CERTIFIED):
         raise RuntimeError(f"This failed; run it to see why: {process.args}")
-    return {"seconds": round(time.monotonic() - begun, 1), "megabytes": usage.ru_maxrss // 1000}
+    return {"seconds": round(time.monotonic() - begun, 1), "megabytes": round(peak / 1e6)}
