@@ -1,6 +1,7 @@
 """One request while it is served: its headers, its limits, and its client's leaving."""
 
 import asyncio
+import io
 import math
 import random
 from collections.abc import Callable
@@ -74,9 +75,10 @@ class Exchange:
             raise self._fault or ShuttingDownError("The server stopped. Send the request again.")
 
     async def body(self) -> bytes:
-        chunks: list[bytes] = []
-        await self.stream(chunks.append)
-        return b"".join(chunks)
+        # Its value is no copy. Joining a raw frame's pieces would take longer than decoding it.
+        buffer = io.BytesIO()
+        await self.stream(buffer.write)
+        return buffer.getvalue()
 
     async def stream(self, write: Callable[[bytes], object]) -> None:
         """Pass the body to `write` as it arrives. It counts as held until the exchange ends."""

@@ -1,5 +1,7 @@
 """The files in a multipart body. Starlette's reader would spool the large ones to disk."""
 
+import io
+
 from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
@@ -50,7 +52,7 @@ class _Form:
         self._limit = limit
         self._how = how
         self._header = self._value = self._name = b""
-        self._pieces: list[bytes] = []
+        self._part = io.BytesIO()
 
     def parser(self, boundary: bytes) -> MultipartParser:
         return MultipartParser(
@@ -88,11 +90,11 @@ class _Form:
             raise TooManyImagesError(f"The form has more files than {self._limit}. {fix}")
 
     def _on_part_data(self, data: bytes, start: int, end: int) -> None:
-        self._pieces.append(data[start:end])
+        self._part.write(memoryview(data)[start:end])
 
     def _on_part_end(self) -> None:
-        self.files.append(b"".join(self._pieces))
-        self._pieces.clear()
+        self.files.append(self._part.getvalue())
+        self._part = io.BytesIO()
 
     def _on_end(self) -> None:
         self.is_whole = True
