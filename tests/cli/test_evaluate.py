@@ -123,6 +123,7 @@ def test_seen_images_are_refused_unless_allowed_and_then_marked(evaluate, seen_i
     assert "SEEN DATA: tiny was fitted or tuned on 9 " in evaluate(seen_images, "--allow-seen").out
     found = evaluate(seen_images, "--allow-seen", "--json").json()
     assert (found["seen"], found["deferral"], found["classes"][1]["recall"]) == (9, {}, None)
+    assert {each["verdict"] for each in found["certificates"]} == {"not_independent"}
 
 
 def test_only_the_latest_calibration_images_are_marked(
@@ -132,7 +133,9 @@ def test_only_the_latest_calibration_images_are_marked(
     assert "CALIBRATION DATA" not in evaluate(site).out
     demur("calibrate", tiny_bundle, site, "--out", new)
     assert "CALIBRATION DATA: new was certified on 600 " in demur("evaluate", new, site).out
-    assert evaluate(old, "--json").json()["calibration_images"] == 900
+    found = evaluate(old, "--json").json()
+    assert found["calibration_images"] == 900
+    assert {each["verdict"] for each in found["certificates"]} == {"not_independent"}
     assert demur("evaluate", new, old, "--json").json()["calibration_images"] == 0
 
 

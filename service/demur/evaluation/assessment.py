@@ -97,15 +97,22 @@ def _at_risk(trial: Trial, certificate: Certificate) -> results.RiskResult:
         as_safe = accepted & ~critical[trial.guesses]
         misses = _rate(trial, as_safe, among=critical[trial.labels])
         claims.append((misses, certificate.critical_risk))
-    confirmed = all(rate.upper_bound <= limit for rate, limit in claims)
-    contradicted = any(_chance_of_as_many(rate, limit) <= DELTA for rate, limit in claims)
     return results.RiskResult(
         risk=certificate.risk,
         answered=float(accepted.mean()),
         errors=errors,
         critical_misses=misses,
-        verdict="contradicted" if contradicted else "confirmed" if confirmed else "consistent",
+        verdict=_verdict(claims, is_independent=not (trial.seen or trial.calibration_images)),
     )
+
+
+def _verdict(claims: list[tuple[results.Rate, float]], *, is_independent: bool) -> results.Verdict:
+    # Images that flatter a model can still disprove its claim, but never support it.
+    if any(_chance_of_as_many(rate, limit) <= DELTA for rate, limit in claims):
+        return "contradicted"
+    if not is_independent:
+        return "not_independent"
+    return "confirmed" if all(rate.upper_bound <= limit for rate, limit in claims) else "consistent"
 
 
 def _chance_of_as_many(rate: results.Rate, limit: float) -> float:

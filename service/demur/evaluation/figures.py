@@ -107,9 +107,8 @@ def certificates(found: Evaluation) -> Section:
             ["Risk", "Answered", "Errors among accepted", *["Critical misses"] * joint, "Verdict"],
             rows,
         ),
-        f"Upper bounds (<=) hold with 95% confidence, and {counted}. Unless the model was "
-        "calibrated on them, these images alone prove a confirmed certificate, disprove a "
-        "contradicted one, and do neither for a consistent one.",
+        f"Upper bounds (<=) hold with 95% confidence, and {counted}. These images alone prove a "
+        "confirmed certificate, disprove a contradicted one, and do neither for a consistent one.",
     )
 
 
@@ -163,7 +162,9 @@ def deferral(found: Evaluation) -> Section:
     return Section(
         "Critical misses, by the score that defers",
         Table(["Score", "AUSC", "Missed at 80% coverage", "Critical images deferred"], rows),
-        "Lower is better, but a score that defers every critical image misses none.",
+        "Lower is better, but a score that defers every critical image misses none. One that "
+        "first defers those that were rightly called critical can lose to random here. The served "
+        "gate defers only images given a safe label.",
     )
 
 

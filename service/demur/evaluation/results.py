@@ -1,9 +1,11 @@
 """What an evaluation found: the document behind `demur evaluate`, its JSON and its reports."""
 
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from demur.schema.answer import Action, Unit
 from demur.schema.manifest import Precision, Record
+
+Verdict: TypeAlias = Literal["confirmed", "consistent", "contradicted", "not_independent"]
 
 
 class Rate(Record):
@@ -34,7 +36,7 @@ class RiskResult(Record):
     """Among the accepted images."""
     critical_misses: Rate | None
     """Among the truly critical images: accepted under a safe label."""
-    verdict: Literal["confirmed", "consistent", "contradicted"]
+    verdict: Verdict
     """Whether these images alone prove the certificate's bounds, disprove one, or do neither."""
 
 

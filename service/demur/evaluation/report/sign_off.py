@@ -81,7 +81,7 @@ def _standing(subject: Subject) -> Markup:
             f"The model was fitted or tuned on {seen:,} of the images or on their groups, so the "
             "figures flatter it. Do not sign on them."
         )
-    elif found.calibration_images:
+    elif found.calibration_images and (result is None or result.verdict != "contradicted"):
         kind, title = "caution", "Calibration data."
         text = (
             f"The thresholds were certified on {found.calibration_images:,} of these {images}, "
