@@ -32,8 +32,11 @@ def lines(run):
 
 
 def test_the_table_gives_a_label_only_to_an_accepted_image(demur, tiny_bundle, images):
-    run = demur("predict", tiny_bundle, images)
-    assert (run.code, run.err) == (0, "")
+    run = demur("predict", tiny_bundle, images, "--device", "cpu")
+    assert (run.code, run.err) == (
+        0,
+        f"tiny {load(tiny_bundle).info.version}: onnx, cpu, float32\n",
+    )
     assert [line.split()[:3] for line in run.out.splitlines()[1:]] == [
         ["in/a.png", "accept", "red"],
         ["in/b.png", "refer", "-"],

@@ -165,6 +165,7 @@ def test_other_formats_are_refused_by_name(data, cause):
         ("no/such.png", None, "No such file"),
         (None, None, "NoneType is not an image"),
         (noise(8, 8, 3), None, "Name the order"),
+        (noise(8, 8, 3), "rgba", "'rgba' does not fit"),
         (npy(noise(8, 8, 3)), None, "Name the order"),
         (noise(8, 8, 4), "rgb", "rgba"),
         (noise(8, 8, 3), "yuv", "must be one of"),

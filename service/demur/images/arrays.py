@@ -101,8 +101,9 @@ def _check_channels(shape: tuple[int, ...], channels: Channels | None) -> None:
         raise ImageError(f"The array has shape {shape}, not (height, width, channels). {fix}")
     orders = ("rgb", "bgr") if depth == 3 else ("rgba", "bgra")
     if depth > 1 and channels not in orders:
+        misfit = f"channels={channels!r} does not fit. " if channels else ""
         raise ImageError(
-            f"Name the order of the array's {depth} channels: channels={orders[0]!r}, or "
+            f"{misfit}Name the order of the array's {depth} channels: channels={orders[0]!r}, or "
             f"channels={orders[1]!r} if it comes from OpenCV."
         )
 
