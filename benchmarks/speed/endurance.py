@@ -1,8 +1,9 @@
-"""One worker's start, and its memory over 100,000 mixed requests."""
+"""One worker's start, its time for a raw frame, and its memory over 100,000 mixed requests."""
 
 from pathlib import Path
 from statistics import median
 
+import numpy as np
 import psutil
 from PIL import Image
 
@@ -26,6 +27,11 @@ def endurance(subject: Subject, work: Path) -> dict[str, object]:
     for _ in range(3):
         with started(command, probe="/readyz") as server:
             starts.append(server.seconds_to_ready)
+    np.save(frame := work / "frame.npy", picture.resize((1920, 1080)))
+    with started(command, probe="/readyz") as server:
+        raw = wrk(f"{server.url}{subject.route}?channels=rgb", [frame], connections=1, seconds=5)
+    if raw["refused"] or raw["lost"]:
+        raise RuntimeError(f"The server did not answer every raw frame: {raw}")
     sent, megabytes = [0], []
     with started(command, probe="/readyz") as server:
         supervisor = psutil.Process(server.pid)
@@ -35,4 +41,9 @@ def endurance(subject: Subject, work: Path) -> dict[str, object]:
             sent.append(sent[-1] + run["requests"])
             processes = (supervisor, *supervisor.children())
             megabytes.append(round(sum(each.memory_info().rss for each in processes) / 1e6))
-    return {"ready_seconds": round(median(starts), 2), "requests": sent[1:], "megabytes": megabytes}
+    return {
+        "ready_seconds": round(median(starts), 2),
+        "raw_frame_ms": [raw["p50_ms"], raw["p99_ms"]],
+        "requests": sent[1:],
+        "megabytes": megabytes,
+    }

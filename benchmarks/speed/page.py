@@ -61,6 +61,11 @@ def _more(results: Results) -> str:
                 f"median {t['camera_ms']:.1f} ms, p99 {t['camera_p99_ms']:.1f} ms",
                 f"Pillow's resize and the bare float32 graph: median {t['camera_plain_ms']:.1f} ms",
             ],
+            [
+                "The same frame as a `.npy` body over loopback, back to back",
+                "median {:.1f} ms, p99 {:.1f} ms".format(*worker["raw_frame_ms"]),
+                "",
+            ],
             *(
                 [
                     f"A 12-megapixel JPEG of {jpeg['megabytes']:.1f} MB to the graph's input",
@@ -74,7 +79,7 @@ def _more(results: Results) -> str:
             [
                 "Resident memory of that worker and its supervisor",
                 f"{worker['megabytes'][-1]} MB after {worker['requests'][-1]:,} mixed requests",
-                f"{worker['megabytes'][0]} MB after {worker['requests'][0]:,}",
+                f"itself at the start: {worker['megabytes'][0]} MB after {worker['requests'][0]:,}",
             ],
         ],
     )
