@@ -32,9 +32,7 @@ class Seen:
         return cls(bundle.manifest.salt, **bundle.arrays(SEEN, "seen/"))
 
     def including(self, data: LabelledImages) -> Self:
-        own = set(data.groups or ())
-        aliases = [alias for alias, group in data.group_aliases.items() if group in own]
-        groups = np.union1d(self.groups, self._hash_groups([*own, *aliases]))
+        groups = np.union1d(self.groups, self._hash_groups(data.group_by_name()))
         return replace(self.including_images(data.digests), groups=groups)
 
     def including_images(self, digests: Iterable[bytes]) -> Self:
@@ -55,7 +53,7 @@ class Seen:
         """Which images were seen, or belong to a group that was."""
         seen = self.matches_images(data.digests)
         if data.groups:
-            names = {group: group for group in data.groups} | dict(data.group_aliases)
+            names = data.group_by_name()
             known = set(compress(names.values(), np.isin(self._hash_groups(names), self.groups)))
             seen |= [group in known for group in data.groups]
         return seen

@@ -8,6 +8,8 @@ from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
 from rich.text import Text
 
+from demur.schema.model_info import AnyInfo
+
 # No markup or emoji codes: class names and file names are the user's text.
 out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
@@ -18,6 +20,10 @@ _SECONDS_BETWEEN_LINES = 60
 def printable(text: str) -> str:
     """Escape control characters, which a terminal would obey."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def placement(info: AnyInfo) -> str:
+    return f"{info.name} {info.version}: {info.runtime}, {info.device}, {info.precision}"
 
 
 def say(message: str) -> None:

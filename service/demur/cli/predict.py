@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from demur.cli import options
-from demur.cli.output import fail, say, warn
+from demur.cli.output import fail, placement, say, warn
 from demur.schema.errors import DemurError, UsageError
 
 
@@ -65,16 +65,16 @@ def predict(
             f"{name} is a classifier, which writes no files. Drop --out and --overwrite."
         )
     engine = Engine(bundle, name=name, runtime=runtime, device=device, precision=precision)
-    certificate, info = engine.certificate(risk), engine.info
+    certificate = engine.certificate(risk)
     if not (as_json or as_csv):
-        say(f"{name} {info.version}: {info.runtime}, {info.device}, {info.precision}")
+        say(placement(engine.info))
     if certificate is None:
         warn(f"{name} is not certified at its own risk, so it refers every image. Inspect it.")
     files, unlisted = list_files(images)
     for error in unlisted:
         fail(str(error))
     failed = bool(unlisted)
-    classes = info.classes
+    classes = engine.info.classes
     show = json_lines if as_json else csv_rows(classes) if as_csv else table_rows(classes, files)
     for file, result in answer_files(
         engine, files, certificate=certificate, channels=channels, frame=frame

@@ -12,7 +12,7 @@ import typer
 
 from demur.bundle.locate import SAMPLED_MODEL
 from demur.cli.options import listed
-from demur.cli.output import out, printable, warn
+from demur.cli.output import out, placement, printable, warn
 from demur.schema.errors import UsageError
 from demur.schema.model_info import AnyInfo, Device, ModelInfo, PrecisionChoice, RuntimeName
 from demur.server.settings import Settings
@@ -171,7 +171,7 @@ def _announce(settings: Settings, port: int, models: list[Loaded]) -> None:
             warn(
                 f"{info.name} is not certified at a risk of {info.risk:g}, and refers every image."
             )
-        lines.append(f"{info.name} {info.version}: {info.runtime}, {info.device}, {info.precision}")
+        lines.append(placement(info))
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
     scheme = "https" if settings.tls_cert else "http"
     url = f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}"

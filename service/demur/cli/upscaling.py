@@ -18,6 +18,7 @@ from demur.cli.answering import list_files
 from demur.cli.output import fail, out, progress
 from demur.cli.tables import cell, csv_writer, show_heading, show_table, show_text
 from demur.datasets import find_images
+from demur.datasets.decoding import digest_of
 from demur.evaluation import upscaling
 from demur.evaluation.upscale_card import usage_notes
 from demur.images import Channels, read_pixels
@@ -184,7 +185,7 @@ def _restore(upscaler: Upscaler, files: Sequence[Path], seen: Seen | None) -> up
                 raise DatasetError(
                     f"{str(file)!r} is too small to shrink by {info.scale}. Remove it."
                 )
-            if seen and seen.matches_images([upscaling.digest_of(pixels)]).any():
+            if seen and seen.matches_images([digest_of(pixels)]).any():
                 raise DatasetError(
                     f"{info.name} was fitted on {str(file)!r}. Use other images, or pass "
                     "--allow-seen for figures that flatter it."

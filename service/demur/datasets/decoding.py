@@ -59,10 +59,19 @@ def decode_all(
             problems.append(f"{repr(str(source)) if is_file else f'image {row}'}: {error}")
         if on_progress:
             on_progress(1)
-    if problems:
-        count = f"{len(problems):,} of {len(sources):,}"
-        raise listing(f"{count} images cannot be read. Fix or remove them:", problems)
+    refuse_unreadable(problems, total=len(sources))
     return pixels
+
+
+def refuse_unreadable(problems: Sequence[str], *, total: int) -> None:
+    if problems:
+        count = f"{len(problems):,} of {total:,}"
+        raise listing(f"{count} images cannot be read. Fix or remove them:", problems)
+
+
+def digest_of(pixels: Pixels) -> bytes:
+    """Bundles store hashes of this, so it must never change."""
+    return hashlib.sha256(pixels.data).digest()
 
 
 def decode_dataset(
@@ -86,7 +95,7 @@ def decode_dataset(
     )
     copies: dict[bytes, list[int]] = defaultdict(list)
     for row, image in enumerate(pixels):
-        copies[hashlib.sha256(image.data).digest()].append(row)
+        copies[digest_of(image)].append(row)
     merged = _merge_groups([examples[row].group for row in rows] for rows in copies.values())
 
     kept: list[Example] = []
@@ -98,7 +107,7 @@ def decode_dataset(
         if rows[0] != len(kept):  # Rows only move towards the front, so this is safe in place.
             pixels[len(kept)] = pixels[rows[0]]
         first = examples[rows[0]]
-        kept.append(replace(first, group=first.group and merged.get(first.group, first.group)))
+        kept.append(replace(first, group=merged[first.group]) if first.group in merged else first)
         digests.append(digest)
     duplicates = len(examples) - len(kept) - len(conflicts)
     return Decoded(kept, pixels[: len(kept)], digests, duplicates, conflicts, merged)

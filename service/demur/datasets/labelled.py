@@ -50,6 +50,11 @@ class LabelledImages:
         """The independent unit that each image belongs to."""
         return self.groups or self.names
 
+    def group_by_name(self) -> dict[str, str]:
+        """These images' groups, under every name that each has had."""
+        own = {group: group for group in self.groups or ()}
+        return own | {alias: group for alias, group in self.group_aliases.items() if group in own}
+
     def subset(self, positions: Ints) -> Self:
         return type(self)(
             store=self.store,

@@ -11,13 +11,14 @@ from demur.policy.gates import critical_gate, familiar_gate
 from demur.schema.arrays import Bools, Floats, Ints
 from demur.schema.manifest import Gates, Sources, Tuning
 from demur.scores.combine import Scores, combine
-from demur.scores.numerics import TINY, temper
+from demur.scores.numerics import temper
 from demur.scores.offer import Offer
 from demur.scores.sync import smp
 
 Offers = Mapping[str, Offer]
 Contenders = Mapping[str, Collection[str]]
 """The only methods that may supply "probabilities" or "ood". A field left out is open to all."""
+_TINY = 1e-300
 _TEMPERATURES = np.geomspace(0.25, 4, 57)
 
 
@@ -126,7 +127,7 @@ def best_temperature(probabilities: Floats, labels: Ints) -> tuple[float, float]
     flawless = (probabilities.argmax(axis=1) == labels).all()
     rows = np.arange(len(labels))
     return min(
-        (float(-np.log(temper(probabilities, t)[rows, labels] + TINY).mean()), float(t))
+        (float(-np.log(temper(probabilities, t)[rows, labels] + _TINY).mean()), float(t))
         for t in ([1.0] if flawless else _TEMPERATURES)
     )
 

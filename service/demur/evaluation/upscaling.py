@@ -1,6 +1,5 @@
 """How well a model restores images that were shrunk, and how well its maps find its errors."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -52,10 +51,6 @@ class Measurement:
     aleatoric_mean: float
     epistemic_mean: float
     maps: dict[str, tuple[float, float] | None]
-
-
-def digest_of(pixels: Pixels) -> bytes:
-    return hashlib.sha256(pixels.data).digest()
 
 
 def shrink(large: Pixels, scale: int) -> Pixels:

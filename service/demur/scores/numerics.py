@@ -9,8 +9,6 @@ from scipy.special import entr
 
 from demur.schema.arrays import Floats
 
-TINY = 1e-300
-
 
 def softmax(logits: Floats) -> Floats:
     weights: Floats = np.exp(logits - logits.max(-1, keepdims=True))

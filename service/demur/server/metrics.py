@@ -14,6 +14,7 @@ from demur.schema.errors import BundleError, DatasetError, DemurError, DeviceErr
 from demur.schema.manifest import Certificate
 from demur.server.instruments import Family, Histogram, Totals
 from demur.server.tally import Cells, Tally
+from demur.upscaler import Upscaler
 
 UNNAMED_SOURCE = "unnamed"
 STAGES = ("read", "decode", "queue", "inference")
@@ -81,7 +82,22 @@ class Metrics:
         return ERRORS.cells(self.tally, {"code": kind.code, "status": str(kind.status)})
 
 
-class ModelMetrics:
+class CommonMetrics:
+    """The series that a model has whatever its task."""
+
+    def __init__(self, tally: Tally, engine: Engine | Upscaler) -> None:
+        info = engine.info
+        model = {"model": info.name}
+        self.labels = model | {"version": info.version}
+        self.request = Histogram(REQUEST, tally, model)
+        self.stages = [Histogram(STAGE, tally, model | {"stage": stage}) for stage in STAGES]
+        placement = {"runtime": info.runtime, "device": info.device, "precision": info.precision}
+        INFO.cells(tally, self.labels | placement)[0] = 1
+        if (reference := engine.ood_reference) is not None:
+            DRIFT_LIMIT.cells(tally, self.labels)[0] = drift_limit(calibration_size=len(reference))
+
+
+class ModelMetrics(CommonMetrics):
     def __init__(
         self,
         tally: Tally,
@@ -90,25 +106,16 @@ class ModelMetrics:
         certificate: Certificate | None,
         sources: Sequence[str],
     ) -> None:
-        info = engine.info
-        model = {"model": info.name}
-        self.request = Histogram(REQUEST, tally, model)
-        self.batch = Histogram(BATCH, tally, model)
-        self.stages = [Histogram(STAGE, tally, model | {"stage": stage}) for stage in STAGES]
-
-        labels = model | {"version": info.version}
+        super().__init__(tally, engine)
+        info, labels = engine.info, self.labels
+        self.batch = Histogram(BATCH, tally, {"model": info.name})
         self.answers = {
             source: AnswerMetrics(tally, engine, each)
             for source, each in labels_by_source(labels, sources).items()
         }
-
-        placement = {"runtime": info.runtime, "device": info.device, "precision": info.precision}
-        INFO.cells(tally, labels | placement)[0] = 1
         ACCEPT_RATE.cells(tally, labels)[0] = certificate.accept_rate if certificate else 0
         if certificate:
             RISK.cells(tally, labels)[0] = certificate.risk
-        if (reference := engine.ood_reference) is not None:
-            DRIFT_LIMIT.cells(tally, labels)[0] = drift_limit(calibration_size=len(reference))
         calibrated = sum(info.class_counts.values())
         for name, count in info.class_counts.items():
             CLASS_SHARE.cells(tally, labels | {"class": name})[0] = count / calibrated

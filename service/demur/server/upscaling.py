@@ -8,7 +8,6 @@ from time import perf_counter
 from pydantic_core import to_json
 
 from demur.images import OpenedImage, open_image
-from demur.policy.drift import drift_limit
 from demur.schema.answer import OutOfDistribution
 from demur.schema.errors import UsageError
 from demur.server import metrics
@@ -97,16 +96,10 @@ class ServedUpscaler:
         return json_reply(body, id=exchange.id, timing=timing)
 
 
-class _Metrics:
+class _Metrics(metrics.CommonMetrics):
     def __init__(self, tally: Tally, upscaler: Upscaler, sources: tuple[str, ...]) -> None:
-        info = upscaler.info
-        model = {"model": info.name}
-        self._request = Histogram(metrics.REQUEST, tally, model)
-        self._stages = [
-            Histogram(metrics.STAGE, tally, model | {"stage": stage}) for stage in metrics.STAGES
-        ]
-        labels = model | {"version": info.version}
-        by_source = metrics.labels_by_source(labels, sources)
+        super().__init__(tally, upscaler)
+        by_source = metrics.labels_by_source(self.labels, sources)
         self._p_values = {
             source: Histogram(metrics.P_VALUE, tally, each) for source, each in by_source.items()
         }
@@ -115,16 +108,12 @@ class _Metrics:
             for source, each in by_source.items()
             for flag in (False, True)
         }
-        placement = {"runtime": info.runtime, "device": info.device, "precision": info.precision}
-        metrics.INFO.cells(tally, labels | placement)[0] = 1
-        limit = drift_limit(calibration_size=len(upscaler.ood_reference))
-        metrics.DRIFT_LIMIT.cells(tally, labels)[0] = limit
 
     def record(
         self, ood: OutOfDistribution, *, source: str | None, stages: tuple[float, ...], total: float
     ) -> None:
         self._answers[source, ood.flag][0] += 1
         self._p_values[source].observe(ood.p_value)
-        self._request.observe(total)
-        for histogram, seconds in zip(self._stages, stages, strict=True):
+        self.request.observe(total)
+        for histogram, seconds in zip(self.stages, stages, strict=True):
             histogram.observe(seconds)

@@ -1,15 +1,14 @@
 """The heads that read a frozen model's features. Each adds its output to the graph."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 from numpy.random import Generator
 
 from demur.datasets.labelled import LabelledImages
-from demur.datasets.synthetic.foreign import estrange
-from demur.datasets.synthetic.spoilt import soften, spoil
+from demur.datasets.synthetic.lessons import altered_copies
 from demur.schema.arrays import Ints, Pixels
-from demur.scores.quality import FOREIGN, KNOWN, SPOILT
+from demur.scores.quality import KNOWN
 from demur.wrapping.graphs import Builder
 from demur.wrapping.perceptron import Perceptron, dropout_masks
 from demur.wrapping.taps import Vectors
@@ -80,17 +79,8 @@ def add_quality(
 ) -> None:
     """Known, spoilt or foreign, learnt from altered copies of `data`. `read` returns their taps."""
     count = min(2 * len(data), _MAX_SYNTHETIC)
-
-    def altered(alter: Callable[[Pixels, Generator], Pixels], count: int) -> Iterator[Pixels]:
-        for rows in np.array_split(rng.integers(len(data), size=count), 1 + count // _BATCH):
-            yield np.stack([alter(image, rng) for image in data.pixels(rows)])
-
-    examples = [
-        (known, KNOWN),
-        (read(altered(lambda image, rng: soften(image, rng.random(), rng), count // 2)), KNOWN),
-        (read(altered(spoil, 3 * count // 4)), SPOILT),
-        (read(altered(estrange, count)), FOREIGN),
-    ]
+    copies = altered_copies(data, count=count, batch=_BATCH, rng=rng)
+    examples = [(known, KNOWN), *((read(batches), label) for batches, label in copies)]
     inputs = np.vstack([np.hstack(vectors) for vectors, _ in examples])
     labels = np.concatenate([np.full(len(vectors[0]), label) for vectors, label in examples])
     head = Perceptron.fit(inputs, labels, classes=3, rng=rng)

@@ -3,17 +3,13 @@
 It is fitted after the trunk is frozen, so spoilt and foreign images cost the classifier nothing.
 """
 
-from collections.abc import Callable, Iterator
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from demur.datasets.synthetic.foreign import estrange
-from demur.datasets.synthetic.spoilt import soften, spoil
-from demur.schema.arrays import Pixels
-from demur.scores.quality import FOREIGN, KNOWN, SPOILT
+from demur.datasets.synthetic.lessons import altered_copies
+from demur.scores.quality import FOREIGN, KNOWN
 from demur_training.frozen import Frozen
 from demur_training.methods.base import Method, Setup, Tensors
 from demur_training.methods.layers import perceptron
@@ -43,22 +39,11 @@ class Quality(Method):
         return {"quality_logits": self.head(self._summary(features) - self.mean)}
 
     def fit_frozen(self, frozen: Frozen) -> None:
-        data, rng = frozen.train.data, frozen.rng
+        data = frozen.train.data
         count = min(2 * len(data), _MAX_SYNTHETIC)
-
-        def altered(alter: Callable[[Pixels, np.random.Generator], Pixels], count: int) -> Tensor:
-            def batches() -> Iterator[Pixels]:
-                for rows in np.array_split(rng.integers(len(data), size=count), 1 + count // 128):
-                    yield np.stack([alter(image, rng) for image in data.pixels(rows)])
-
-            return frozen.gather_pixels(batches(), self._summary)
-
-        examples = [
-            (frozen.gather(frozen.train, self._summary)[0], KNOWN),
-            (altered(lambda image, rng: soften(image, rng.random(), rng), count // 2), KNOWN),
-            (altered(spoil, 3 * count // 4), SPOILT),
-            (altered(estrange, count), FOREIGN),
-        ]
+        examples = [(frozen.gather(frozen.train, self._summary)[0], KNOWN)]
+        for batches, label in altered_copies(data, count=count, batch=128, rng=frozen.rng):
+            examples.append((frozen.gather_pixels(batches, self._summary), label))
         if (real := frozen.real_outliers) is not None:
             chunks = np.array_split(real[:count], 1 + min(len(real), count) // 128)
             examples.append((frozen.gather_pixels(chunks, self._summary), FOREIGN))

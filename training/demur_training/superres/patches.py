@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from demur.datasets.examples import listing
+from demur.datasets.decoding import digest_of, refuse_unreadable
 from demur.datasets.splits import split_by_group
 from demur.datasets.storage import MEMORY_BUDGET, allocate
-from demur.evaluation.upscaling import digest_of, shrink
+from demur.evaluation.upscaling import shrink
 from demur.images import read_pixels
 from demur.schema.arrays import Ints, Pixels
 from demur.schema.errors import DatasetError, ImageError
@@ -107,9 +107,7 @@ def cut_patches(
             for row in rows[-1]:
                 top, left = rng.integers([height - side + 1, width - side + 1]) * scale
                 large[row] = pixels[top : top + span, left : left + span]
-    if problems:
-        count = f"{len(problems):,} of {len(files):,}"
-        raise listing(f"{count} images cannot be read. Fix or remove them:", problems)
+    refuse_unreadable(problems, total=len(files))
     if not kept:
         raise DatasetError(f"No image is {span} pixels a side or more. Lower --size or --scale.")
     return Patches(list(kept.values()), list(kept), rows, large[:filled], scale, too_small)
