@@ -1,6 +1,6 @@
-"""A bundle of format 1 must load for ever, with the same version and the same answers.
+"""What users stored opens for ever: a bundle with the same version and answers, a log whole.
 
-Never rebuild the fixture to make this pass: users cannot rebuild theirs. A new format gets a
+Never rebuild a fixture to make this pass: users cannot rebuild theirs. A new format gets a
 fixture of its own.
 """
 
@@ -12,6 +12,7 @@ import pytest
 
 import demur
 from demur.bundle.store import read_bundle
+from demur.evaluation.audit import read_logs
 from demur.evaluation.card import model_card
 from demur.evaluation.recalibration import recalibrate
 from support import tiny
@@ -31,7 +32,7 @@ def assert_holds(found, recorded):
         assert found == recorded
 
 
-def test_it_gives_the_recorded_answers_under_the_same_version():
+def test_a_classifier_gives_the_recorded_answers_under_the_same_version():
     model = demur.load(FIXTURES / "bundle-v1")
     for case in RECORDED:
         image = np.full((16, 16, 3), case["colour"], dtype=np.uint8)
@@ -41,8 +42,24 @@ def test_it_gives_the_recorded_answers_under_the_same_version():
     assert actions == {"accept", "retake", "refer"}
 
 
-def test_it_can_be_described_and_calibrated_again():
+def test_a_classifier_can_be_described_and_calibrated_again():
     bundle = read_bundle(FIXTURES / "bundle-v1")
     assert f"version {RECORDED[0]['answer']['version']}" in model_card(bundle)
     renewed = recalibrate(bundle, tiny.labelled(600, seed=7), policy=tiny.POLICY, seed=0)
     assert renewed.manifest.graphs["float32"].calibration.certificates[-1].units == 600
+
+
+def test_an_upscaler_gives_the_recorded_answer_under_the_same_version():
+    answer = demur.load(FIXTURES / "upscaler-v1").upscale(tiny.RED, channels="rgb")
+    assert (answer.version, answer.ood.flag) == ("ed75fd09", False)
+    assert (answer.aleatoric_mean, answer.ood.p_value) == pytest.approx((113.3333, 4 / 15))
+    assert np.array_equal(answer.pixels(), tiny.flat(tiny.CENTRES[0], size=64))
+
+
+def test_a_decision_log_is_read_whole():
+    log = FIXTURES / "decision_log_v1.jsonl"
+    written = [json.loads(line) for line in log.read_text().splitlines()[:-1]]  # the last is torn
+    records = list(read_logs([log], warn=(warnings := []).append))
+    assert (len(records), len(warnings)) == (len(written), 1)
+    for record, line in zip(records, written, strict=True):
+        assert_holds(record.model_dump(mode="json"), line)
