@@ -26,7 +26,7 @@ from demur.datasets import class_names, read_dataset
 from demur.datasets.splits import split_by_group
 from demur.runtimes import available_cpus
 from demur.schema.manifest import Preprocessing
-from demur_training.augmentation import augment
+from demur_training.loop.augmentation import augment
 
 NETWORK = "resnet18.a1_in1k"
 SIZE = 64

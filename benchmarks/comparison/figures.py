@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from demur.evaluation import metrics
-from demur.evaluation.ranking import auroc, fpr95
+from demur.scores.ranking import auroc, fpr95
 
 RESAMPLES = 200
 Figure = list[float]

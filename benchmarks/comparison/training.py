@@ -7,17 +7,17 @@ import numpy as np
 
 from benchmarks.comparison.experiments import PREPROCESSING, Experiment
 from benchmarks.comparison.plan import SEED, SIZE, Entry
+from demur.certify.assembly import certify_draft
 from demur.cli.options import listed
 from demur.datasets.labelled import LabelledImages
-from demur.evaluation.assembly import certify_draft
 from demur.policy.certificate import certificate_at
 from demur.policy.decision import decide
 from demur.scores.combine import combine
-from demur_training.pipeline import Run
-from demur_training.processes import find_place
+from demur_training.export.draft import export_draft, tune_graphs
+from demur_training.loop.processes import find_place
+from demur_training.loop.run import Run
+from demur_training.methods.options import parse_options, resolve_methods
 from demur_training.recipe import Recipe
-from demur_training.release import export_draft, tune_graphs
-from demur_training.selection import parse_options, resolve_methods
 from demur_training.splits import Splits, deal, parse_shares
 
 

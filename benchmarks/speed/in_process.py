@@ -12,8 +12,8 @@ from PIL import Image
 import demur
 from benchmarks.speed.graphs import bare_backbone
 from benchmarks.speed.subject import Subject
-from demur.answers import Query
 from demur.images import read_pixels
+from demur.inference.answers import Query
 from demur.runtimes import open_runtime
 from demur.scores.combine import combine
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from demur.bundle.locate import find_bundle
 from demur.bundle.store import read_bundle
-from demur.predictor import Engine
+from demur.inference.classifier import Engine
 from demur.schema.manifest import Precision
 from demur.schema.model_info import Device, ModelInfo
 

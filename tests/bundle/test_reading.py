@@ -9,7 +9,7 @@ from demur.bundle.contents import OWN_FILES, PROBES, pack_arrays, seal
 from demur.bundle.locate import find_bundle, find_bundles
 from demur.bundle.seen import Seen
 from demur.bundle.store import read_bundle, write_bundle
-from demur.predictor import Engine
+from demur.inference.classifier import Engine
 from demur.schema.errors import BundleError, UnknownModelError, UsageError
 from support import tiny
 from support.bundles import rewrite_manifest, variant

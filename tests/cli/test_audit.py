@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 from scipy.stats import beta
 
-from demur.evaluation.audit import accepted, draw, read_logs
+from demur.monitoring.audit import accepted, draw
+from demur.monitoring.decision_log import read_logs
 from support.server import serve
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "decision_log_v1.jsonl"

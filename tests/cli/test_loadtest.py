@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from demur.evaluation import load
+from demur.monitoring import load_test as load
 from support import tiny
 from support.server import serve, wait_until
 

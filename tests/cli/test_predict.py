@@ -12,8 +12,8 @@ from PIL import Image
 
 from demur import Answer, load
 from demur.bundle.store import read_bundle, write_bundle
-from demur.cli.answering import answer_files
-from demur.predictor import Engine
+from demur.inference.classifier import Engine
+from demur.inference.files import answer_files
 from demur.schema.manifest import Policy
 from support import tiny
 

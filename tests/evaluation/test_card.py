@@ -4,9 +4,9 @@ import pytest
 from markdown_it import MarkdownIt
 
 from demur.bundle.store import read_bundle
-from demur.evaluation.card import model_card
-from demur.evaluation.description import null_fields
-from demur.predictor import Engine, Model
+from demur.inference.classifier import Engine, Model
+from demur.reporting.bundle_tables import null_fields
+from demur.reporting.card import model_card
 from demur.schema.manifest import Policy
 from support import tiny
 from support.bundles import variant

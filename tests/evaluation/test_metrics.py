@@ -6,7 +6,7 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose
 
 from demur.evaluation import metrics
-from demur.evaluation.ranking import auroc, fpr95
+from demur.scores.ranking import auroc, fpr95
 
 RISING = np.arange(5.0)
 SECOND_IS_CRITICAL = np.array([False, True])

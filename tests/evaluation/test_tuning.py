@@ -5,12 +5,12 @@ import pytest
 
 from demur.bundle.contents import seal
 from demur.bundle.store import read_bundle
-from demur.evaluation.recalibration import recalibrate
-from demur.evaluation.tuning import CRITERIA, tune
+from demur.certify.recalibration import recalibrate
+from demur.certify.tuning import CRITERIA, tune
 from demur.schema.errors import InferenceError
 from demur.schema.manifest import Policy
+from demur.scores.method_scores import Offer
 from demur.scores.numerics import softmax
-from demur.scores.offer import Offer
 from support import tiny
 
 

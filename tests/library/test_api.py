@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 import demur
-from demur.answers import Query
 from demur.bundle.store import read_bundle
-from demur.predictor import Engine, Model
+from demur.inference.answers import Query
+from demur.inference.classifier import Engine, Model
 from demur.schema.errors import InferenceError
 from demur.schema.manifest import Policy
 from support import tiny

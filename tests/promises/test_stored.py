@@ -12,9 +12,9 @@ import pytest
 
 import demur
 from demur.bundle.store import read_bundle
-from demur.evaluation.audit import read_logs
-from demur.evaluation.card import model_card
-from demur.evaluation.recalibration import recalibrate
+from demur.certify.recalibration import recalibrate
+from demur.monitoring.decision_log import read_logs
+from demur.reporting.card import model_card
 from support import tiny
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

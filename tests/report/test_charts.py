@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from demur.evaluation.report.charts import Axis, Series, chart
-from demur.evaluation.report.markup import tag
+from demur.reporting.html.charts import Axis, Series, chart
+from demur.reporting.html.markup import tag
 
 SVG = "{http://www.w3.org/2000/svg}"
 numbers = st.floats(-1e6, 1e6).map(lambda value: round(value, 4))

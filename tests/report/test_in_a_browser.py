@@ -3,7 +3,7 @@ import re
 import pytest
 
 from demur.bundle.store import write_bundle
-from demur.evaluation.description import NEW_DATA
+from demur.reporting.bundle_tables import NEW_DATA
 from demur.schema.manifest import Policy
 from support import hues, tiny
 from support.browser import chromium

@@ -4,7 +4,7 @@ import pytest
 
 from demur.bundle.store import read_bundle, write_bundle
 from demur.cli import summary
-from demur.evaluation.description import NEW_DATA
+from demur.reporting.bundle_tables import NEW_DATA
 from demur.schema.manifest import Policy
 from support import tiny
 from support.bundles import variant

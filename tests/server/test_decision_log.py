@@ -7,9 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from demur.monitoring.decision_log import DecisionLog, DecisionLogError
 from demur.schema.decision_log import DecisionRecord
-from demur.server.decision_log import DecisionLog
-from demur.server.errors import DecisionLogError
 from support import tiny
 
 RED = tiny.encode(tiny.RED)

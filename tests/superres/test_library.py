@@ -11,8 +11,8 @@ from PIL import Image
 import demur
 from demur.bundle.locate import find_bundle
 from demur.bundle.store import read_any_bundle
+from demur.inference.upscaler import Upscaler
 from demur.schema.errors import ImageTooLargeError, InferenceError, WrongTaskError
-from demur.upscaler import Upscaler
 from support import tiny
 
 

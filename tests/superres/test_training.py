@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from demur.schema.manifest import Preprocessing
-from demur_training.checkpoint import Checkpoint
+from demur_training.loop.checkpoint import Checkpoint
 from demur_training.superres.fit import add_plug_in
 from demur_training.superres.network import Enlarger
 from demur_training.superres.patches import cut_patches, usual_side

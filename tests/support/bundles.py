@@ -5,8 +5,8 @@ import json
 from functools import cache
 
 from demur.bundle.seen import Seen
-from demur.datasets.synthetic.stand_ins import stand_in_outliers
-from demur.evaluation.assembly import Draft, certify_draft, tune_draft
+from demur.certify.assembly import Draft, certify_draft, tune_draft
+from demur.datasets.synthetic.tuning_outliers import stand_in_outliers
 from support import tiny
 
 _labelled = cache(tiny.labelled)

@@ -4,9 +4,9 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from demur.bundle.seen import Seen
+from demur.certify.assembly import Draft, certify_draft, tune_draft
 from demur.datasets import Example, decode_dataset
 from demur.datasets.labelled import LabelledImages
-from demur.evaluation.assembly import Draft, certify_draft, tune_draft
 from demur.schema.manifest import Preprocessing
 
 PREPROCESSING = Preprocessing(size=2)

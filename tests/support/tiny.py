@@ -10,10 +10,10 @@ from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 
 from demur.bundle.seen import Seen
+from demur.certify.assembly import Draft, certify_draft, tune_draft
 from demur.datasets import Example, decode_dataset
 from demur.datasets.labelled import LabelledImages
-from demur.datasets.synthetic.stand_ins import stand_in_outliers
-from demur.evaluation.assembly import Draft, certify_draft, tune_draft
+from demur.datasets.synthetic.tuning_outliers import stand_in_outliers
 from demur.schema.manifest import Policy, Preprocessing
 
 CLASSES = ("red", "green", "blue")

@@ -2,11 +2,11 @@
 
 import torch
 
-from demur_training.network import Network
-from demur_training.pipeline import Run
-from demur_training.processes import Place
+from demur_training.loop.processes import Place
+from demur_training.loop.run import Run
+from demur_training.methods.network import Network
+from demur_training.methods.options import parse_options, resolve_methods
 from demur_training.recipe import Recipe
-from demur_training.selection import parse_options, resolve_methods
 from demur_training.splits import Splits, deal, parse_shares
 from support import tiny
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from demur.datasets.synthetic.foreign import estrange
 from demur.datasets.synthetic.spoilt import SPOILERS, soften, spoil
-from demur_training.augmentation import augment
+from demur_training.loop.augmentation import augment
 from demur_training.splits import deal, parse_shares
 from support import tiny
 from support.pictures import noise

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from demur_training import command
+from demur_training.workflows import train_classifier as command
 
 
 def test_more_processes_than_gpus(demur, monkeypatch, tmp_path):

@@ -10,18 +10,18 @@ import pytest
 import torch
 
 from demur.bundle.store import write_bundle
-from demur.evaluation.assembly import certify_draft
-from demur.predictor import load
+from demur.certify.assembly import certify_draft
+from demur.inference.classifier import load
+from demur.inference.scorer import Scorer
 from demur.runtimes import open_runtime
 from demur.schema.errors import ModelError, UsageError
 from demur.schema.manifest import Policy
-from demur.scorer import Scorer
-from demur_training.export import check_parity, export_onnx, export_torchscript, freeze
+from demur_training.export.draft import check_same_decisions, export_draft, tune_graphs
+from demur_training.export.graphs import check_parity, export_onnx, export_torchscript, freeze
+from demur_training.export.quantise import quantise
 from demur_training.methods import METHODS
-from demur_training.network import Objective
-from demur_training.quantise import quantise
-from demur_training.release import check_same_decisions, export_draft, tune_graphs
-from demur_training.selection import parse_options, resolve_methods
+from demur_training.methods.network import Objective
+from demur_training.methods.options import parse_options, resolve_methods
 from support import tiny
 from support.training import fitted, make_run, untrained
 

@@ -9,7 +9,7 @@ from demur import load
 from demur.runtimes.onnx import OnnxRuntime
 from demur.server.app import create_app
 from demur.server.settings import Settings
-from demur_training.batches import DeviceImages
+from demur_training.model.device_images import DeviceImages
 from support.pictures import encode, picture
 
 

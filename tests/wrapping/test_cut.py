@@ -12,7 +12,7 @@ from torch import nn
 from demur.runtimes import open_runtime
 from demur.schema.errors import ModelError, UsageError
 from demur.wrapping.taps import tap
-from demur_training.export import trace_onnx
+from demur_training.export.graphs import trace_onnx
 from demur_training.wrapping.attached import Attached, fit_at
 from demur_training.wrapping.cut import Cut
 from demur_training.wrapping.frozen_model import FrozenModel

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from demur_training.wrapping.api import wrap
+    from demur_training.workflows.wrap import wrap
 
 __all__ = ["wrap"]
 
@@ -12,5 +12,5 @@ __all__ = ["wrap"]
 def __getattr__(name: str) -> object:
     # On first use, so that `demur --help` can list this package's commands without torch.
     if name == "wrap":
-        return import_module("demur_training.wrapping.api").wrap
+        return import_module("demur_training.workflows.wrap").wrap
     raise AttributeError(f"module 'demur_training' has no attribute {name!r}")

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
-from demur.answers import AnswerDict
 from demur.cli.output import out
 from demur.cli.tables import aligned, column_widths, csv_writer
+from demur.inference.answers import AnswerDict
 from demur.schema.errors import DemurError
 
 Show: TypeAlias = Callable[[Path, AnswerDict | DemurError], None]

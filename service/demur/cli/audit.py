@@ -15,7 +15,7 @@ from demur.schema.decision_log import DecisionRecord
 from demur.schema.errors import UsageError
 
 if TYPE_CHECKING:
-    from demur.evaluation.audit import AuditReport, Case
+    from demur.monitoring.audit import AuditReport, Case
 
 _WHICH_IMAGE = ("file", "id", "time", "source", "image_sha256")
 _VERDICTS = {
@@ -63,8 +63,9 @@ def audit(
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:
     """Check a certificate against labelled live traffic. If it fails, the exit code is 3."""
-    from demur.evaluation.audit import accepted, assess, draw, read_logs
-    from demur.evaluation.audit_sheet import read_sheet
+    from demur.monitoring.audit import accepted, assess, draw
+    from demur.monitoring.audit_sheet import read_sheet
+    from demur.monitoring.decision_log import read_logs
 
     if [sample, labels, referred].count(None) != 2:
         raise UsageError("Choose one of --sample FILE.csv, --labels FILE.csv, --referred FILE.csv.")
@@ -99,7 +100,7 @@ def audit(
 
 def _write_sample(file: Path, cases: list["Case"], images: list[Path] | None) -> None:
     """The model's answers stay out of it, so that they cannot sway whoever labels."""
-    from demur.evaluation.audit_sheet import KEY_COLUMN, NO_CLASS, case_name
+    from demur.monitoring.audit_sheet import KEY_COLUMN, NO_CLASS, case_name
     from demur.policy.binomial import max_errors, min_units
 
     files, size = _by_hash(images), len(cases)

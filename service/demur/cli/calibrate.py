@@ -45,11 +45,11 @@ def calibrate(
     from demur.bundle.locate import find_bundle
     from demur.bundle.seen import Seen
     from demur.bundle.store import check_destination, read_bundle
+    from demur.certify import recalibration
     from demur.cli import data as reading
     from demur.cli.summary import finish, show_outlook
     from demur.datasets import Columns
-    from demur.evaluation import recalibration
-    from demur.predictor import Engine
+    from demur.inference.classifier import Engine
 
     if outliers and not retune:
         raise UsageError("--outliers is only used to tune. Add --retune, or drop it.")

@@ -10,8 +10,8 @@ from demur.cli.output import progress, warn
 from demur.schema.errors import DatasetError, DemurError
 
 if TYPE_CHECKING:
-    from demur.answers import AnswerDict
-    from demur.evaluation.drift import DriftReport
+    from demur.inference.answers import AnswerDict
+    from demur.monitoring.drift import DriftReport
 
 _VERDICTS = {
     "quiet": "No drift. That does not confirm the certificate: only labels do. See demur audit.",
@@ -31,11 +31,11 @@ def drift(
     """Say whether unlabelled images are like the calibration set. If not, the exit code is 3."""
     from demur.bundle.locate import find_bundle
     from demur.bundle.store import read_bundle
-    from demur.cli.answering import answer_files
     from demur.datasets import find_images
-    from demur.evaluation.drift import measure_drift
+    from demur.inference.classifier import Engine
+    from demur.inference.files import answer_files
+    from demur.monitoring.drift import measure_drift
     from demur.policy.drift import WINDOW
-    from demur.predictor import Engine
 
     name, folder = find_bundle(model)
     bundle = read_bundle(folder)

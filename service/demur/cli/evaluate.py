@@ -63,8 +63,8 @@ def evaluate(
     from demur.cli.tables import show_heading, show_table, show_text
     from demur.cli.trials import Contender, judge
     from demur.datasets import Columns
-    from demur.evaluation.figures import sections
-    from demur.evaluation.report.page import write_report
+    from demur.reporting.evaluation_tables import sections
+    from demur.reporting.html.page import write_report
 
     if report and (report.suffix.casefold() not in (".html", ".htm") or report.is_dir()):
         raise UsageError(f"--report takes a file name that ends in .html, not {str(report)!r}.")
@@ -74,7 +74,7 @@ def evaluate(
     name, folder = find_bundle(model)
     if isinstance(bundle := read_any_bundle(folder), UpscaleBundle):
         from demur.cli.upscaling import evaluate_upscaler, refuse_other_options
-        from demur.upscaler import Upscaler
+        from demur.inference.upscaler import Upscaler
 
         refuse_other_options(context, "--ood", "--allow-seen")
         upscaler = Upscaler(bundle, name=name, runtime=runtime, device=device, precision=precision)

@@ -22,13 +22,13 @@ def inspect(
     from demur.bundle.store import read_any_bundle
     from demur.cli.summary import show_certificates
     from demur.cli.tables import show_heading, show_table, show_text
-    from demur.evaluation import description
-    from demur.predictor import Engine
+    from demur.inference.classifier import Engine
+    from demur.reporting import bundle_tables
 
     name, folder = find_bundle(model)
     if isinstance(bundle := read_any_bundle(folder), UpscaleBundle):
         from demur.cli.upscaling import show_upscaler
-        from demur.upscaler import Upscaler
+        from demur.inference.upscaler import Upscaler
 
         upscaler = Upscaler(bundle, name=name, runtime=runtime, device=device, precision=precision)
         show_upscaler(upscaler, bundle, folder, as_json=as_json)
@@ -40,20 +40,20 @@ def inspect(
         return
 
     show_heading(f"{name} {info.version}: {info.precision} on {info.runtime}, {info.device}")
-    show_text(description.claim(manifest, info.precision))
-    show_text(description.unit_note(graph.calibration.unit))
+    show_text(bundle_tables.claim(manifest, info.precision))
+    show_text(bundle_tables.unit_note(graph.calibration.unit))
     show_certificates(bundle, info.precision)
     show_heading("The class mix that the certificates hold for")
-    show_table(*description.class_mix_table(manifest, graph))
+    show_table(*bundle_tables.class_mix_table(manifest, graph))
     show_heading("Sources")
-    sources = description.source_table(graph.tuning)
+    sources = bundle_tables.source_table(graph.tuning)
     show_table(sources.header[:-1], [row[:-1] for row in sources.rows])
-    if (gates := description.gate_table(graph.tuning)).rows:
+    if (gates := bundle_tables.gate_table(graph.tuning)).rows:
         show_heading("Gates")
         show_table(*gates)
     show_heading("Input and output")
-    show_text(description.preprocessing_note(manifest.preprocessing))
+    show_text(bundle_tables.preprocessing_note(manifest.preprocessing))
     show_text(f"Methods: {', '.join(info.methods)}.")
-    if nulls := description.null_fields(manifest, graph.tuning):
+    if nulls := bundle_tables.null_fields(manifest, graph.tuning):
         show_text(f"Always null in an Answer: {', '.join(nulls)}.")
     show_text(f"The model card is {folder / CARD}.")

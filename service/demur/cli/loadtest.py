@@ -13,7 +13,7 @@ from demur.cli.output import fail, warn
 from demur.schema.errors import UsageError
 
 if TYPE_CHECKING:
-    from demur.evaluation.load import LoadResult
+    from demur.monitoring.load_test import LoadResult
 
 _IMAGE_BYTES = 256 << 20
 _SECONDS = 10
@@ -54,7 +54,7 @@ def loadtest(
 ) -> None:
     """Measure a server's latency and throughput, at a fixed concurrency or a fixed rate."""
     from demur.client import Client
-    from demur.evaluation.load import Plan, run_load
+    from demur.monitoring.load_test import Plan, run_load
 
     with Client(url, api_key=api_key, timeout=timeout, retries=0) as client:
         name = _choose(model, [info.name for info in client.models() if info.task == "classify"])

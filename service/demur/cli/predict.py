@@ -38,15 +38,15 @@ def predict(
     from demur.bundle.locate import find_bundle
     from demur.bundle.store import read_any_bundle
     from demur.cli.answer_formats import csv_rows, json_lines, table_rows
-    from demur.cli.answering import answer_files, list_files
-    from demur.predictor import Engine
+    from demur.inference.classifier import Engine
+    from demur.inference.files import answer_files, list_files
 
     if as_json and as_csv:
         raise UsageError("Choose --json or --csv, not both.")
     name, folder = find_bundle(model)
     if isinstance(bundle := read_any_bundle(folder), UpscaleBundle):
         from demur.cli.upscaling import refuse_other_options, upscale_files
-        from demur.upscaler import Upscaler
+        from demur.inference.upscaler import Upscaler
 
         refuse_other_options(context, "--csv", "--out", "--overwrite", "--frame", "--channels")
         upscale_files(

@@ -7,19 +7,19 @@ import typer
 
 from demur.bundle.contents import Bundle
 from demur.bundle.store import write_bundle
+from demur.certify.calibration import drawn_units
 from demur.cli.data import beside, write_splits
 from demur.cli.options import EXIT_NOT_CERTIFIED
 from demur.cli.output import say, warn
 from demur.cli.tables import show_heading, show_table, show_text
 from demur.datasets.labelled import LabelledImages
-from demur.evaluation import description
-from demur.evaluation.calibration import drawn_units
-from demur.evaluation.report.page import write_report
-from demur.evaluation.report.subject import Subject
 from demur.policy.binomial import min_units
 from demur.policy.certificate import certificate_at
 from demur.policy.feasibility import outlooks, percent
 from demur.policy.units import share_of_group
+from demur.reporting import bundle_tables
+from demur.reporting.html.page import write_report
+from demur.reporting.html.report_data import Subject
 from demur.schema.arrays import Ints
 from demur.schema.manifest import Policy, Precision
 
@@ -37,14 +37,14 @@ def show_outlook(policy: Policy, data: LabelledImages, classes: Sequence[str]) -
             "Every risk is tested together with the critical bound, so none can be certified. "
             "Add critical images, or raise --critical-risk."
         )
-    show_text(description.unit_note(data.unit))
+    show_text(bundle_tables.unit_note(data.unit))
 
 
 def show_certificates(bundle: Bundle, precision: Precision) -> None:
     show_heading(f"Certificates of the {precision} graph, version {bundle.version(precision)}")
     if certificates := bundle.manifest.graphs[precision].calibration.certificates:
-        show_table(*description.certificate_table(certificates))
-    for remark in description.shortfalls(bundle, precision):
+        show_table(*bundle_tables.certificate_table(certificates))
+    for remark in bundle_tables.shortfalls(bundle, precision):
         show_text(remark)
 
 
@@ -70,9 +70,9 @@ def finish(
     manifest = bundle.manifest
     for precision in manifest.graphs:
         show_certificates(bundle, precision)
-    served = description.served_on_cpu(manifest)
+    served = bundle_tables.served_on_cpu(manifest)
     show_heading(f"Wrote {out}")
-    show_text(description.claim(manifest, served))
+    show_text(bundle_tables.claim(manifest, served))
     _write_report(bundle, folder, drawn_units(data.subset(parts["calibration"]), seed=seed))
     certificates = manifest.graphs[served].calibration.certificates
     if certificate_at(certificates, manifest.policy.risk) is None:

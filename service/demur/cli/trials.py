@@ -10,12 +10,12 @@ from demur.cli.data import UNLABELLED, load_labelled, refuse_seen
 from demur.cli.output import progress
 from demur.datasets import Example, label_indices
 from demur.evaluation.assessment import assess, compare
+from demur.evaluation.predictions import Trial
 from demur.evaluation.prevalence import complete_mix, reweight
-from demur.evaluation.report.subject import Subject
 from demur.evaluation.results import Findings
-from demur.evaluation.scoring import score_images
-from demur.evaluation.trial import Trial
-from demur.predictor import Engine
+from demur.inference.classifier import Engine
+from demur.inference.dataset_scores import score_images
+from demur.reporting.html.report_data import Subject
 from demur.schema.model_info import Device, PrecisionChoice, RuntimeName
 
 

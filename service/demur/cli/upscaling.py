@@ -14,16 +14,16 @@ import typer
 from demur.bundle.contents import CARD, UpscaleBundle
 from demur.bundle.seen import Seen
 from demur.cli.answer_formats import json_lines
-from demur.cli.answering import list_files
 from demur.cli.output import fail, out, progress
 from demur.cli.tables import cell, csv_writer, show_heading, show_table, show_text
 from demur.datasets import find_images
 from demur.datasets.decoding import digest_of
 from demur.evaluation import upscaling
-from demur.evaluation.upscale_card import usage_notes
 from demur.images import Channels, read_pixels
+from demur.inference.files import list_files
+from demur.inference.upscaler import Upscaler
+from demur.reporting.upscaler_card import usage_notes
 from demur.schema.errors import DatasetError, DemurError, ImageError, UsageError
-from demur.upscaler import Upscaler
 
 _ALWAYS_ALLOWED = ("--json", "--runtime", "--device", "--precision")
 _PICTURES = ("image", "aleatoric", "epistemic")

@@ -13,7 +13,7 @@ from demur.cli.summary import finish, show_outlook
 from demur.datasets import Example, class_names
 from demur.datasets.examples import composed
 from demur.datasets.labelled import LabelledImages
-from demur.evaluation.description import NEW_DATA, null_fields
+from demur.reporting.bundle_tables import NEW_DATA, null_fields
 from demur.schema.arrays import Ints
 from demur.schema.errors import UsageError
 from demur.schema.manifest import Manifest, Preprocessing

@@ -1,1 +1,1 @@
-"""Tuning, calibration, metrics and reports. No torch."""
+"""How well a model does on labelled images."""

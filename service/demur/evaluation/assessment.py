@@ -7,13 +7,13 @@ from typing import get_args
 import numpy as np
 
 from demur.evaluation import metrics, results
-from demur.evaluation.ranking import auroc, fpr95
-from demur.evaluation.trial import Trial
+from demur.evaluation.predictions import Trial
 from demur.policy.binomial import DELTA, p_value, upper_bound
 from demur.policy.decision import REASONS
 from demur.schema.answer import Action
 from demur.schema.arrays import Bools, Floats
 from demur.schema.manifest import Certificate
+from demur.scores.ranking import auroc, fpr95
 
 _COVERAGES = np.arange(1, 101) / 100
 _DEFERRAL_COVERAGE = np.array([0.8])

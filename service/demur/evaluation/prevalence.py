@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import gammaincinv
 
 from demur.evaluation import results
-from demur.evaluation.trial import Trial
+from demur.evaluation.predictions import Trial
 from demur.policy.binomial import DELTA
 from demur.policy.decision import REASONS
 from demur.schema.answer import Action

@@ -7,10 +7,10 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel, Field
 
-from demur.evaluation.description import Table
+from demur.inference.upscaler import Tiler
+from demur.reporting.bundle_tables import Table
 from demur.schema.arrays import Floats, Pixels
 from demur.scores.upscale import Map, mean_of
-from demur.upscaler import Tiler
 
 # A larger image is judged by its centre, so that a folder of photographs takes minutes.
 JUDGED_SIDE = 1024

@@ -7,7 +7,7 @@ import numpy as np
 
 from demur.schema.arrays import Outputs
 from demur.scores import baselines, cupid, dropout, gem, mahalanobis, marvel, quality, sync
-from demur.scores.offer import Offer
+from demur.scores.method_scores import Offer
 
 METHODS: dict[str, Callable[[Outputs], Offer]] = {
     "softmax": baselines.softmax_offer,

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from demur.schema.arrays import Bools, Floats, Ints
 from demur.schema.manifest import Sources
+from demur.scores.method_scores import Decomposition, Offer
 from demur.scores.numerics import temper
-from demur.scores.offer import Decomposition, Offer
 from demur.scores.quality import FOREIGN, SPOILT
 from demur.scores.sync import smp
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from demur.schema.arrays import Outputs
+from demur.scores.method_scores import Offer
 from demur.scores.numerics import softmax
-from demur.scores.offer import Offer
 
 
 def offer(outputs: Outputs) -> Offer:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from demur.schema.arrays import Outputs
+from demur.scores.method_scores import Decomposition, Offer
 from demur.scores.numerics import Softmax, entropy
-from demur.scores.offer import Decomposition, Offer
 from demur.scores.per_class import PerClass
 
 

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.special import digamma
 
 from demur.schema.arrays import Outputs
+from demur.scores.method_scores import Decomposition, Offer
 from demur.scores.numerics import entropy
-from demur.scores.offer import Decomposition, Offer
 
 
 def offer(outputs: Outputs) -> Offer:

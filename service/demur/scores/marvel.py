@@ -4,8 +4,8 @@ import numpy as np
 from scipy.special import expit
 
 from demur.schema.arrays import Outputs
+from demur.scores.method_scores import Offer
 from demur.scores.numerics import Softmax, entropy
-from demur.scores.offer import Offer
 
 
 def offer(outputs: Outputs) -> Offer:

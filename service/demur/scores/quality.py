@@ -1,8 +1,8 @@
 """The quality head: a known picture, a spoilt picture of a known subject, or a foreign one."""
 
 from demur.schema.arrays import Outputs
+from demur.scores.method_scores import Offer
 from demur.scores.numerics import softmax
-from demur.scores.offer import Offer
 
 KNOWN, SPOILT, FOREIGN = range(3)
 

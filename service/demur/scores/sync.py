@@ -3,8 +3,8 @@
 from scipy.special import expit
 
 from demur.schema.arrays import Floats, Outputs
+from demur.scores.method_scores import Offer
 from demur.scores.numerics import softmax
-from demur.scores.offer import Offer
 
 SMP_GAMMA = 2.5
 

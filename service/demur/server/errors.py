@@ -55,10 +55,6 @@ class ClientGoneError(DemurError):
     status = 499
 
 
-class DecisionLogError(DemurError):
-    code = "decision_log_failed"
-
-
 class ShuttingDownError(DemurError):
     code = "shutting_down"
     status = 503

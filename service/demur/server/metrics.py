@@ -5,16 +5,16 @@ from typing import get_args
 
 from prometheus_client import generate_latest
 
-from demur.answers import AnswerDict
+from demur.inference.answers import AnswerDict
+from demur.inference.classifier import Engine
+from demur.inference.upscaler import Upscaler
 from demur.policy.decision import REASONS
 from demur.policy.drift import LOW_P_VALUE, WINDOW, drift_limit
-from demur.predictor import Engine
 from demur.schema.answer import Action
 from demur.schema.errors import BundleError, DatasetError, DemurError, DeviceError, ModelError
 from demur.schema.manifest import Certificate
 from demur.server.instruments import Family, Histogram, Totals
 from demur.server.tally import Cells, Tally
-from demur.upscaler import Upscaler
 
 UNNAMED_SOURCE = "unnamed"
 STAGES = ("read", "decode", "queue", "inference")

@@ -6,8 +6,8 @@ from urllib.parse import parse_qsl
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from demur.answers import AnswerDict
 from demur.images import Channels
+from demur.inference.answers import AnswerDict
 from demur.schema.answer import Answer
 from demur.schema.errors import UsageError
 from demur.server.errors import VersionMismatchError

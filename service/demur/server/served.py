@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from demur.answers import AnswerDict, Query
-from demur.predictor import Engine
+from demur.inference.answers import AnswerDict, Query
+from demur.inference.classifier import Engine
+from demur.monitoring.decision_log import DecisionLog
 from demur.schema.arrays import Pixels
 from demur.schema.errors import DemurError, InferenceError
 from demur.schema.manifest import Certificate
 from demur.server.batcher import Batcher
 from demur.server.capacity import Allowance
-from demur.server.decision_log import DecisionLog
 from demur.server.decoder import Decoder
 from demur.server.errors import RiskNotAllowedError
 from demur.server.exchange import Exchange

@@ -15,11 +15,12 @@ from threadpoolctl import threadpool_limits
 from demur.bundle.contents import UpscaleBundle
 from demur.bundle.locate import find_bundles, shipped_models
 from demur.bundle.store import read_any_bundle
-from demur.predictor import Engine
+from demur.inference.classifier import Engine
+from demur.inference.upscaler import Upscaler
+from demur.monitoring.decision_log import DecisionLog
 from demur.schema.errors import DemurError, Problem, UnknownModelError, UsageError, WrongTaskError
 from demur.schema.model_info import AnyInfo
 from demur.server.capacity import Allowance
-from demur.server.decision_log import DecisionLog
 from demur.server.decoder import Decoder
 from demur.server.exchange import Exchange, Intake
 from demur.server.metrics import IN_FLIGHT, QUEUE, Metrics
@@ -27,7 +28,6 @@ from demur.server.served import ServedModel
 from demur.server.settings import Settings
 from demur.server.tally import Tally
 from demur.server.upscaling import ServedUpscaler
-from demur.upscaler import Upscaler
 
 logger = logging.getLogger("demur")
 

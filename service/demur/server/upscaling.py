@@ -8,6 +8,7 @@ from time import perf_counter
 from pydantic_core import to_json
 
 from demur.images import OpenedImage, open_image
+from demur.inference.upscaler import Upscaler
 from demur.schema.answer import OutOfDistribution
 from demur.schema.errors import UsageError
 from demur.server import metrics
@@ -21,7 +22,6 @@ from demur.server.options import CLASSIFIER_ONLY, Options, parse_options
 from demur.server.replies import Reply, json_reply
 from demur.server.settings import Settings
 from demur.server.tally import Tally
-from demur.upscaler import Upscaler
 
 _SMALL_PIXELS = 256 * 256
 

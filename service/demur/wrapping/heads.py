@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from demur.datasets.labelled import LabelledImages
-from demur.datasets.synthetic.lessons import altered_copies
+from demur.datasets.synthetic.quality_examples import altered_copies
 from demur.schema.arrays import Ints, Pixels
 from demur.scores.quality import KNOWN
 from demur.wrapping.graphs import Builder

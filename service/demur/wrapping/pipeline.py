@@ -8,11 +8,11 @@ from pydantic import JsonValue
 
 from demur.bundle.contents import Bundle
 from demur.bundle.seen import Seen
+from demur.certify.assembly import Draft, certify_draft, tune_draft
 from demur.datasets.labelled import LabelledImages
 from demur.datasets.splits import split_by_group
-from demur.datasets.synthetic.stand_ins import stand_in_outliers
-from demur.evaluation.assembly import Draft, certify_draft, tune_draft
-from demur.evaluation.description import NEW_DATA
+from demur.datasets.synthetic.tuning_outliers import stand_in_outliers
+from demur.reporting.bundle_tables import NEW_DATA
 from demur.runtimes import open_runtime
 from demur.schema.arrays import Ints
 from demur.schema.errors import DatasetError

@@ -6,8 +6,8 @@ from typing import ClassVar, TypeAlias
 
 from torch import Tensor, nn
 
-from demur_training.frozen import Frozen
-from demur_training.trunk import Features, Trunk
+from demur_training.model.frozen import Frozen
+from demur_training.model.trunk import Features, Trunk
 
 Tensors: TypeAlias = dict[str, Tensor]
 

@@ -8,7 +8,7 @@ from torch.nn.functional import cross_entropy
 
 from demur.schema.errors import UsageError
 from demur_training.methods.base import Method, Setup, Step, Tensors
-from demur_training.trunk import EMBEDDING_WIDTH, Features
+from demur_training.model.trunk import EMBEDDING_WIDTH, Features
 
 _GAMBLERS_WARM_UP = 1 / 3
 

@@ -5,11 +5,11 @@ from typing import Literal
 from torch import Tensor
 
 from demur.schema.errors import UsageError
-from demur_training.backbones import SmallCnn
-from demur_training.frozen import Frozen
 from demur_training.methods.base import Method, Setup, Tensors
 from demur_training.methods.plug_in import PlugIn, fit_classifier_plug_in
-from demur_training.trunk import Features, Trunk
+from demur_training.model.backbones import SmallCnn
+from demur_training.model.frozen import Frozen
+from demur_training.model.trunk import Features, Trunk
 
 
 class Cupid(Method):

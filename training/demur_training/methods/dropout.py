@@ -7,10 +7,10 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, dropout
 
 from demur.schema.errors import UsageError
-from demur_training.backbones import SmallCnn
 from demur_training.methods.base import Method, Setup, Step, Tensors
 from demur_training.methods.layers import fixed_masks
-from demur_training.trunk import EMBEDDING_WIDTH, Features
+from demur_training.model.backbones import SmallCnn
+from demur_training.model.trunk import EMBEDDING_WIDTH, Features
 
 
 class HeadDropout(Method):

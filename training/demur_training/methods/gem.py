@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from torch.nn.functional import nll_loss, one_hot, softplus
 from torch.nn.utils.parametrizations import spectral_norm
 
-from demur_training.frozen import Frozen
 from demur_training.methods import gem_losses as formulas
 from demur_training.methods.base import Method, Setup, Step, Tensors
 from demur_training.methods.layers import (
@@ -23,7 +22,8 @@ from demur_training.methods.layers import (
     unit_length,
 )
 from demur_training.methods.virtual_outliers import VirtualOutliers
-from demur_training.trunk import EMBEDDING_WIDTH, Features
+from demur_training.model.frozen import Frozen
+from demur_training.model.trunk import EMBEDDING_WIDTH, Features
 
 _PAPER_WIDTHS = {
     "head": (512, 256),

@@ -7,10 +7,10 @@ stage is the reverse. Its smaller share lets a drifting stain or camera show in 
 import torch
 from torch import Tensor, nn
 
-from demur_training.frozen import Frozen
 from demur_training.methods.base import Method, Setup, Tensors
 from demur_training.methods.layers import ClassDistances, class_gaussians, unit_length
-from demur_training.trunk import EMBEDDING_WIDTH, Features
+from demur_training.model.frozen import Frozen
+from demur_training.model.trunk import EMBEDDING_WIDTH, Features
 
 _SHRINKAGES = (0.03, 0.001)
 

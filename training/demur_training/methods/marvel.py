@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot
 
 from demur.schema.errors import ModelError, UsageError
-from demur_training.frozen import Frozen
 from demur_training.methods.base import Method, Setup, Step, Tensors
 from demur_training.methods.layers import unit_length
-from demur_training.trunk import EMBEDDING_WIDTH, Features
+from demur_training.model.frozen import Frozen
+from demur_training.model.trunk import EMBEDDING_WIDTH, Features
 
 _MAX_CONCENTRATION = 1e5
 _MIN_WIDTH = 32  # below this the expansion in `nvmf_logits` loses accuracy

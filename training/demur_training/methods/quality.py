@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from demur.datasets.synthetic.lessons import altered_copies
+from demur.datasets.synthetic.quality_examples import altered_copies
 from demur.scores.quality import FOREIGN, KNOWN
-from demur_training.frozen import Frozen
 from demur_training.methods.base import Method, Setup, Tensors
 from demur_training.methods.layers import perceptron
-from demur_training.trunk import Features
+from demur_training.model.frozen import Frozen
+from demur_training.model.trunk import Features
 
 _MAX_SYNTHETIC = 8000
 _BATCH = 256

@@ -6,7 +6,7 @@ from torch.nn.functional import cross_entropy
 
 from demur.scores.sync import SMP_GAMMA
 from demur_training.methods.base import Method, Setup, Step, Tensors
-from demur_training.trunk import EMBEDDING_WIDTH, Features
+from demur_training.model.trunk import EMBEDDING_WIDTH, Features
 
 _COVERAGE_WEIGHT = 32
 _AUXILIARY_SHARE = 0.5

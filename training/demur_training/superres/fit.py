@@ -10,10 +10,10 @@ from torch import Tensor
 
 from demur.schema.arrays import Ints
 from demur.schema.errors import ModelError
-from demur_training.checkpoint import Checkpoint
+from demur_training.loop.checkpoint import Checkpoint
+from demur_training.loop.optimiser import Muon, rate_share
 from demur_training.methods.base import Tensors
 from demur_training.methods.plug_in import EPOCHS, fit_plug_in
-from demur_training.optimiser import Muon, rate_share
 from demur_training.superres.network import Enlarger, UpscaleNetwork
 from demur_training.superres.patches import Patches
 

@@ -8,11 +8,11 @@ import torch
 from pydantic import BaseModel
 
 from demur.datasets.labelled import LabelledImages
-from demur.evaluation.ranking import auroc
-from demur.evaluation.report.charts import Axis, Series, chart
-from demur.evaluation.report.markup import Markup, tag
+from demur.reporting.html.charts import Axis, Series, chart
+from demur.reporting.html.markup import Markup, tag
 from demur.schema.arrays import Bools, Floats, Pixels
 from demur.scores import collect_offers
+from demur.scores.ranking import auroc
 from demur_training.wrapping.attached import Attached, fit_at
 from demur_training.wrapping.cut import Cut
 

@@ -11,7 +11,7 @@ from demur.schema.arrays import Ints, Pixels
 from demur.schema.errors import ModelError
 from demur.wrapping.conventions import InputForm
 from demur.wrapping.source import Base, Declared
-from demur_training.export import check_parity, trace_onnx
+from demur_training.export.graphs import check_parity, trace_onnx
 from demur_training.wrapping.attached import Attached, fit_at
 from demur_training.wrapping.cut import Cut
 from demur_training.wrapping.frozen_model import FrozenModel

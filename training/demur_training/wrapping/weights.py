@@ -11,9 +11,17 @@ from torch import Tensor, nn
 
 from demur.schema.errors import ModelError, UsageError
 from demur.wrapping.source import Declared
-from demur_training.backbones import timm_config
+from demur_training.model.backbones import timm_config
+from demur_training.wrapping.torch_source import TorchSource
 
 _NESTED_UNDER = ("state_dict", "model_state_dict", "model")
+
+
+def open_timm(
+    weights: Path, declared: Declared, *, backbone: str, layer: str | None = None
+) -> TorchSource:
+    """`demur.wrap` finds this by its entry point, because `demur` never imports torch."""
+    return TorchSource(load_timm(weights, backbone, declared), declared, layer=layer)
 
 
 def load_timm(path: Path, name: str, declared: Declared) -> nn.Module:

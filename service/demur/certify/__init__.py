@@ -1,0 +1,1 @@
+"""Tuning, calibration, assembling a bundle, and the guards against seen images."""

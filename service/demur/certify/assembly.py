@@ -1,0 +1,97 @@
+"""From graphs and held-out data to a certified bundle. Training, wrapping and calibrating
+all end here."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from pydantic import JsonValue
+
+from demur.bundle import contents
+from demur.bundle.contents import Bundle, pack_arrays, seal
+from demur.bundle.probes import probe_pixels
+from demur.bundle.seen import Seen
+from demur.certify.calibration import Tuned, calibrate_graph, tune_graph
+from demur.certify.tuning import Contenders
+from demur.datasets.labelled import LabelledImages
+from demur.inference.scorer import Scorer
+from demur.reporting.card import model_card
+from demur.runtimes import open_runtime
+from demur.schema.arrays import Outputs, Pixels
+from demur.schema.manifest import Graph, Manifest, Policy, Precision, Preprocessing
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A model whose weights are frozen, and which has no thresholds yet."""
+
+    classes: Sequence[str]
+    preprocessing: Preprocessing
+    methods: Sequence[str]
+    graphs: Mapping[Precision, bytes]
+    seen: Seen
+    """The images and groups that it was fitted or tuned on."""
+    torchscript: bytes | None = None
+    provenance: Mapping[str, JsonValue] = field(default_factory=dict)
+    contenders: Contenders | None = None
+
+    def scorer(self, precision: Precision) -> Scorer:
+        return Scorer(open_runtime(self.graphs[precision], device="cpu"), self.methods)
+
+
+def tune_draft(
+    draft: Draft, data: LabelledImages, *, outliers: Mapping[str, Pixels], policy: Policy
+) -> dict[Precision, Tuned]:
+    return {
+        precision: tune_graph(
+            draft.scorer(precision),
+            data,
+            outliers=outliers,
+            classes=draft.classes,
+            policy=policy,
+            contenders=draft.contenders,
+        )
+        for precision in draft.graphs
+    }
+
+
+def certify_draft(
+    draft: Draft,
+    tuned: Mapping[Precision, Tuned],
+    data: LabelledImages,
+    *,
+    policy: Policy,
+    seed: int,
+) -> Bundle:
+    """Calibrate each graph in `tuned` as itself, and pack the bundle."""
+    pixels = probe_pixels(data.store.shape[1])
+    probes: dict[str, Outputs] = {"input": {"pixels": pixels}}
+    tables: dict[str, Outputs] = {}
+    graphs: dict[Precision, Graph] = {}
+    files = {contents.SEEN: draft.seen.calibrated_on(data).pack()}
+    for precision, choices in tuned.items():
+        scorer = draft.scorer(precision)
+        calibration, table = calibrate_graph(
+            scorer, choices, data, classes=draft.classes, policy=policy, seed=seed
+        )
+        file = contents.GRAPH_FILES[precision]
+        files[file] = draft.graphs[precision]
+        graphs[precision] = Graph(file=file, tuning=choices.tuning, calibration=calibration)
+        probes[precision] = scorer.runtime.run(pixels)
+        tables[f"{precision}/tune"] = choices.table.arrays()
+        tables[f"{precision}/calibration"] = table.arrays()
+    files |= {contents.PROBES: pack_arrays(probes), contents.SCORES: pack_arrays(tables)}
+    if draft.torchscript:
+        files[contents.TORCHSCRIPT] = draft.torchscript
+    manifest = Manifest(
+        classes=tuple(draft.classes),
+        preprocessing=draft.preprocessing,
+        methods=tuple(draft.methods),
+        policy=policy,
+        graphs=graphs,
+        torchscript=contents.TORCHSCRIPT if draft.torchscript else None,
+        salt=draft.seen.salt,
+        provenance=dict(draft.provenance),
+        files={},
+    )
+    card = model_card(seal(manifest, files))
+    return seal(manifest, files | {contents.CARD: card.encode()})

@@ -1,0 +1,113 @@
+"""Tune and certify one graph, through the same scorer and the same rule that serve it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from demur.bundle.contents import ScoreTable
+from demur.certify.tuning import Contenders, tune
+from demur.datasets.labelled import LabelledImages
+from demur.inference.dataset_scores import score_images
+from demur.inference.scorer import Scorer
+from demur.policy.certificate import Tally, certify, tally
+from demur.policy.conformal import set_threshold
+from demur.policy.feasibility import risks_to_certify
+from demur.policy.units import one_per_group, share_of_group
+from demur.schema.arrays import Bools, Pixels
+from demur.schema.manifest import Calibration, Policy, Tuning
+from demur.scores.combine import combine
+
+_BATCH = 64
+
+
+@dataclass(frozen=True)
+class Tuned:
+    tuning: Tuning
+    table: ScoreTable
+
+
+def tune_graph(
+    scorer: Scorer,
+    data: LabelledImages,
+    *,
+    outliers: Mapping[str, Pixels],
+    classes: Sequence[str],
+    policy: Policy,
+    contenders: Contenders | None = None,
+) -> Tuned:
+    critical = policy.critical_mask(classes)
+    known = scorer.offers_for_all(data.batches(_BATCH))
+    foreign = {
+        name: scorer.offers_for_all(np.split(pixels, range(_BATCH, len(pixels), _BATCH)))
+        for name, pixels in outliers.items()
+    }
+    tuning = tune(
+        known,
+        data.labels,
+        outliers=foreign,
+        critical=critical,
+        critical_risk=policy.critical_risk,
+        contenders=contenders,
+    )
+    scores = combine(
+        known, sources=tuning.sources, temperature=tuning.temperature, critical=critical
+    )
+    return Tuned(tuning, ScoreTable(scores.evidence, data.labels, share_of_group(data.units)))
+
+
+def drawn_units(data: LabelledImages, *, seed: int) -> LabelledImages:
+    """The images that a certificate counts."""
+    if not data.groups:
+        return data
+    return data.subset(np.flatnonzero(one_per_group(data.groups, seed=seed)))
+
+
+def calibrate_graph(
+    scorer: Scorer,
+    tuned: Tuned,
+    data: LabelledImages,
+    *,
+    classes: Sequence[str],
+    policy: Policy,
+    seed: int,
+) -> tuple[Calibration, ScoreTable]:
+    """Read the calibration split, once. Of each group, only one drawn image is scored."""
+    data = drawn_units(data, seed=seed)
+    tuning, critical = tuned.tuning, policy.critical_mask(classes)
+    scores = score_images(scorer, tuning, data, critical=critical)
+    table = ScoreTable(scores.evidence, data.labels, np.ones(len(data)))
+    found, expected = (count_outcomes(each, tuning, critical) for each in (table, tuned.table))
+    attempts = [
+        certify(
+            found,
+            tune=expected,
+            candidates=tuning.candidates,
+            risk=risk,
+            critical_risk=policy.critical_risk,
+            unit=data.unit,
+        )
+        for risk in risks_to_certify(policy)
+    ]
+    level = 1 - policy.risk
+    calibration = Calibration(
+        unit=data.unit,
+        class_counts=tuple(np.bincount(data.labels, minlength=len(classes)).tolist()),
+        certificates=tuple(each for each in attempts if each),
+        set_level=level,
+        set_threshold=set_threshold(
+            scores.probabilities[np.arange(len(data)), data.labels], level=level
+        ),
+    )
+    return calibration, table
+
+
+def count_outcomes(table: ScoreTable, tuning: Tuning, critical: Bools) -> Tally:
+    return tally(
+        table.evidence,
+        table.labels,
+        weights=table.weights,
+        candidates=tuning.candidates,
+        gates=tuning.gates,
+        critical=critical,
+    )

@@ -1,0 +1,111 @@
+"""A stored model, made ready to be certified on new data. Its certificates are left behind."""
+
+from dataclasses import replace
+
+from pydantic import JsonValue
+
+from demur.bundle.contents import Bundle
+from demur.bundle.seen import Seen
+from demur.certify.assembly import Draft, certify_draft, tune_draft
+from demur.certify.calibration import Tuned
+from demur.datasets.labelled import LabelledImages
+from demur.datasets.splits import split_by_group
+from demur.datasets.synthetic.tuning_outliers import stand_in_outliers
+from demur.policy.gates import critical_gate
+from demur.schema.arrays import Ints
+from demur.schema.errors import DatasetError
+from demur.schema.manifest import Policy, Precision
+
+_RETUNE_SHARES = {"tune": 30, "calibration": 70}
+# The other deferral scores were computed for the classes that were critical at the time.
+_SAME_FOR_ANY_CRITICAL_CLASSES = ("mi", "entropy")
+
+
+def recalibrate(bundle: Bundle, data: LabelledImages, *, policy: Policy, seed: int) -> Bundle:
+    """Keep the sources, gates and candidates, and certify on all of `data`."""
+    tuned = {name: _kept_tuning(bundle, name, policy) for name in bundle.manifest.graphs}
+    draft = _draft(bundle, Seen.of(bundle), splits={"calibration": len(data)})
+    return certify_draft(draft, tuned, data, policy=policy, seed=seed)
+
+
+def retune_split(data: LabelledImages, *, seed: int) -> dict[str, Ints]:
+    labels = [data.classes[label] for label in data.labels]
+    parts = split_by_group(data.units, labels, shares=_RETUNE_SHARES, seed=seed)
+    if not all(len(rows) for rows in parts.values()):
+        raise DatasetError(
+            f"Too few {data.unit}s to both tune and calibrate. Add more, or drop --retune."
+        )
+    return parts
+
+
+def retune(
+    bundle: Bundle,
+    *,
+    tune: LabelledImages,
+    calibration: LabelledImages,
+    outliers: LabelledImages | None,
+    policy: Policy,
+    seed: int,
+) -> Bundle:
+    """Make every choice again on `tune`, then certify on `calibration`."""
+    seen = Seen.of(bundle).including(tune)
+    if outliers is None:
+        foreign, kind = stand_in_outliers(tune, seed=seed), "synthetic"
+    else:
+        foreign, kind = {"given": outliers.store}, f"{len(outliers):,} real"
+        seen = seen.including(outliers)
+    draft = _draft(
+        bundle,
+        seen,
+        splits={"tune": len(tune), "calibration": len(calibration)},
+        retuned=f"Sources, gates and thresholds were tuned again, with {kind} outliers.",
+    )
+    tuned = tune_draft(draft, tune, outliers=foreign, policy=policy)
+    return certify_draft(draft, tuned, calibration, policy=policy, seed=seed)
+
+
+def _draft(bundle: Bundle, seen: Seen, *, splits: dict[str, JsonValue], **remarks: str) -> Draft:
+    manifest = bundle.manifest
+    earlier = manifest.provenance.get("splits")
+    contest = manifest.graphs["float32"].tuning.contest
+    return Draft(
+        classes=manifest.classes,
+        preprocessing=manifest.preprocessing,
+        methods=manifest.methods,
+        graphs={name: bundle.files[graph.file] for name, graph in manifest.graphs.items()},
+        seen=seen,
+        torchscript=bundle.files[manifest.torchscript] if manifest.torchscript else None,
+        provenance={
+            **manifest.provenance,
+            **remarks,
+            "recalibrated": "The model was certified again on new data, and nothing of its "
+            "earlier certificates was kept.",
+            "splits": (earlier if isinstance(earlier, dict) else {}) | splits,
+        },
+        # A wrapped model must go on serving its own prediction.
+        contenders={field: contest.get(field, ()) for field in ("probabilities", "ood")},
+    )
+
+
+def _kept_tuning(bundle: Bundle, precision: Precision, policy: Policy) -> Tuned:
+    """The stored choices, with the critical gate refitted to `policy` or, failing that, dropped."""
+    manifest = bundle.manifest
+    tuning, table = manifest.graphs[precision].tuning, bundle.scores(precision, "tune")
+    sources, contest = tuning.sources, dict(tuning.contest)
+    if policy.critical != manifest.policy.critical:
+        contest.pop("deferral", None)
+        if not policy.critical or sources.deferral not in _SAME_FOR_ANY_CRITICAL_CLASSES:
+            sources = sources.model_copy(update={"deferral": None})
+            table = replace(table, evidence=replace(table.evidence, deferral=None))
+    gate = None
+    if table.evidence.deferral is not None and policy.critical_risk is not None:
+        critical = policy.critical_mask(manifest.classes)
+        truly = critical[table.labels]
+        gate = critical_gate(
+            table.evidence.deferral[truly & ~critical[table.evidence.guess]],
+            critical_count=int(truly.sum()),
+            critical_risk=policy.critical_risk,
+        )
+    gates = tuning.gates.model_copy(update={"critical": gate})
+    changes = {"sources": sources, "gates": gates, "contest": contest}
+    return Tuned(tuning.model_copy(update=changes), table)

@@ -1,0 +1,159 @@
+"""Every choice that is made on the tune split: sources, temperature, gates and candidates."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from demur.policy.certificate import candidate_thresholds
+from demur.policy.gates import critical_gate, familiar_gate
+from demur.schema.arrays import Bools, Floats, Ints
+from demur.schema.manifest import Gates, Sources, Tuning
+from demur.scores.combine import Scores, combine
+from demur.scores.method_scores import Offer
+from demur.scores.numerics import temper
+from demur.scores.ranking import auroc
+from demur.scores.sync import smp
+
+Offers = Mapping[str, Offer]
+Contenders = Mapping[str, Collection[str]]
+"""The only methods that may supply "probabilities" or "ood". A field left out is open to all."""
+_TINY = 1e-300
+_TEMPERATURES = np.geomspace(0.25, 4, 57)
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """How a field's source is chosen. A tune split is small, so the usual source keeps its
+    place unless a rival is better by more than `margin`."""
+
+    measure: str
+    usual: str
+    margin: float
+    lower_is_better: bool = False
+
+    def winner(self, results: Mapping[str, float]) -> str | None:
+        sign = -1 if self.lower_is_better else 1
+        return max(
+            results,
+            key=lambda name: sign * results[name] + self.margin * (name == self.usual),
+            default=None,
+        )
+
+
+CRITERIA = {
+    "probabilities": Criterion(
+        "log loss at the best temperature", "dropout", 0.002, lower_is_better=True
+    ),
+    "selection": Criterion("AUROC for finding errors", "smp", 0.01),
+    "uncertainty": Criterion("AUROC of total uncertainty for finding errors", "dropout", 0.01),
+    "ood": Criterion("mean AUROC over the outlier sets", "mahalanobis", 0.02),
+    "deferral": Criterion("AUROC for finding critical misses", "cbec", 0.01),
+}
+
+
+def tune(
+    known: Offers,
+    labels: Ints,
+    *,
+    outliers: Mapping[str, Offers],
+    critical: Bools,
+    critical_risk: float | None,
+    contenders: Contenders | None = None,
+) -> Tuning:
+    """`known` scores the tune images, and `outliers` each set of real or synthetic outliers."""
+
+    def standing_for(field: str) -> Offers:
+        return {name: known[name] for name in (contenders or {}).get(field, known)}
+
+    fits = {
+        name: best_temperature(offer.probabilities, labels)
+        for name, offer in standing_for("probabilities").items()
+        if offer.probabilities is not None
+    }
+    contest = {"probabilities": {name: loss for name, (loss, _) in fits.items()}}
+    classifier = CRITERIA["probabilities"].winner(contest["probabilities"])
+    assert classifier is not None
+    temperature = fits[classifier][1]
+
+    def scored(sources: Sources) -> Scores:
+        return combine(known, sources=sources, temperature=temperature, critical=critical)
+
+    def with_winners(sources: Sources) -> Sources:
+        winners = {field: CRITERIA[field].winner(results) for field, results in contest.items()}
+        return sources.model_copy(update=winners)
+
+    sources = Sources(
+        probabilities=classifier, selection="smp", uncertainty=None, ood=None, deferral=None
+    )
+    plain = scored(sources)
+    guess = plain.evidence.guess
+    wrong = guess != labels
+    contest["selection"] = _selection_contest(known, plain.confidence, wrong)
+    contest["uncertainty"] = _uncertainty_contest(known, wrong)
+    contest["ood"] = _ood_contest(standing_for("ood"), outliers)
+    safe_guess = ~critical[guess]
+    missed = critical[labels] & safe_guess
+    contest["deferral"] = {
+        name: _detects(score[safe_guess], missed[safe_guess])
+        for name, score in scored(with_winners(sources)).deferrals.items()
+    }
+
+    sources = with_winners(sources)
+    evidence = scored(sources).evidence
+    doubt_gate = None
+    if evidence.deferral is not None and critical_risk is not None:
+        doubt_gate = critical_gate(
+            evidence.deferral[missed],
+            critical_count=int(critical[labels].sum()),
+            critical_risk=critical_risk,
+        )
+    return Tuning(
+        sources=sources,
+        temperature=temperature,
+        gates=Gates(
+            ood=None if evidence.ood is None else familiar_gate(evidence.ood),
+            quality=None if evidence.unfamiliar is None else familiar_gate(evidence.unfamiliar),
+            critical=doubt_gate,
+        ),
+        candidates=candidate_thresholds(evidence.selection),
+        contest={field: results for field, results in contest.items() if results},
+    )
+
+
+def best_temperature(probabilities: Floats, labels: Ints) -> tuple[float, float]:
+    """The least log loss and its temperature."""
+    # With no error to hold it back, the fit would sharpen without limit.
+    flawless = (probabilities.argmax(axis=1) == labels).all()
+    rows = np.arange(len(labels))
+    return min(
+        (float(-np.log(temper(probabilities, t)[rows, labels] + _TINY).mean()), float(t))
+        for t in ([1.0] if flawless else _TEMPERATURES)
+    )
+
+
+def _detects(score: Floats, events: Bools) -> float:
+    if events.all() or not events.any():
+        return 0.5
+    return auroc(negatives=score[~events], positives=score[events])
+
+
+def _selection_contest(known: Offers, confidence: Floats, wrong: Bools) -> dict[str, float]:
+    heads = {name: o.selection for name, o in known.items() if o.selection is not None}
+    return {name: _detects(-s, wrong) for name, s in ({"smp": smp(confidence)} | heads).items()}
+
+
+def _uncertainty_contest(known: Offers, wrong: Bools) -> dict[str, float]:
+    parts = {name: offer.uncertainty for name, offer in known.items() if offer.uncertainty}
+    # Only sampled predictions give C_k, so other sources enter only where there are none.
+    sampled = {name: part for name, part in parts.items() if part.per_class}
+    return {n: _detects(p.aleatoric + p.epistemic, wrong) for n, p in (sampled or parts).items()}
+
+
+def _ood_contest(known: Offers, outliers: Mapping[str, Offers]) -> dict[str, float]:
+    results = {}
+    for name, offer in known.items():
+        if offer.ood is not None:
+            sets = [found for each in outliers.values() if (found := each[name].ood) is not None]
+            results[name] = float(np.mean([auroc(negatives=offer.ood, positives=s) for s in sets]))
+    return results

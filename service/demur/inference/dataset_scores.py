@@ -1,0 +1,83 @@
+"""Score a data set as the server would, keeping a few numbers an image and no graph outputs."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from demur.datasets.labelled import LabelledImages
+from demur.inference.scorer import Scorer
+from demur.schema.arrays import Bools, Floats, Pixels
+from demur.schema.errors import InferenceError
+from demur.schema.manifest import Tuning
+from demur.scores.combine import Evidence, combine
+from demur.scores.method_scores import Offer
+
+
+@dataclass(frozen=True)
+class ScoredImages:
+    evidence: Evidence
+    probabilities: Floats
+    deferrals: dict[str, Floats]
+    """Every score that could drive the critical gate."""
+    ood_scores: dict[str, Floats]
+    """Each method's OOD score, not only the one that is served."""
+    per_class: Floats | None
+    """C_k, shaped (images, classes)."""
+
+
+def score_images(
+    scorer: Scorer,
+    tuning: Tuning,
+    data: LabelledImages,
+    *,
+    critical: Bools,
+    on_progress: Callable[[int], None] | None = None,
+) -> ScoredImages:
+    evidence, probabilities, deferrals, ood_scores, per_class = [], [], [], [], []
+    done = 0
+    for pixels in data.batches():
+        offers = _offers(scorer, pixels, data.names[done : done + len(pixels)])
+        scores = combine(
+            offers, sources=tuning.sources, temperature=tuning.temperature, critical=critical
+        )
+        evidence.append(asdict(scores.evidence))
+        probabilities.append(scores.probabilities)
+        deferrals.append(scores.deferrals)
+        ood_scores.append({name: offer.ood for name, offer in offers.items()})
+        if scores.uncertainty and scores.uncertainty.per_class:
+            per_class.append(scores.uncertainty.per_class.c)
+        done += len(pixels)
+        if on_progress:
+            on_progress(len(pixels))
+    return ScoredImages(
+        evidence=Evidence(**_joined(evidence)),
+        probabilities=np.concatenate(probabilities),
+        deferrals=_joined(deferrals),
+        ood_scores=_joined(ood_scores),
+        per_class=np.concatenate(per_class) if per_class else None,
+    )
+
+
+def _offers(scorer: Scorer, pixels: Pixels, names: Iterable[str]) -> dict[str, Offer]:
+    try:
+        return scorer.offers(pixels)
+    except InferenceError:
+        for image, name in zip(pixels, names, strict=True):
+            try:
+                scorer.offers(image[None])
+            except InferenceError as error:
+                raise InferenceError(
+                    f"{name!r}: {error} Remove it from the data, or rebuild the model."
+                ) from error
+        raise
+
+
+def _joined(parts: Sequence[Mapping[str, NDArray[Any] | None]]) -> dict[str, NDArray[Any]]:
+    return {
+        name: np.concatenate([array for part in parts if (array := part[name]) is not None])
+        for name, first in parts[0].items()
+        if first is not None
+    }

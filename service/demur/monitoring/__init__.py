@@ -1,0 +1,1 @@
+"""Checks on a model in service: drift, the decision log, audits and load tests."""

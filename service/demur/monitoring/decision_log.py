@@ -1,0 +1,113 @@
+"""The decision log: appending from any number of processes, and reading it back."""
+
+import fcntl
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+
+from pydantic import ValidationError
+from pydantic_core import to_json
+
+from demur.inference.answers import AnswerDict
+from demur.schema.decision_log import DecisionRecord
+from demur.schema.errors import DatasetError, DemurError
+
+logger = logging.getLogger("demur")
+_RECORD_START = b'{"format_version":'
+_BLOCK = 1 << 16
+
+
+class DecisionLogError(DemurError):
+    code = "decision_log_failed"
+
+
+class DecisionLog:
+    """Writes `DecisionRecord`s. The file is opened for each batch, so renaming it rotates it."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            self._append(b"")
+        except OSError as error:
+            raise DecisionLogError(
+                f"Cannot keep the decision log in {path}: {error.strerror}. Choose another file."
+            ) from error
+
+    def write(self, entries: Iterable[tuple[AnswerDict, str, str | None]]) -> None:
+        """Append each answer, with its image's hash and its source: all of them, or none."""
+        time = datetime.now(UTC)
+        records = (
+            {
+                "format_version": 1,
+                "id": answer["id"],
+                "time": time,
+                "image_sha256": digest,
+                "model": answer["model"],
+                "version": answer["version"],
+                "source": source,
+                "answer": answer,
+            }
+            for answer, digest, source in entries
+        )
+        try:
+            self._append(b"".join(to_json(record) + b"\n" for record in records))
+        except OSError as error:
+            logger.error("Cannot write to %s: %s", self._path, error.strerror)
+            raise DecisionLogError(
+                f"The answer is withheld, because it could not be logged: {error.strerror}. "
+                "Tell the server's operator."
+            ) from error
+
+    def _append(self, lines: bytes) -> None:
+        file = os.open(self._path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o640)
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            end = _drop_torn_line(file)
+            try:
+                while lines:
+                    lines = lines[os.write(file, lines) :]
+            except OSError:
+                os.ftruncate(file, end)
+                raise
+        finally:
+            os.close(file)
+
+
+def read_logs(files: Iterable[Path], *, warn: Callable[[str], None]) -> Iterator[DecisionRecord]:
+    for file in files:
+        with file.open("rb") as lines:
+            for number, line in enumerate(lines, 1):
+                if not line.strip():
+                    continue
+                try:
+                    yield DecisionRecord.model_validate_json(line)
+                except ValidationError as error:
+                    fault = error.errors()[0]
+                    is_cut = line.startswith(b"{") and not line.endswith(b"\n")
+                    if is_cut and fault["type"] == "json_invalid":
+                        warn(f"The last line of {file} is cut short. That answer was never sent.")
+                    elif fault["loc"] == ("format_version",) and fault["type"] != "missing":
+                        raise DatasetError(
+                            f"Line {number} of {file} is in log format {fault['input']}, and this "
+                            "demur reads format 1. Upgrade it."
+                        ) from error
+                    else:
+                        raise DatasetError(
+                            f"Line {number} of {file} is not a decision record. Name uncompressed "
+                            "files that demur serve --decision-log wrote, or remove that line."
+                        ) from error
+
+
+def _drop_torn_line(file: int) -> int:
+    """A kill can cut a write short. That answer was never sent. Return the new length."""
+    if not _RECORD_START.startswith(os.pread(file, len(_RECORD_START), 0)):
+        raise OSError(0, "the file holds something else")
+    size = end = os.fstat(file).st_size
+    while end and os.pread(file, 1, end - 1) != b"\n":
+        start = max(0, end - _BLOCK)
+        end = start + os.pread(file, end - start, start).rfind(b"\n") + 1
+    if end < size:
+        os.ftruncate(file, end)
+    return end

@@ -1,0 +1,69 @@
+"""The drift verdict for unlabelled images, by the rule that the Prometheus alert applies."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from demur.inference.answers import AnswerDict
+from demur.inference.classifier import Engine
+from demur.policy.drift import LOW_P_VALUE, WINDOW, drift_limit
+from demur.schema.errors import DatasetError, UsageError
+
+
+class Shares(BaseModel):
+    now: float
+    calibration: float
+
+
+class DriftReport(BaseModel):
+    model: str
+    version: str
+    verdict: Literal["quiet", "drift", "too_few_images"]
+    images: int
+    low_p_share: float = Field(description="Share of images with an OOD p-value of 0.05 or less.")
+    limit: float = Field(description="The highest such share that is not drift.")
+    flag_rate: float = Field(description="Share of images that the OOD gate stopped.")
+    accept_rate: Shares
+    class_mix: dict[str, Shares] = Field(description="Best guesses now; true labels then.")
+
+
+def measure_drift(engine: Engine, answers: Iterable[AnswerDict]) -> DriftReport:
+    info, certificate = engine.info, engine.certificate()
+    if engine.ood_reference is None:
+        raise UsageError(
+            f"{info.name} has no out-of-distribution score, which drift is measured with. "
+            "Check it with labels instead: demur audit."
+        )
+    guesses: Counter[str] = Counter()
+    low = flagged = accepted = 0
+    for answer in answers:
+        guesses[answer["best_guess"]] += 1
+        low += answer["ood"]["p_value"] <= LOW_P_VALUE
+        flagged += answer["ood"]["flag"]
+        accepted += answer["decision"]["action"] == "accept"
+    if not (images := guesses.total()):
+        raise DatasetError("None of the files could be read as an image.")
+    limit = drift_limit(calibration_size=len(engine.ood_reference))
+    calibrated = sum(info.class_counts.values())
+    return DriftReport(
+        model=info.name,
+        version=info.version,
+        verdict="too_few_images"
+        if images < WINDOW
+        else "drift"
+        if low / images > limit
+        else "quiet",
+        images=images,
+        low_p_share=low / images,
+        limit=limit,
+        flag_rate=flagged / images,
+        accept_rate=Shares(
+            now=accepted / images, calibration=certificate.accept_rate if certificate else 0
+        ),
+        class_mix={
+            name: Shares(now=guesses[name] / images, calibration=count / calibrated)
+            for name, count in info.class_counts.items()
+        },
+    )

@@ -1,0 +1,1 @@
+"""Results as text: the model card, tables and the HTML report."""

@@ -1,0 +1,37 @@
+"""What a report is about."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+from demur.bundle.contents import Bundle
+from demur.bundle.seen import Seen
+from demur.datasets import Example
+from demur.datasets.labelled import LabelledImages
+from demur.evaluation.assessment import assess
+from demur.evaluation.predictions import Trial
+from demur.evaluation.results import Findings
+from demur.inference.classifier import Engine
+from demur.inference.dataset_scores import score_images
+from demur.reporting.bundle_tables import served_on_cpu
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject:
+    bundle: Bundle
+    findings: Findings
+    trial: Trial
+    foreign: Mapping[str, Trial] = field(default_factory=dict)
+    is_calibration: bool = False
+    """The images are the very ones that certified the thresholds."""
+    pictured: Sequence[Example] | None = None
+    """Where thumbnails come from. None keeps pixels and file names out of the report."""
+
+    @classmethod
+    def of_calibration(cls, bundle: Bundle, units: LabelledImages, *, name: str) -> Self:
+        """The graph that a CPU serves, on the images that its certificates counted."""
+        engine = Engine(bundle, name=name, device="cpu", precision=served_on_cpu(bundle.manifest))
+        scored = score_images(engine.scorer, engine.graph.tuning, units, critical=engine.critical)
+        trial = Trial.of(engine, engine.certificate(), units, scored, record=Seen.of(bundle))
+        findings = Findings(**dict(assess(trial, ood={})), against=None)
+        return cls(bundle=bundle, findings=findings, trial=trial, is_calibration=True)

@@ -1,0 +1,42 @@
+"""A super-resolution bundle in plain words, for its model card and the terminal."""
+
+from demur.bundle.contents import UpscaleBundle
+from demur.evaluation.upscaling import METHOD, Restoration, figure_table
+from demur.inference.upscaler import MAX_OUTPUT_PIXELS
+from demur.policy.feasibility import percent
+from demur.policy.gates import FALSE_FLAG_RATE
+from demur.reporting.card import how_it_was_made, markdown_table
+from demur.schema.manifest import UpscaleManifest
+
+
+def upscale_card(bundle: UpscaleBundle, held_out: Restoration) -> str:
+    manifest = bundle.manifest
+    blocks = [
+        "# Model card",
+        f"A super-resolution model with two uncertainty maps, version {bundle.version()}.",
+        str(manifest.provenance.get("about", "")).strip(),
+        "## Input and output",
+        *usage_notes(manifest),
+        "## On images that it was not fitted to",
+        METHOD,
+        markdown_table(figure_table({"Calibration split": held_out})),
+        "## How it was made",
+        *how_it_was_made(manifest),
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def usage_notes(manifest: UpscaleManifest) -> list[str]:
+    graph = manifest.graphs["float32"]
+    aleatoric, epistemic = graph.map_scales.aleatoric, graph.map_scales.epistemic
+    return [
+        f"It enlarges an image of up to {MAX_OUTPUT_PIXELS // manifest.scale**2:,} pixels "
+        f"{manifest.scale} times in each direction. Nothing is certified: the added detail is an "
+        "estimate, learnt from images that were shrunk with a bicubic filter.",
+        f"From black to white, the aleatoric map runs from {aleatoric.low:g} to "
+        f"{aleatoric.high:g} squared 8-bit levels, and the epistemic map from {epistemic.low:g} "
+        f"to {epistemic.high:g} levels. Both scales are logarithmic.",
+        f"An image is flagged as foreign if the mean of its epistemic map is above "
+        f"{graph.ood_gate:.3g}, which at most {percent(FALSE_FLAG_RATE)} of the calibration "
+        "images were.",
+    ]

@@ -1,0 +1,1 @@
+"""The commands that need torch. They import it only when they run."""

@@ -1,0 +1,1 @@
+"""From a trained network to checked ONNX, int8 and TorchScript graphs."""

@@ -1,0 +1,1 @@
+"""Running the epochs, in one process or several."""

@@ -1,0 +1,134 @@
+"""The training loop."""
+
+import copy
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from demur.certify.tuning import best_temperature
+from demur.schema.errors import ModelError
+from demur.scores import collect_offers
+from demur_training.loop.augmentation import augment
+from demur_training.loop.checkpoint import Checkpoint
+from demur_training.loop.optimiser import Optimiser
+from demur_training.loop.processes import Place, without_denormals
+from demur_training.methods.network import Network, Objective
+from demur_training.model.device_images import DeviceImages
+from demur_training.recipe import Recipe
+
+_BATCH = 128
+# Outliers that do not train the trunk only teach two small heads, so a few are enough.
+_DETACHED_OUTLIER_SHARE = 1 / 8
+# While the rate is high, a checkpoint that does well on tune is luck.
+_CHOOSE_FROM = 0.9
+
+
+@dataclass
+class Trainer:
+    network: Network
+    recipe: Recipe
+    train: DeviceImages
+    tune: DeviceImages
+    outliers: Tensor | None
+    place: Place
+    checkpoint: Checkpoint | None = None
+    epochs_done: int = 0
+    _best: dict[str, Any] = field(default_factory=lambda: {"loss": math.inf})
+
+    def __post_init__(self) -> None:
+        self._batch = min(_BATCH, max(len(self.train) // (8 * self.place.processes), 2))
+        self.steps_per_epoch = len(self.train) // (self._batch * self.place.processes)
+        self.network.to(self.place.device).to(memory_format=torch.channels_last)
+        self._optimiser = Optimiser(self.network)
+        for layer in self.network.modules():
+            if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
+                # In a very short run the statistics would never catch up with the weights.
+                layer.momentum = min(
+                    max(20 / (self.steps_per_epoch * self.recipe.epochs), 0.1), 0.6
+                )
+        if self.checkpoint and (state := self.checkpoint.load()):
+            self.network.load_state_dict(state["network"])
+            self._optimiser.load_state_dict(state["optimiser"])
+            self.epochs_done, self._best = state["epochs_done"], state["best"]
+
+    def run(
+        self,
+        *,
+        on_step: Callable[[int], None] = lambda steps: None,
+        on_epoch: Callable[[int, dict[str, float]], None] = lambda epoch, means: None,
+    ) -> None:
+        """Train the remaining epochs, and leave the network at the best one on tune."""
+        objective: nn.Module = Objective(self.network)
+        if self.place.processes > 1:
+            objective = DistributedDataParallel(objective, find_unused_parameters=True)
+        while self.epochs_done < self.recipe.epochs:
+            means = self._epoch(objective.train(), on_step)
+            self.epochs_done += 1
+            if self.place.leads:
+                if self.epochs_done >= _CHOOSE_FROM * self.recipe.epochs:
+                    means["tune_loss"] = self._keep_if_best()
+                self._save()
+                on_epoch(self.epochs_done, means)
+        if self.place.leads:
+            self.network.load_state_dict(self._best["network"])
+
+    @without_denormals()
+    def _epoch(self, objective: nn.Module, on_step: Callable[[int], None]) -> dict[str, float]:
+        # Seeded afresh each epoch, so that a resumed run is the run that was never stopped.
+        place, steps, kind = self.place, self.steps_per_epoch, self.recipe.augment
+        shared = np.random.default_rng([self.recipe.seed, self.epochs_done])
+        order = torch.from_numpy(shared.permutation(len(self.train)))
+        torch.manual_seed(int(shared.integers(2**62)) + place.rank)
+        batches = order[: steps * place.processes * self._batch].view(place.processes, steps, -1)
+        outlier_count = math.ceil(self._batch * (self.network.alone or _DETACHED_OUTLIER_SHARE))
+        totals: dict[str, Tensor | float] = defaultdict(float)
+        for step, positions in enumerate(batches[place.rank]):
+            progress = (self.epochs_done + step / steps) / self.recipe.epochs
+            pixels, labels = self.train.take(positions)
+            outliers = None
+            if self.outliers is not None:
+                drawn = self.outliers[torch.randint(len(self.outliers), [outlier_count])]
+                outliers = augment(drawn.to(place.device), kind)
+            terms = objective(augment(pixels, kind), labels, outliers, progress)
+            self._optimiser.step(terms["loss"], progress=progress)
+            for name, value in terms.items():
+                totals[name] += value.detach()
+            on_step(1)
+        means = {name: float(total) / steps for name, total in totals.items()}
+        if not math.isfinite(means["loss"]):
+            raise ModelError("Training diverged: the loss is not finite. Check any --set values.")
+        return means
+
+    @torch.no_grad()
+    def _keep_if_best(self) -> float:
+        network = self.network.eval()
+        parts = [network(pixels) for pixels, _ in self.tune.batches()]
+        outputs = {name: torch.cat([p[name] for p in parts]).cpu().numpy() for name in parts[0]}
+        loss = min(
+            best_temperature(offer.probabilities, self.tune.data.labels)[0]
+            for offer in collect_offers(outputs, network.score_names(network.classifiers)).values()
+            if offer.probabilities is not None
+        )
+        if not math.isfinite(loss):
+            raise ModelError("Training diverged: the tune images' scores are not finite.")
+        if loss < self._best["loss"]:
+            self._best = {"loss": loss, "network": copy.deepcopy(network.state_dict())}
+        return loss
+
+    def _save(self) -> None:
+        if self.checkpoint:
+            self.checkpoint.save(
+                {
+                    "network": self.network.state_dict(),
+                    "optimiser": self._optimiser.state_dict(),
+                    "epochs_done": self.epochs_done,
+                    "best": self._best,
+                }
+            )

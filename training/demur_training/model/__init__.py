@@ -1,0 +1,1 @@
+"""The backbone and the layers that all methods share."""

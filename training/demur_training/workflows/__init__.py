@@ -1,0 +1,1 @@
+"""One function a job. None prints or exits."""
