@@ -46,9 +46,9 @@ def train_and_score(entry: Entry, experiment: Experiment, out: Path) -> None:
 
     graph, scorer = bundle.manifest.graphs["float32"], draft.scorer("float32")
     tuning, critical = graph.tuning, policy.critical_mask(test.classes)
-    offers = scorer.offers_for_all(test.batches())
+    by_method = scorer.score_all(test.batches())
     scores = combine(
-        offers, sources=tuning.sources, temperature=tuning.temperature, critical=critical
+        by_method, sources=tuning.sources, temperature=tuning.temperature, critical=critical
     )
     certificate = certificate_at(graph.calibration.certificates, policy.risk)
     threshold = certificate.threshold if certificate else None
@@ -62,18 +62,18 @@ def train_and_score(entry: Entry, experiment: Experiment, out: Path) -> None:
         "accepted": verdicts.accepted,
         **{f"deferral/{name}": score for name, score in scores.deferrals.items()},
     }
-    for name, offer in offers.items():
-        if offer.selection is not None:
-            arrays["head"] = offer.selection
-        if offer.ood is not None:
-            arrays[f"ood/{name}/known"] = offer.ood
-        parts_of = offer.uncertainty
+    for name, method in by_method.items():
+        if method.selection is not None:
+            arrays["head"] = method.selection
+        if method.ood is not None:
+            arrays[f"ood/{name}/known"] = method.ood
+        parts_of = method.uncertainty
         for kind in ("aleatoric", "epistemic"):
-            score = getattr(parts_of, kind) if parts_of else offer.details.get(kind)
+            score = getattr(parts_of, kind) if parts_of else method.details.get(kind)
             if score is not None:
                 arrays[f"uncertainty/{name}/{kind}"] = score
     for tier, pixels in experiment.foreign.items():
-        foreign = scorer.offers_for_all(np.array_split(pixels, 1 + len(pixels) // 64))
+        foreign = scorer.score_all(np.array_split(pixels, 1 + len(pixels) // 64))
         arrays |= {f"ood/{n}/{tier}": o.ood for n, o in foreign.items() if o.ood is not None}
     unfinished = out.with_suffix(".new.npz")
     np.savez(unfinished, **arrays)

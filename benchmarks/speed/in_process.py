@@ -13,7 +13,7 @@ import demur
 from benchmarks.speed.graphs import bare_backbone
 from benchmarks.speed.subject import Subject
 from demur.images import read_pixels
-from demur.inference.answers import Query
+from demur.inference.task import Query
 from demur.runtimes import open_runtime
 from demur.scores.combine import combine
 
@@ -56,7 +56,7 @@ def _medians(times: Mapping[str, np.ndarray]) -> dict[str, float]:
 
 def _decode_and_graph_rate(subject: Subject) -> float:
     body, preprocessing = subject.jpeg.read_bytes(), subject.info.preprocessing
-    runtime = subject.engine.scorer.runtime
+    runtime = subject.classifier.scorer.runtime
 
     def batch() -> None:
         runtime.run(np.stack([read_pixels(body, preprocessing) for _ in range(_BATCH)]))
@@ -65,19 +65,19 @@ def _decode_and_graph_rate(subject: Subject) -> float:
 
 
 def _heads(subject: Subject) -> dict[str, float]:
-    engine, tuning = subject.engine, subject.engine.graph.tuning
+    classifier, tuning = subject.classifier, subject.classifier.graph.tuning
     pixels = np.stack([read_pixels(subject.jpeg, subject.info.preprocessing)] * _BATCH)
     bare = open_runtime(bare_backbone(subject.graph()), device=subject.device, threads=1)
-    queries = [Query("id", engine.certificate())] * _BATCH
+    queries = [Query("id", classifier.certificate())] * _BATCH
     calls = {
         "backbone": lambda: bare.run(pixels),
         "scores": lambda: combine(
-            engine.scorer.offers(pixels),
+            classifier.scorer.score(pixels),
             sources=tuning.sources,
             temperature=tuning.temperature,
-            critical=engine.critical,
+            critical=classifier.critical,
         ),
-        "answers": lambda: engine.answer(pixels, queries),
+        "answers": lambda: classifier.answer(pixels, queries),
     }
     return _medians(_milliseconds(calls, repeats=300))
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from demur.bundle.locate import find_bundle
 from demur.bundle.store import read_bundle
-from demur.inference.classifier import Engine
+from demur.inference.classifier import Classifier
+from demur.inference.graph_choice import RuntimeChoice
 from demur.schema.manifest import Precision
 from demur.schema.model_info import Device, ModelInfo
 
@@ -18,13 +19,15 @@ class Subject:
     device: Device
 
     @cached_property
-    def engine(self) -> Engine:
+    def classifier(self) -> Classifier:
         name, folder = find_bundle(self.model)
-        return Engine(read_bundle(folder), name=name, device=self.device, threads=1)
+        return Classifier(
+            read_bundle(folder), name=name, choice=RuntimeChoice(device=self.device, threads=1)
+        )
 
     @property
     def info(self) -> ModelInfo:
-        return self.engine.info
+        return self.classifier.info
 
     @property
     def route(self) -> str:

@@ -23,7 +23,7 @@ from demur.schema.errors import (
 
 if TYPE_CHECKING:
     from demur.client import AsyncClient, Client, UnreachableError
-    from demur.inference.classifier import Model, load
+    from demur.inference.model import Model, load
     from demur.schema.upscaled import Upscaled
 
 __all__ = [
@@ -44,7 +44,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that the server can size thread pools before NumPy starts them.
-_LAZY = {"Model": "demur.inference.classifier", "load": "demur.inference.classifier"}
+_LAZY = {"Model": "demur.inference.model", "load": "demur.inference.model"}
 _LAZY |= dict.fromkeys(("AsyncClient", "Client", "UnreachableError"), "demur.client")
 _LAZY["Upscaled"] = "demur.schema.upscaled"
 

@@ -5,11 +5,12 @@ from dataclasses import replace
 import pytest
 
 import demur
-from demur.bundle.contents import OWN_FILES, PROBES, pack_arrays, seal
+from demur.bundle.contents import OWN_FILES, PROBES, Bundle, pack_arrays
 from demur.bundle.locate import find_bundle, find_bundles
 from demur.bundle.seen import Seen
 from demur.bundle.store import read_bundle, write_bundle
-from demur.inference.classifier import Engine
+from demur.inference.classifier import Classifier
+from demur.inference.graph_choice import RuntimeChoice
 from demur.schema.errors import BundleError, UnknownModelError, UsageError
 from support import tiny
 from support.bundles import rewrite_manifest, variant
@@ -122,7 +123,7 @@ def with_probes_off(bundle, precision, by):
         name: bundle.arrays(PROBES, f"{name}/") for name in ("input", *bundle.manifest.graphs)
     }
     probes[precision]["logits"] += by
-    return seal(bundle.manifest, {**bundle.files, PROBES: pack_arrays(probes)})
+    return Bundle(bundle.manifest, {**bundle.files, PROBES: pack_arrays(probes)}).sealed()
 
 
 def test_a_graph_that_does_not_reproduce_its_probes_is_refused(tiny_bundle, tmp_path):
@@ -136,12 +137,17 @@ def test_a_graph_that_does_not_reproduce_its_probes_is_refused(tiny_bundle, tmp_
 
 def test_an_int8_graph_that_misses_its_probes_gives_way_unless_it_was_asked_for(caplog):
     bundle = variant(graphs=dict.fromkeys(["float32", "int8"], tiny.make_graph()))
-    assert Engine(bundle, name="both", device="cpu").info.precision == "int8"
+    assert (
+        Classifier(bundle, name="both", choice=RuntimeChoice(device="cpu")).info.precision == "int8"
+    )
     broken = with_probes_off(bundle, "int8", 1)
-    assert Engine(broken, name="both", device="cpu").info.precision == "float32"
+    assert (
+        Classifier(broken, name="both", choice=RuntimeChoice(device="cpu")).info.precision
+        == "float32"
+    )
     assert "under its own certificates" in caplog.text
     with pytest.raises(BundleError, match="int8 graph does not reproduce"):
-        Engine(broken, name="both", precision="int8")
+        Classifier(broken, name="both", choice=RuntimeChoice(precision="int8"))
 
 
 def test_the_version_follows_the_thresholds_and_not_the_provenance(folder):

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from demur.bundle.contents import seal
+from demur.bundle.contents import Bundle
 from demur.bundle.store import check_destination, read_bundle, write_bundle
 from demur.schema.errors import BundleError, UsageError
 
@@ -38,7 +38,7 @@ for step in itertools.count():
 @pytest.fixture
 def newer(tiny_bundle):
     bundle = read_bundle(tiny_bundle)
-    return seal(bundle.manifest, {**bundle.files, "card.md": b"Newer."})
+    return Bundle(bundle.manifest, {**bundle.files, "card.md": b"Newer."}).sealed()
 
 
 def test_what_is_written_is_read_back(newer, tmp_path):

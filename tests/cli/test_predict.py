@@ -12,7 +12,7 @@ from PIL import Image
 
 from demur import Answer, load
 from demur.bundle.store import read_bundle, write_bundle
-from demur.inference.classifier import Engine
+from demur.inference.classifier import Classifier
 from demur.inference.files import answer_files
 from demur.schema.manifest import Policy
 from support import tiny
@@ -115,9 +115,9 @@ def test_a_wrong_call_exits_with_2_and_prints_no_answer(demur, tiny_bundle, imag
 
 
 def test_the_first_answer_comes_before_the_last_file_is_read(tiny_bundle, images):
-    engine = Engine(read_bundle(tiny_bundle), name="tiny")
+    classifier = Classifier(read_bundle(tiny_bundle), name="tiny")
     files = [images / "a.png"] * 99 + [images / "late.png"]
-    results = answer_files(engine, files, certificate=None, channels=None, frame=None)
+    results = answer_files(classifier, files, certificate=None, channels=None, frame=None)
     next(results)
     (images / "late.png").write_bytes(tiny.encode(tiny.BLUE))
     assert list(results)[-1][1]["best_guess"] == "blue"

@@ -111,7 +111,7 @@ def test_an_image_shows_the_server_s_answer(page, models):
     )
     critical = card(page, "by class").locator(".critical")
     expect(critical).to_have_text(f"blue{doubt.per_class['blue'].c:.3f}")
-    plainer = np.sum(model._engine.ood_reference < answer.ood.score)
+    plainer = np.sum(model._task.ood_reference < answer.ood.score)
     expect(card(page, "Among known")).to_contain_text(f"than {plainer // 9}% of 900 known")
     expect(page.locator("#guarantee")).to_contain_text(
         f"accepted {answer.guarantee.accepted} images and got {answer.guarantee.errors} wrong"

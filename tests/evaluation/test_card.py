@@ -4,7 +4,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from demur.bundle.store import read_bundle
-from demur.inference.classifier import Engine, Model
+from demur.inference.classifier import Classifier
+from demur.inference.model import Model
 from demur.reporting.bundle_tables import null_fields
 from demur.reporting.card import model_card
 from demur.schema.manifest import Policy
@@ -66,11 +67,11 @@ def test_class_names_stay_text():
 @pytest.mark.parametrize("policy", [tiny.POLICY, Policy()], ids=["critical", "plain"])
 def test_the_fields_said_to_be_null_are_those_that_are(methods, policy):
     bundle = variant(methods=methods, policy=policy, calibration=9)
-    engine = Engine(bundle, name="m")
-    answer = Model(engine).predict(tiny.RED, channels="rgb").model_dump()
+    classifier = Classifier(bundle, name="m")
+    answer = Model(classifier).predict(tiny.RED, channels="rgb").model_dump()
     fields = dict(answer)
     for outer in ("uncertainty", "selection"):
         fields |= {f"{outer}.{name}": value for name, value in (answer[outer] or {}).items()}
     nulls = {name for name, value in fields.items() if value is None}
     uncertified = {"label", "guarantee", "selection.threshold"}
-    assert set(null_fields(bundle.manifest, engine.graph.tuning)) == nulls - uncertified
+    assert set(null_fields(bundle.manifest, classifier.graph.tuning)) == nulls - uncertified

@@ -3,13 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from demur.bundle.contents import seal
+from demur.bundle.contents import Bundle
 from demur.bundle.store import read_bundle
 from demur.certify.recalibration import recalibrate
 from demur.certify.tuning import CRITERIA, tune
+from demur.reporting.card import model_card
 from demur.schema.errors import InferenceError
 from demur.schema.manifest import Policy
-from demur.scores.method_scores import Offer
+from demur.scores.method_scores import MethodScores
 from demur.scores.numerics import softmax
 from support import tiny
 
@@ -26,10 +27,15 @@ def test_tuning_finds_the_temperature_and_the_scores_that_work():
     labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
     right = logits.argmax(axis=1) == labels
     known = {
-        "overconfident": Offer(probabilities=softmax(2 * logits), ood=rng.random(3000)),
-        "oracle": Offer(selection=0.5 * right + 0.4 * rng.random(3000), ood=rng.random(3000)),
+        "overconfident": MethodScores(probabilities=softmax(2 * logits), ood=rng.random(3000)),
+        "oracle": MethodScores(
+            selection=0.5 * right + 0.4 * rng.random(3000), ood=rng.random(3000)
+        ),
     }
-    foreign = {"overconfident": Offer(ood=rng.random(99)), "oracle": Offer(ood=1 + rng.random(99))}
+    foreign = {
+        "overconfident": MethodScores(ood=rng.random(99)),
+        "oracle": MethodScores(ood=1 + rng.random(99)),
+    }
     found = tune(
         known, labels, outliers={"set": foreign}, critical=np.zeros(3, bool), critical_risk=None
     )
@@ -53,7 +59,9 @@ def test_a_deferral_score_that_ignores_the_critical_classes_is_refitted_to_new_o
     graph = graph.model_copy(
         update={"tuning": graph.tuning.model_copy(update={"sources": sources})}
     )
-    bundle = seal(bundle.manifest.model_copy(update={"graphs": {"float32": graph}}), bundle.files)
+    bundle = Bundle(
+        bundle.manifest.model_copy(update={"graphs": {"float32": graph}}), bundle.files
+    ).sealed()
 
     policy = Policy(critical=("red",), critical_risk=0.02)
     renewed = recalibrate(bundle, tiny.labelled(30, seed=7), policy=policy, seed=0)
@@ -61,7 +69,7 @@ def test_a_deferral_score_that_ignores_the_critical_classes_is_refitted_to_new_o
     missed = (table.labels == 0) & (table.evidence.guess != 0)
     gate = renewed.manifest.graphs["float32"].tuning.gates.critical
     assert np.sum(table.evidence.deferral[missed] <= gate) == 1 < missed.sum()
-    assert b"| deferral | entropy | kept when" in renewed.files["card.md"]
+    assert "| deferral | entropy | kept when" in model_card(renewed)
 
 
 def test_an_image_that_gives_nan_stops_calibration_and_is_named():

@@ -10,8 +10,9 @@ from PIL import Image
 
 import demur
 from demur.bundle.store import read_bundle
-from demur.inference.answers import Query
-from demur.inference.classifier import Engine, Model
+from demur.inference.classifier import Classifier
+from demur.inference.model import Model
+from demur.inference.task import Query
 from demur.schema.errors import InferenceError
 from demur.schema.manifest import Policy
 from support import tiny
@@ -105,8 +106,8 @@ def test_sets_cover_and_p_values_are_uniform_on_new_images(model):
     ids=["every head", "gem", "marvel", "uncertified"],
 )
 def test_answer_dicts_match_the_schema_exactly(changes):
-    engine = Engine(variant(**changes), name="m")
-    for answer in engine.answer(np.stack(SAMPLES), [Query("id", engine.certificate())] * 5):
+    classifier = Classifier(variant(**changes), name="m")
+    for answer in classifier.answer(np.stack(SAMPLES), [Query("id", classifier.certificate())] * 5):
         text = json.dumps(answer, allow_nan=False)
         parsed = demur.Answer.model_validate_json(text, strict=True, extra="forbid")
         assert json.dumps(parsed.model_dump()) == text
@@ -133,27 +134,27 @@ def test_a_risk_must_be_a_share(model, risk):
 
 
 def test_a_model_without_a_certificate_refers_everything():
-    model = Model(Engine(variant(calibration=9), name="m"))
+    model = Model(Classifier(variant(calibration=9), name="m"))
     for answer in model.predict_many(SAMPLES, channels="rgb"):
         assert (answer.label, answer.guarantee, answer.decision.action) == (None, None, "refer")
         assert "uncertified" in answer.decision.reasons
 
 
 def test_nan_is_an_error_and_fails_alone():
-    engine = Engine(tiny.make_bundle(nan_on_white=True, calibration=300), name="m")
-    queries = [Query(name, engine.certificate(0.1)) for name in "abc"]
-    first, poisoned, last = engine.answer(np.stack([tiny.RED, tiny.POISON, tiny.BLUE]), queries)
+    classifier = Classifier(tiny.make_bundle(nan_on_white=True, calibration=300), name="m")
+    queries = [Query(name, classifier.certificate(0.1)) for name in "abc"]
+    first, poisoned, last = classifier.answer(np.stack([tiny.RED, tiny.POISON, tiny.BLUE]), queries)
     assert isinstance(poisoned, InferenceError)
     assert [(a["id"], a["label"]) for a in (first, last)] == [("a", "red"), ("c", "blue")]
     with pytest.raises(demur.ModelError, match="NaN"):
-        Model(engine).predict(tiny.POISON, channels="rgb")
+        Model(classifier).predict(tiny.POISON, channels="rgb")
 
 
 def test_requests_in_one_batch_keep_their_own_risk(tiny_bundle):
-    engine = Engine(read_bundle(tiny_bundle), name="m")
-    certificates = [*engine.info.certificates, None]
+    classifier = Classifier(read_bundle(tiny_bundle), name="m")
+    certificates = [*classifier.info.certificates, None]
     pixels = np.stack([tiny.RED] * len(certificates))
-    answers = engine.answer(pixels, [Query("id", each) for each in certificates])
+    answers = classifier.answer(pixels, [Query("id", each) for each in certificates])
     thresholds = [answer["selection"]["threshold"] for answer in answers]
     assert thresholds == [each and each.threshold for each in certificates]
     assert [answer["label"] for answer in answers[-2:]] == ["red", None]

@@ -6,7 +6,7 @@ from scipy import stats
 
 from demur.policy import binomial
 from demur.policy.certificate import (
-    Tally,
+    OutcomeCounts,
     candidate_thresholds,
     certificate_at,
     certify,
@@ -20,7 +20,9 @@ risks = st.floats(0.002, 0.5)
 
 def counts(accepted, errors, *, misses=None, critical_units=0):
     misses = misses or [0] * len(errors)
-    return Tally(accepted[-1], critical_units, *np.array([accepted, errors, misses], dtype=float))
+    return OutcomeCounts(
+        accepted[-1], critical_units, *np.array([accepted, errors, misses], dtype=float)
+    )
 
 
 def certified(found, *, risk=0.01, critical_risk=None):

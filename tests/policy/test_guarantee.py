@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 
-from demur.policy.certificate import candidate_thresholds, certify, tally
+from demur.policy.certificate import candidate_thresholds, certify, count_at_thresholds
 from demur.policy.units import one_per_group, share_of_group
 from demur.schema.manifest import Gates
 from demur.scores.combine import Evidence
@@ -53,10 +53,14 @@ def simulate(world, *, units, trials=TRIALS, by_group=True):
             rule = {"candidates": candidate_thresholds(evidence.selection)}
             rule |= {"gates": NO_GATES, "critical": CRITICAL}
             weights = share_of_group(groups) if by_group else np.ones(len(groups))
-            tune = tally(evidence, labels, weights=weights, **rule)
+            tune = count_at_thresholds(evidence, labels, weights=weights, **rule)
         evidence, labels, groups = world.draw(units, rng)
         weights = one_per_group(groups, seed=trial) if by_group else np.ones(len(groups))
-        yield tally(evidence, labels, weights=weights, **rule), tune, rule["candidates"]
+        yield (
+            count_at_thresholds(evidence, labels, weights=weights, **rule),
+            tune,
+            rule["candidates"],
+        )
 
 
 def thresholds(runs, *, risk, critical_risk=None, blind=False):

@@ -8,20 +8,20 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose
 from scipy import special
 
-from demur.scores import METHODS, collect_offers
+from demur.scores import METHODS, score_methods
 from demur.scores.numerics import Softmax, softmax, temper
 from demur.scores.sync import smp
 
 
-def offer(method, **outputs):
+def scores_of(method, **outputs):
     """Score one image."""
     batch = {name: np.array([value]) for name, value in outputs.items()}
-    return collect_offers(batch, [method])[method]
+    return score_methods(batch, [method])[method]
 
 
 def gem(alpha, pi, rho=1.0):
     probabilities = [0.839789, 0.140845, 0.019366]
-    return offer(
+    return scores_of(
         "gem",
         gem_alpha=alpha,
         gem_pi=pi,
@@ -61,7 +61,7 @@ def test_gem_keeps_its_bounds_at_the_clipped_extremes(logits):
 
 
 def test_cupid_worked_values():
-    found = offer(
+    found = scores_of(
         "cupid", logits=[2, 0], cupid_logits=[1.5, 0.5], cupid_log_var=[-1, -2], cupid_deviation=0.5
     )
     assert_allclose(found.details["epistemic"], 0.299477, atol=1e-6)
@@ -72,18 +72,18 @@ def test_cupid_worked_values():
 
 def test_cupid_without_perturbation_has_no_epistemic_doubt():
     outputs = {"logits": [2, 0], "cupid_logits": [2, 0], "cupid_log_var": [0, 0]}
-    assert offer("cupid", **outputs, cupid_deviation=0).ood == 0
+    assert scores_of("cupid", **outputs, cupid_deviation=0).ood == 0
 
 
 def test_marvel_with_zero_logits():
-    found = offer("marvel", marvel_logits=np.zeros((3, 3)), marvel_outlier_logits=[0, 0])
+    found = scores_of("marvel", marvel_logits=np.zeros((3, 3)), marvel_outlier_logits=[0, 0])
     assert_allclose(found.ood, 0.416667, atol=1e-6)
     assert_allclose(found.probabilities, [[0.5, 0.5]])
 
 
 def test_marvel_takes_class_probabilities_over_known_logits_alone():
     logits = np.log([[3, 1, 96], [1, 1, 2]])
-    found = offer("marvel", marvel_logits=logits, marvel_outlier_logits=np.log([1, 9]))
+    found = scores_of("marvel", marvel_logits=logits, marvel_outlier_logits=np.log([1, 9]))
     assert_allclose(found.probabilities, [[0.625, 0.375]])
     assert_allclose(found.ood, ((0.96 + 0.5) / 2 + 0.9) / 2)
 
@@ -100,20 +100,20 @@ def test_smp_ranks_as_softmax_response_does(gamma):
 
 def test_confident_images_do_not_tie_as_they_would_in_float32():
     outputs = {"logits": np.float32([[18, 0], [20, 0]]), "sync_logit": np.float32([18, 20])}
-    found = collect_offers(outputs, ["sync"])["sync"]
+    found = score_methods(outputs, ["sync"])["sync"]
     assert found.selection[0] < found.selection[1] < 1
     assert found.probabilities[0, 0] < found.probabilities[1, 0] < 1
 
 
 def test_gamblers_confidence_is_what_is_not_bet_on_abstaining():
-    found = offer("gamblers", gamblers_logits=np.log([0.6, 0.1, 0.3]))
+    found = scores_of("gamblers", gamblers_logits=np.log([0.6, 0.1, 0.3]))
     assert_allclose(found.selection, 0.7)
     assert_allclose(found.probabilities, [[6 / 7, 1 / 7]])
 
 
 def test_energy_is_higher_for_weaker_logits():
-    assert_allclose(offer("energy", logits=[0, 0]).ood, -math.log(2))
-    assert offer("energy", logits=[9, 0]).ood < -9
+    assert_allclose(scores_of("energy", logits=[0, 0]).ood, -math.log(2))
+    assert scores_of("energy", logits=[9, 0]).ood < -9
 
 
 @given(arrays(float, (2, 4), elements=st.floats(-30, 30)), st.floats(0.25, 4))
@@ -160,8 +160,8 @@ def columns(found):
 @given(st.integers(0, 2**32), st.sampled_from([0, 1, 30, 1e4]))
 def test_every_score_is_finite_and_ignores_the_rest_of_the_batch(seed, scale):
     outputs = random_outputs(seed, scale)
-    together = collect_offers(outputs, METHODS)
-    alone = collect_offers({name: array[2:3] for name, array in outputs.items()}, METHODS)
+    together = score_methods(outputs, METHODS)
+    alone = score_methods({name: array[2:3] for name, array in outputs.items()}, METHODS)
     for name, found in together.items():
         for column, single in zip(columns(found), columns(alone[name]), strict=True):
             assert np.isfinite(column).all(), name

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose
 
-from demur.scores import collect_offers
+from demur.scores import score_methods
 from demur.scores.numerics import softmax
 from demur.scores.per_class import PerClass
 
@@ -17,7 +17,7 @@ samples = arrays(float, shapes, elements=st.floats(-20, 20)).map(softmax)
 
 def from_samples(probabilities):
     logits = np.log(probabilities + 1e-300)
-    return collect_offers({"dropout_logits": logits}, ["dropout"])["dropout"]
+    return score_methods({"dropout_logits": logits}, ["dropout"])["dropout"]
 
 
 def scores(rows):

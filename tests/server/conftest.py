@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from demur.bundle.contents import seal
+from demur.bundle.contents import Bundle
 from demur.bundle.store import write_bundle
 from support import tiny
 from support.server import serve
@@ -54,7 +54,7 @@ def slow_bundle(tmp_path_factory):
     model.graph.output.append(helper.make_tensor_value_info("ballast", TensorProto.FLOAT, None))
     folder = tmp_path_factory.mktemp("slow") / "tiny"
     files = {**bundle.files, "model.onnx": model.SerializeToString()}
-    write_bundle(seal(bundle.manifest, files), folder)
+    write_bundle(Bundle(bundle.manifest, files).sealed(), folder)
     return folder
 
 

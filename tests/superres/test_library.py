@@ -10,7 +10,8 @@ from PIL import Image
 
 import demur
 from demur.bundle.locate import find_bundle
-from demur.bundle.store import read_any_bundle
+from demur.bundle.store import read_bundle
+from demur.inference.graph_choice import RuntimeChoice
 from demur.inference.upscaler import Upscaler
 from demur.schema.errors import ImageTooLargeError, InferenceError, WrongTaskError
 from support import tiny
@@ -18,8 +19,8 @@ from support import tiny
 
 @pytest.fixture(scope="module")
 def tiler():
-    bundle = read_any_bundle(find_bundle("blood-x4")[1])
-    return Upscaler(bundle, name="x4", device="cpu", threads=1).tiler
+    bundle = read_bundle(find_bundle("blood-x4")[1])
+    return Upscaler(bundle, name="x4", choice=RuntimeChoice(device="cpu", threads=1)).tiler
 
 
 def largest_gaps(first, second):

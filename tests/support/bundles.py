@@ -6,7 +6,7 @@ from functools import cache
 
 from demur.bundle.seen import Seen
 from demur.certify.assembly import Draft, certify_draft, tune_draft
-from demur.datasets.synthetic.tuning_outliers import stand_in_outliers
+from demur.datasets.synthetic.tuning_outliers import synthetic_outliers
 from support import tiny
 
 _labelled = cache(tiny.labelled)
@@ -23,7 +23,7 @@ def variant(*, policy=tiny.POLICY, calibration=600, tune=None, **changes):
         "seen": Seen.nothing(salt="variant").including(tune),
     }
     draft = Draft(**fields | changes)
-    outliers = stand_in_outliers(tune.subset(tune.rows[:30]), seed=0)
+    outliers = synthetic_outliers(tune.subset(tune.rows[:30]), seed=0)
     tuned = tune_draft(draft, tune, outliers=outliers, policy=policy)
     return certify_draft(draft, tuned, _labelled(calibration, seed=2), policy=policy, seed=0)
 

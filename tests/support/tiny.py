@@ -13,7 +13,8 @@ from demur.bundle.seen import Seen
 from demur.certify.assembly import Draft, certify_draft, tune_draft
 from demur.datasets import Example, decode_dataset
 from demur.datasets.labelled import LabelledImages
-from demur.datasets.synthetic.tuning_outliers import stand_in_outliers
+from demur.datasets.synthetic.tuning_outliers import synthetic_outliers
+from demur.reporting.card import model_card
 from demur.schema.manifest import Policy, Preprocessing
 
 CLASSES = ("red", "green", "blue")
@@ -130,7 +131,8 @@ def make_bundle(*, classes=CLASSES, policy=POLICY, calibration=900, nan_on_white
         graphs={"float32": make_graph(nan_on_white=nan_on_white)},
         seen=Seen.nothing(salt="tiny").including(tune),
     )
-    outliers = {name: s.clip(0, 254) for name, s in stand_in_outliers(tune, seed=0).items()}
+    outliers = {name: s.clip(0, 254) for name, s in synthetic_outliers(tune, seed=0).items()}
     tuned = tune_draft(draft, tune, outliers={"foreign": outliers["foreign"]}, policy=policy)
     held_out = labelled(calibration, seed=2, classes=classes)
-    return certify_draft(draft, tuned, held_out, policy=policy, seed=0)
+    bundle = certify_draft(draft, tuned, held_out, policy=policy, seed=0)
+    return bundle.with_card(model_card(bundle))

@@ -2,7 +2,7 @@
 
 import torch
 
-from demur_training.loop.processes import Place
+from demur_training.loop.processes import Worker
 from demur_training.loop.run import Run
 from demur_training.methods.network import Network
 from demur_training.methods.options import parse_options, resolve_methods
@@ -20,7 +20,7 @@ def recipe(methods="", *settings, epochs=3, backbone="small"):
 def make_run(*arguments, device="cpu", **options):
     data = tiny.labelled(300, seed=5)
     splits = Splits.of(data, deal(data, shares=parse_shares("50,10,20,20"), seed=0))
-    return Run(recipe(*arguments, **options), splits, Place(torch.device(device)))
+    return Run(recipe(*arguments, **options), splits, Worker(torch.device(device)))
 
 
 def fitted(run):

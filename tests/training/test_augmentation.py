@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from demur.datasets.synthetic.foreign import estrange
+from demur.datasets.synthetic.foreign import make_foreign
 from demur.datasets.synthetic.spoilt import SPOILERS, soften, spoil
 from demur_training.loop.augmentation import augment
 from demur_training.splits import deal, parse_shares
@@ -28,7 +28,7 @@ def test_flips_reach_every_corner_and_upright_stays_upright():
 @given(st.integers(8, 40), st.integers(0, 1000))
 def test_synthetic_shifts_keep_the_shape_at_any_size(size, seed):
     image, rng = noise(size, size, 3, seed=seed), np.random.default_rng(seed)
-    for made in (spoil(image, rng), estrange(image, rng), soften(image, rng.random(), rng)):
+    for made in (spoil(image, rng), make_foreign(image, rng), soften(image, rng.random(), rng)):
         assert (made.shape, made.dtype) == (image.shape, np.uint8)
 
 

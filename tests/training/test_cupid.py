@@ -3,7 +3,7 @@ import copy
 import pytest
 import torch
 
-from demur.scores import collect_offers
+from demur.scores import score_methods
 from demur_training.methods.plug_in import PlugIn, cupid_loss
 from support import tiny
 from support.training import make_run, untrained
@@ -67,8 +67,8 @@ def test_without_a_move_the_tail_gives_the_models_own_logits(cut):
     network = untrained("cupid", f"cupid.cut={cut}", "cupid.eps=0").eval().requires_grad_(False)
     outputs = network(torch.tensor(tiny.draw(4, seed=0)[0]))
     assert torch.equal(outputs["cupid_logits"], outputs["logits"])
-    offer = collect_offers({k: v.numpy() for k, v in outputs.items()}, ["cupid"])["cupid"]
-    assert not offer.details["epistemic"].any()
+    scores = score_methods({k: v.numpy() for k, v in outputs.items()}, ["cupid"])["cupid"]
+    assert not scores.details["epistemic"].any()
 
 
 def test_fitting_changes_the_plug_in_and_not_one_bit_of_the_trunk():

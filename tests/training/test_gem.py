@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from demur.scores import collect_offers
+from demur.scores import score_methods
 from demur_training.methods import gem_losses as gem
 from demur_training.methods.base import Step
 from demur_training.methods.virtual_outliers import VirtualOutliers
@@ -84,7 +84,7 @@ def test_huge_head_outputs_stay_finite(variant):
     assert loss.isfinite()
     assert all(p.grad.isfinite().all() for p in network.parameters() if p.grad is not None)
     outputs = {name: t.detach().numpy() for name, t in network.eval()(pixels).items()}
-    epistemic = collect_offers(outputs, ["gem"])["gem"].uncertainty.epistemic
+    epistemic = score_methods(outputs, ["gem"])["gem"].uncertainty.epistemic
     assert np.all((epistemic >= 0) & (epistemic <= math.log(3)))
 
 

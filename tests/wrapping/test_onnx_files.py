@@ -54,7 +54,7 @@ def test_every_export_gives_the_models_own_probabilities_and_every_head(path, sa
     assert draft.methods == ["softmax", "dropout", "mahalanobis", "quality"]
     graph = draft.graphs["float32"]
     assert b"/home/someone" not in graph
-    found = draft.scorer("float32").offers(IMAGES)["softmax"].probabilities
+    found = draft.scorer("float32").score(IMAGES)["softmax"].probabilities
     assert found == pytest.approx(softmax(expected_logits(IMAGES), axis=1), abs=1e-4)
     if "branch" not in saved:  # whose own output has no type
         onnx.checker.check_model(graph)

@@ -59,6 +59,9 @@ class _Contents(Generic[_Manifest]):
         hashes = {name: hashlib.sha256(self.files[name]).hexdigest() for name in sorted(self.files)}
         return type(self)(self.manifest.model_copy(update={"files": hashes}), self.files)
 
+    def with_card(self, card: str) -> Self:
+        return type(self)(self.manifest, {**self.files, CARD: card.encode()}).sealed()
+
 
 class Bundle(_Contents[Manifest]):
     def version(self, precision: Precision) -> str:
@@ -100,10 +103,6 @@ class UpscaleBundle(_Contents[UpscaleManifest]):
 
 
 AnyBundle: TypeAlias = Bundle | UpscaleBundle
-
-
-def seal(manifest: Manifest, files: Mapping[str, bytes]) -> Bundle:
-    return Bundle(manifest, files).sealed()
 
 
 def pack_arrays(folders: Mapping[str, Outputs]) -> bytes:

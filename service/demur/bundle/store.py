@@ -20,20 +20,13 @@ from demur.bundle.contents import (
     Bundle,
     UpscaleBundle,
 )
-from demur.schema.errors import BundleError, UsageError, WrongTaskError
+from demur.schema.errors import BundleError, UsageError
 from demur.schema.manifest import FORMAT_VERSION, Manifest, UpscaleManifest
 
 _RESTORE = "Copy the bundle again from its source, or rebuild it."
 
 
-def read_bundle(folder: Path) -> Bundle:
-    """As `read_any_bundle`, for work that needs a classifier."""
-    if isinstance(bundle := read_any_bundle(folder), UpscaleBundle):
-        raise WrongTaskError(f"{folder} upscales images, and this needs a classifier. Name one.")
-    return bundle
-
-
-def read_any_bundle(folder: Path) -> AnyBundle:
+def read_bundle(folder: Path) -> AnyBundle:
     """Read every file once and check it, so that what is served is what was hashed."""
     manifest = _read_manifest(folder)
     needed = {PROBES, SCORES, SEEN, *(graph.file for graph in manifest.graphs.values())}

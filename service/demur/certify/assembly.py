@@ -7,14 +7,13 @@ from dataclasses import dataclass, field
 from pydantic import JsonValue
 
 from demur.bundle import contents
-from demur.bundle.contents import Bundle, pack_arrays, seal
+from demur.bundle.contents import Bundle, pack_arrays
 from demur.bundle.probes import probe_pixels
 from demur.bundle.seen import Seen
 from demur.certify.calibration import Tuned, calibrate_graph, tune_graph
 from demur.certify.tuning import Contenders
 from demur.datasets.labelled import LabelledImages
 from demur.inference.scorer import Scorer
-from demur.reporting.card import model_card
 from demur.runtimes import open_runtime
 from demur.schema.arrays import Outputs, Pixels
 from demur.schema.manifest import Graph, Manifest, Policy, Precision, Preprocessing
@@ -62,7 +61,7 @@ def certify_draft(
     policy: Policy,
     seed: int,
 ) -> Bundle:
-    """Calibrate each graph in `tuned` as itself, and pack the bundle."""
+    """Calibrate each graph in `tuned` as itself, and pack the bundle. It has no card yet."""
     pixels = probe_pixels(data.store.shape[1])
     probes: dict[str, Outputs] = {"input": {"pixels": pixels}}
     tables: dict[str, Outputs] = {}
@@ -93,5 +92,4 @@ def certify_draft(
         provenance=dict(draft.provenance),
         files={},
     )
-    card = model_card(seal(manifest, files))
-    return seal(manifest, files | {contents.CARD: card.encode()})
+    return Bundle(manifest, files).sealed()

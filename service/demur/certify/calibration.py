@@ -10,7 +10,7 @@ from demur.certify.tuning import Contenders, tune
 from demur.datasets.labelled import LabelledImages
 from demur.inference.dataset_scores import score_images
 from demur.inference.scorer import Scorer
-from demur.policy.certificate import Tally, certify, tally
+from demur.policy.certificate import OutcomeCounts, certify, count_at_thresholds
 from demur.policy.conformal import set_threshold
 from demur.policy.feasibility import risks_to_certify
 from demur.policy.units import one_per_group, share_of_group
@@ -37,9 +37,9 @@ def tune_graph(
     contenders: Contenders | None = None,
 ) -> Tuned:
     critical = policy.critical_mask(classes)
-    known = scorer.offers_for_all(data.batches(_BATCH))
+    known = scorer.score_all(data.batches(_BATCH))
     foreign = {
-        name: scorer.offers_for_all(np.split(pixels, range(_BATCH, len(pixels), _BATCH)))
+        name: scorer.score_all(np.split(pixels, range(_BATCH, len(pixels), _BATCH)))
         for name, pixels in outliers.items()
     }
     tuning = tune(
@@ -102,8 +102,8 @@ def calibrate_graph(
     return calibration, table
 
 
-def count_outcomes(table: ScoreTable, tuning: Tuning, critical: Bools) -> Tally:
-    return tally(
+def count_outcomes(table: ScoreTable, tuning: Tuning, critical: Bools) -> OutcomeCounts:
+    return count_at_thresholds(
         table.evidence,
         table.labels,
         weights=table.weights,

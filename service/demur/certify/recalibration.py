@@ -10,7 +10,7 @@ from demur.certify.assembly import Draft, certify_draft, tune_draft
 from demur.certify.calibration import Tuned
 from demur.datasets.labelled import LabelledImages
 from demur.datasets.splits import split_by_group
-from demur.datasets.synthetic.tuning_outliers import stand_in_outliers
+from demur.datasets.synthetic.tuning_outliers import synthetic_outliers
 from demur.policy.gates import critical_gate
 from demur.schema.arrays import Ints
 from demur.schema.errors import DatasetError
@@ -50,7 +50,7 @@ def retune(
     """Make every choice again on `tune`, then certify on `calibration`."""
     seen = Seen.of(bundle).including(tune)
     if outliers is None:
-        foreign, kind = stand_in_outliers(tune, seed=seed), "synthetic"
+        foreign, kind = synthetic_outliers(tune, seed=seed), "synthetic"
     else:
         foreign, kind = {"given": outliers.store}, f"{len(outliers):,} real"
         seen = seen.including(outliers)

@@ -10,12 +10,12 @@ from demur.policy.gates import critical_gate, familiar_gate
 from demur.schema.arrays import Bools, Floats, Ints
 from demur.schema.manifest import Gates, Sources, Tuning
 from demur.scores.combine import Scores, combine
-from demur.scores.method_scores import Offer
+from demur.scores.method_scores import MethodScores
 from demur.scores.numerics import temper
 from demur.scores.ranking import auroc
 from demur.scores.sync import smp
 
-Offers = Mapping[str, Offer]
+ByMethod = Mapping[str, MethodScores]
 Contenders = Mapping[str, Collection[str]]
 """The only methods that may supply "probabilities" or "ood". A field left out is open to all."""
 _TINY = 1e-300
@@ -53,23 +53,23 @@ CRITERIA = {
 
 
 def tune(
-    known: Offers,
+    known: ByMethod,
     labels: Ints,
     *,
-    outliers: Mapping[str, Offers],
+    outliers: Mapping[str, ByMethod],
     critical: Bools,
     critical_risk: float | None,
     contenders: Contenders | None = None,
 ) -> Tuning:
     """`known` scores the tune images, and `outliers` each set of real or synthetic outliers."""
 
-    def standing_for(field: str) -> Offers:
+    def standing_for(field: str) -> ByMethod:
         return {name: known[name] for name in (contenders or {}).get(field, known)}
 
     fits = {
-        name: best_temperature(offer.probabilities, labels)
-        for name, offer in standing_for("probabilities").items()
-        if offer.probabilities is not None
+        name: best_temperature(method.probabilities, labels)
+        for name, method in standing_for("probabilities").items()
+        if method.probabilities is not None
     }
     contest = {"probabilities": {name: loss for name, (loss, _) in fits.items()}}
     classifier = CRITERIA["probabilities"].winner(contest["probabilities"])
@@ -138,22 +138,22 @@ def _detects(score: Floats, events: Bools) -> float:
     return auroc(negatives=score[~events], positives=score[events])
 
 
-def _selection_contest(known: Offers, confidence: Floats, wrong: Bools) -> dict[str, float]:
+def _selection_contest(known: ByMethod, confidence: Floats, wrong: Bools) -> dict[str, float]:
     heads = {name: o.selection for name, o in known.items() if o.selection is not None}
     return {name: _detects(-s, wrong) for name, s in ({"smp": smp(confidence)} | heads).items()}
 
 
-def _uncertainty_contest(known: Offers, wrong: Bools) -> dict[str, float]:
-    parts = {name: offer.uncertainty for name, offer in known.items() if offer.uncertainty}
+def _uncertainty_contest(known: ByMethod, wrong: Bools) -> dict[str, float]:
+    parts = {name: method.uncertainty for name, method in known.items() if method.uncertainty}
     # Only sampled predictions give C_k, so other sources enter only where there are none.
     sampled = {name: part for name, part in parts.items() if part.per_class}
     return {n: _detects(p.aleatoric + p.epistemic, wrong) for n, p in (sampled or parts).items()}
 
 
-def _ood_contest(known: Offers, outliers: Mapping[str, Offers]) -> dict[str, float]:
+def _ood_contest(known: ByMethod, outliers: Mapping[str, ByMethod]) -> dict[str, float]:
     results = {}
-    for name, offer in known.items():
-        if offer.ood is not None:
+    for name, method in known.items():
+        if method.ood is not None:
             sets = [found for each in outliers.values() if (found := each[name].ood) is not None]
-            results[name] = float(np.mean([auroc(negatives=offer.ood, positives=s) for s in sets]))
+            results[name] = float(np.mean([auroc(negatives=method.ood, positives=s) for s in sets]))
     return results

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from demur.cli.output import out
 from demur.cli.tables import aligned, column_widths, csv_writer
-from demur.inference.answers import AnswerDict
+from demur.inference.task import AnswerDict
 from demur.schema.errors import DemurError
 
 Show: TypeAlias = Callable[[Path, AnswerDict | DemurError], None]

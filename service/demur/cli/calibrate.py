@@ -42,22 +42,22 @@ def calibrate(
     """
     import numpy as np
 
-    from demur.bundle.locate import find_bundle
     from demur.bundle.seen import Seen
-    from demur.bundle.store import check_destination, read_bundle
+    from demur.bundle.store import check_destination
     from demur.certify import recalibration
     from demur.cli import data as reading
     from demur.cli.summary import finish, show_outlook
     from demur.datasets import Columns
-    from demur.inference.classifier import Engine
+    from demur.inference.classifier import Classifier
+    from demur.inference.graph_choice import RuntimeChoice
+    from demur.inference.opening import open_model
 
     if outliers and not retune:
         raise UsageError("--outliers is only used to tune. Add --retune, or drop it.")
     check_destination(out, overwrite=overwrite)
-    name, folder = find_bundle(model)
-    bundle = read_bundle(folder)
     # New probes are about to be recorded, so this machine must first reproduce the old ones.
-    Engine(bundle, name=name, device="cpu", precision="float32")
+    task = open_model(model, RuntimeChoice(device="cpu", precision="float32"))
+    name, bundle = task.info.name, task.require(Classifier).bundle
     manifest = bundle.manifest
     classes, preprocessing = manifest.classes, manifest.preprocessing
     policy = options.resolve_policy(

@@ -10,7 +10,7 @@ from demur.cli.output import progress, warn
 from demur.schema.errors import DatasetError, DemurError
 
 if TYPE_CHECKING:
-    from demur.inference.answers import AnswerDict
+    from demur.inference.task import AnswerDict
     from demur.monitoring.drift import DriftReport
 
 _VERDICTS = {
@@ -29,23 +29,21 @@ def drift(
     precision: options.GraphPrecision = "auto",
 ) -> None:
     """Say whether unlabelled images are like the calibration set. If not, the exit code is 3."""
-    from demur.bundle.locate import find_bundle
-    from demur.bundle.store import read_bundle
     from demur.datasets import find_images
-    from demur.inference.classifier import Engine
+    from demur.inference.classifier import Classifier
     from demur.inference.files import answer_files
+    from demur.inference.graph_choice import RuntimeChoice
+    from demur.inference.opening import open_model
     from demur.monitoring.drift import measure_drift
     from demur.policy.drift import WINDOW
 
-    name, folder = find_bundle(model)
-    bundle = read_bundle(folder)
-    engine = Engine(bundle, name=name, runtime=runtime, device=device, precision=precision)
+    classifier = open_model(model, RuntimeChoice(runtime, device, precision)).require(Classifier)
     files = list(dict.fromkeys(find_images(images)))
 
     def answers() -> Iterator["AnswerDict"]:
         with progress("Scoring", len(files)) as advance:
             for file, result in answer_files(
-                engine, files, certificate=engine.certificate(), channels=None, frame=None
+                classifier, files, certificate=classifier.certificate(), channels=None, frame=None
             ):
                 advance(1)
                 if isinstance(result, DemurError):
@@ -53,7 +51,7 @@ def drift(
                 else:
                     yield result
 
-    report = measure_drift(engine, answers())
+    report = measure_drift(classifier, answers())
     if as_json:
         typer.echo(report.model_dump_json(indent=2, ensure_ascii=True))
     else:

@@ -58,7 +58,7 @@ def evaluate(
     """Measure a model on labelled images that it has never seen."""
     from demur.bundle.contents import UpscaleBundle
     from demur.bundle.locate import find_bundle
-    from demur.bundle.store import read_any_bundle, read_bundle
+    from demur.bundle.store import read_bundle
     from demur.cli.data import read_examples, read_unlabelled
     from demur.cli.tables import show_heading, show_table, show_text
     from demur.cli.trials import Contender, judge
@@ -72,12 +72,13 @@ def evaluate(
         raise UsageError("--thumbnails are part of a report. Add --report FILE.html.")
     folders = _named_folders(ood or [])
     name, folder = find_bundle(model)
-    if isinstance(bundle := read_any_bundle(folder), UpscaleBundle):
+    if isinstance(bundle := read_bundle(folder), UpscaleBundle):
         from demur.cli.upscaling import evaluate_upscaler, refuse_other_options
+        from demur.inference.graph_choice import RuntimeChoice
         from demur.inference.upscaler import Upscaler
 
         refuse_other_options(context, "--ood", "--allow-seen")
-        upscaler = Upscaler(bundle, name=name, runtime=runtime, device=device, precision=precision)
+        upscaler = Upscaler(bundle, name=name, choice=RuntimeChoice(runtime, device, precision))
         evaluate_upscaler(
             upscaler, bundle, data, ood=folders, allow_seen=allow_seen, as_json=as_json
         )
@@ -89,10 +90,10 @@ def evaluate(
         old = Contender.open(
             read_bundle(folder), name=name, runtime=runtime, device=device, precision=precision
         )
-    mix = None if prevalence is None else _class_shares(prevalence, new.engine.info.classes)
+    mix = None if prevalence is None else _class_shares(prevalence, new.classifier.info.classes)
     columns = Columns(path=path_column, label=label_column, group=group_column)
     examples = read_examples(data, columns=columns, part=part, usual_part="test")
-    subject = judge(
+    judged = judge(
         new,
         examples,
         ood={name: read_unlabelled(folder) for name, folder in folders.items()},
@@ -102,15 +103,15 @@ def evaluate(
         prevalence=mix,
     )
     if as_json:
-        typer.echo(subject.findings.model_dump_json(indent=2, ensure_ascii=True))
+        typer.echo(judged.findings.model_dump_json(indent=2, ensure_ascii=True))
     else:
-        for section in sections(subject.findings):
+        for section in sections(judged.findings):
             show_heading(section.title)
             show_table(*section.table)
             if section.note:
                 show_text(section.note)
     if report:
-        write_report(replace(subject, pictured=examples) if thumbnails else subject, report)
+        write_report(replace(judged, pictured=examples) if thumbnails else judged, report)
         say(f"Wrote {report}")
 
 

@@ -19,22 +19,24 @@ def inspect(
     """Check that a model loads here, and show what it is certified for."""
     from demur.bundle.contents import CARD, UpscaleBundle
     from demur.bundle.locate import find_bundle
-    from demur.bundle.store import read_any_bundle
+    from demur.bundle.store import read_bundle
     from demur.cli.summary import show_certificates
     from demur.cli.tables import show_heading, show_table, show_text
-    from demur.inference.classifier import Engine
+    from demur.inference.classifier import Classifier
+    from demur.inference.graph_choice import RuntimeChoice
     from demur.reporting import bundle_tables
 
     name, folder = find_bundle(model)
-    if isinstance(bundle := read_any_bundle(folder), UpscaleBundle):
+    if isinstance(bundle := read_bundle(folder), UpscaleBundle):
         from demur.cli.upscaling import show_upscaler
+        from demur.inference.graph_choice import RuntimeChoice
         from demur.inference.upscaler import Upscaler
 
-        upscaler = Upscaler(bundle, name=name, runtime=runtime, device=device, precision=precision)
+        upscaler = Upscaler(bundle, name=name, choice=RuntimeChoice(runtime, device, precision))
         show_upscaler(upscaler, bundle, folder, as_json=as_json)
         return
-    engine = Engine(bundle, name=name, runtime=runtime, device=device, precision=precision)
-    info, graph, manifest = engine.info, engine.graph, bundle.manifest
+    classifier = Classifier(bundle, name=name, choice=RuntimeChoice(runtime, device, precision))
+    info, graph, manifest = classifier.info, classifier.graph, bundle.manifest
     if as_json:
         typer.echo(info.model_dump_json(indent=2, ensure_ascii=True))
         return

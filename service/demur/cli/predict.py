@@ -36,21 +36,23 @@ def predict(
     """Answer for each image. A file that cannot be read fails alone, and the exit code is 1."""
     from demur.bundle.contents import UpscaleBundle
     from demur.bundle.locate import find_bundle
-    from demur.bundle.store import read_any_bundle
+    from demur.bundle.store import read_bundle
     from demur.cli.answer_formats import csv_rows, json_lines, table_rows
-    from demur.inference.classifier import Engine
+    from demur.inference.classifier import Classifier
     from demur.inference.files import answer_files, list_files
+    from demur.inference.graph_choice import RuntimeChoice
 
     if as_json and as_csv:
         raise UsageError("Choose --json or --csv, not both.")
     name, folder = find_bundle(model)
-    if isinstance(bundle := read_any_bundle(folder), UpscaleBundle):
+    if isinstance(bundle := read_bundle(folder), UpscaleBundle):
         from demur.cli.upscaling import refuse_other_options, upscale_files
+        from demur.inference.graph_choice import RuntimeChoice
         from demur.inference.upscaler import Upscaler
 
         refuse_other_options(context, "--csv", "--out", "--overwrite", "--frame", "--channels")
         upscale_files(
-            Upscaler(bundle, name=name, runtime=runtime, device=device, precision=precision),
+            Upscaler(bundle, name=name, choice=RuntimeChoice(runtime, device, precision)),
             images,
             folder=out or Path("upscaled"),
             overwrite=overwrite,
@@ -64,20 +66,20 @@ def predict(
         raise UsageError(
             f"{name} is a classifier, which writes no files. Drop --out and --overwrite."
         )
-    engine = Engine(bundle, name=name, runtime=runtime, device=device, precision=precision)
-    certificate = engine.certificate(risk)
+    classifier = Classifier(bundle, name=name, choice=RuntimeChoice(runtime, device, precision))
+    certificate = classifier.certificate(risk)
     if not (as_json or as_csv):
-        say(placement(engine.info))
+        say(placement(classifier.info))
     if certificate is None:
         warn(f"{name} is not certified at its own risk, so it refers every image. Inspect it.")
     files, unlisted = list_files(images)
     for error in unlisted:
         fail(str(error))
     failed = bool(unlisted)
-    classes = engine.info.classes
+    classes = classifier.info.classes
     show = json_lines if as_json else csv_rows(classes) if as_csv else table_rows(classes, files)
     for file, result in answer_files(
-        engine, files, certificate=certificate, channels=channels, frame=frame
+        classifier, files, certificate=certificate, channels=channels, frame=frame
     ):
         show(file, result)
         if isinstance(result, DemurError):

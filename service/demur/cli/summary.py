@@ -18,8 +18,9 @@ from demur.policy.certificate import certificate_at
 from demur.policy.feasibility import outlooks, percent
 from demur.policy.units import share_of_group
 from demur.reporting import bundle_tables
+from demur.reporting.card import model_card
 from demur.reporting.html.page import write_report
-from demur.reporting.html.report_data import Subject
+from demur.reporting.html.report_data import ReportData
 from demur.schema.arrays import Ints
 from demur.schema.manifest import Policy, Precision
 
@@ -64,7 +65,7 @@ def finish(
     with 3 if the risk asked for has no certificate.
     """
     folder = beside(out, "")  # First, because writing may replace the working directory.
-    write_bundle(bundle, out, overwrite=overwrite)
+    write_bundle(bundle.with_card(model_card(bundle)), out, overwrite=overwrite)
     write_splits(folder, data, parts)
     on_written()
     manifest = bundle.manifest
@@ -89,7 +90,7 @@ def _write_report(bundle: Bundle, folder: Path, units: LabelledImages) -> None:
     file = beside(folder, ".report.html")
     try:
         file.unlink(missing_ok=True)  # An earlier bundle's report must not pass for this one's.
-        write_report(Subject.of_calibration(bundle, units, name=folder.name), file)
+        write_report(ReportData.of_calibration(bundle, units, name=folder.name), file)
     except Exception as error:  # Hours of training must not end as a failure over a report.
         warn(f"The bundle is complete, but has no report: {error} Try demur evaluate --report.")
     else:

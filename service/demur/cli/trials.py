@@ -10,19 +10,20 @@ from demur.cli.data import UNLABELLED, load_labelled, refuse_seen
 from demur.cli.output import progress
 from demur.datasets import Example, label_indices
 from demur.evaluation.assessment import assess, compare
-from demur.evaluation.predictions import Trial
+from demur.evaluation.model_run import ModelRun
 from demur.evaluation.prevalence import complete_mix, reweight
 from demur.evaluation.results import Findings
-from demur.inference.classifier import Engine
+from demur.inference.classifier import Classifier
 from demur.inference.dataset_scores import score_images
-from demur.reporting.html.report_data import Subject
+from demur.inference.graph_choice import RuntimeChoice
+from demur.reporting.html.report_data import ReportData
 from demur.schema.model_info import Device, PrecisionChoice, RuntimeName
 
 
 @dataclass(frozen=True)
 class Contender:
     bundle: Bundle
-    engine: Engine
+    classifier: Classifier
     seen: Seen
 
     @classmethod
@@ -35,8 +36,8 @@ class Contender:
         device: Device,
         precision: PrecisionChoice,
     ) -> Self:
-        engine = Engine(bundle, name=name, runtime=runtime, device=device, precision=precision)
-        return cls(bundle, engine, Seen.of(bundle))
+        classifier = Classifier(bundle, name=name, choice=RuntimeChoice(runtime, device, precision))
+        return cls(bundle, classifier, Seen.of(bundle))
 
 
 def judge(
@@ -48,43 +49,45 @@ def judge(
     risk: float | None,
     allow_seen: bool,
     prevalence: Mapping[str, float] | None,
-) -> Subject:
+) -> ReportData:
     for each in filter(None, (model, against)):  # Refuse what can be refused before the long wait.
-        each.engine.certificate(risk)
-        label_indices(examples, each.engine.info.classes)
+        each.classifier.certificate(risk)
+        label_indices(examples, each.classifier.info.classes)
     if prevalence:
-        known = model.engine.info.classes
+        known = model.classifier.info.classes
         complete_mix(prevalence, classes=known, labels=label_indices(examples, known))
 
-    def run(contender: Contender, images: Sequence[Example], classes: Sequence[str]) -> Trial:
-        engine = contender.engine
-        data = load_labelled(images, classes, engine.info.preprocessing)
+    def score(contender: Contender, images: Sequence[Example], classes: Sequence[str]) -> ModelRun:
+        classifier = contender.classifier
+        data = load_labelled(images, classes, classifier.info.preprocessing)
         if not allow_seen:
             fix = "Use other images, or pass --allow-seen for figures that flatter it."
-            refuse_seen(contender.seen, data, model=engine.info.name, fix=fix)
+            refuse_seen(contender.seen, data, model=classifier.info.name, fix=fix)
         with progress("Scoring images", len(data)) as advance:
             scored = score_images(
-                engine.scorer,
-                engine.graph.tuning,
+                classifier.scorer,
+                classifier.graph.tuning,
                 data,
-                critical=engine.critical,
+                critical=classifier.critical,
                 on_progress=advance,
             )
-        return Trial.of(engine, engine.certificate(risk), data, scored, record=contender.seen)
+        return ModelRun.of(
+            classifier, classifier.certificate(risk), data, scored, record=contender.seen
+        )
 
-    def measure(contender: Contender) -> tuple[Trial, dict[str, Trial]]:
-        trial = run(contender, examples, contender.engine.info.classes)
-        foreign = {name: run(contender, images, [UNLABELLED]) for name, images in ood.items()}
-        return trial, foreign
+    def measure(contender: Contender) -> tuple[ModelRun, dict[str, ModelRun]]:
+        run = score(contender, examples, contender.classifier.info.classes)
+        foreign = {name: score(contender, images, [UNLABELLED]) for name, images in ood.items()}
+        return run, foreign
 
-    trial, foreign = measure(model)
+    run, foreign = measure(model)
     comparison = None
     if against:
-        old_trial, old_foreign = measure(against)
-        comparison = compare(trial, old_trial, old_figures=assess(old_trial, ood=old_foreign))
+        old_run, old_foreign = measure(against)
+        comparison = compare(run, old_run, old_figures=assess(old_run, ood=old_foreign))
     findings = Findings(
-        **dict(assess(trial, ood=foreign)),
+        **dict(assess(run, ood=foreign)),
         against=comparison,
-        prevalence=reweight(trial, prevalence) if prevalence else None,
+        prevalence=reweight(run, prevalence) if prevalence else None,
     )
-    return Subject(bundle=model.bundle, findings=findings, trial=trial, foreign=foreign)
+    return ReportData(bundle=model.bundle, findings=findings, run=run, foreign=foreign)

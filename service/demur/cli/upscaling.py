@@ -22,7 +22,7 @@ from demur.evaluation import upscaling
 from demur.images import Channels, read_pixels
 from demur.inference.files import list_files
 from demur.inference.upscaler import Upscaler
-from demur.reporting.upscaler_card import usage_notes
+from demur.reporting.upscaler_card import METHOD, figure_table, usage_notes
 from demur.schema.errors import DatasetError, DemurError, ImageError, UsageError
 
 _ALWAYS_ALLOWED = ("--json", "--runtime", "--device", "--precision")
@@ -65,7 +65,7 @@ def upscale_files(
     for file, written in targets.items():
         try:
             pixels = upscaler.read(file, channels=channels, frame=frame)
-            answer = upscaler.answer(pixels, id=uuid.uuid4().hex)
+            answer = upscaler.upscale(pixels, id=uuid.uuid4().hex)
         except DemurError as error:
             failed = True
             show(file, error)
@@ -163,8 +163,8 @@ def evaluate_upscaler(
         return
     show_heading(f"{info.name} {info.version}")
     sets = {"Data": familiar} | {f"OOD: {name}": each for name, each in foreign.items()}
-    show_table(*upscaling.figure_table(sets))
-    show_text(upscaling.METHOD)
+    show_table(*figure_table(sets))
+    show_text(METHOD)
 
 
 def images_in(folder: Path) -> list[Path]:

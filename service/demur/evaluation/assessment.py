@@ -7,7 +7,7 @@ from typing import get_args
 import numpy as np
 
 from demur.evaluation import metrics, results
-from demur.evaluation.predictions import Trial
+from demur.evaluation.model_run import ModelRun
 from demur.policy.binomial import DELTA, p_value, upper_bound
 from demur.policy.decision import REASONS
 from demur.schema.answer import Action
@@ -19,47 +19,51 @@ _COVERAGES = np.arange(1, 101) / 100
 _DEFERRAL_COVERAGE = np.array([0.8])
 
 
-def assess(trial: Trial, *, ood: Mapping[str, Trial]) -> results.Evaluation:
-    """`ood` holds the same model's trials on sets of foreign images, whose labels are ignored."""
-    info, labels, probabilities = trial.engine.info, trial.labels, trial.scored.probabilities
-    certificate = trial.certificate
-    curve = metrics.risk_curve(-trial.scored.evidence.selection, trial.wrong)
+def assess(run: ModelRun, *, ood: Mapping[str, ModelRun]) -> results.Evaluation:
+    """`ood` holds the same model's runs on sets of foreign images, whose labels are ignored."""
+    info, labels, probabilities = (
+        run.classifier.info,
+        run.labels,
+        run.scored.probabilities,
+    )
+    certificate = run.certificate
+    curve = metrics.risk_curve(-run.scored.evidence.selection, run.wrong)
     points = zip(_COVERAGES, metrics.at_coverage(curve, _COVERAGES), strict=True)
     return results.Evaluation(
         model=info.name,
         version=info.version,
         precision=info.precision,
         images=len(labels),
-        unit=trial.unit,
-        units=int(trial.independent.sum()),
-        seen=trial.seen,
-        calibration_images=trial.calibration_images,
+        unit=run.unit,
+        units=int(run.independent.sum()),
+        seen=run.seen,
+        calibration_images=run.calibration_images,
         risk=certificate.risk if certificate else None,
         critical_risk=certificate.critical_risk if certificate else None,
-        accuracy=metrics.accuracy(trial.guesses, labels),
-        balanced_accuracy=metrics.balanced_accuracy(trial.guesses, labels),
+        accuracy=metrics.accuracy(run.guesses, labels),
+        balanced_accuracy=metrics.balanced_accuracy(run.guesses, labels),
         ece=metrics.ece(probabilities, labels),
         brier=metrics.brier(probabilities, labels),
         aurc=metrics.aurc(curve),
         ausc=metrics.ausc(curve),
         risk_coverage=[results.CoveragePoint(coverage=c, risk=risk) for c, risk in points],
-        prediction_sets=_sets(trial),
-        certificates=[_at_risk(trial, each) for each in info.certificates],
-        decisions=_decision_mix(trial),
-        classes=[_of_class(trial, index) for index in range(len(info.classes))],
-        deferral=_deferrals(trial),
-        ood={name: _foreign(foreign, known=trial) for name, foreign in ood.items()},
+        prediction_sets=_sets(run),
+        certificates=[_at_risk(run, each) for each in info.certificates],
+        decisions=_decision_mix(run),
+        classes=[_of_class(run, index) for index in range(len(info.classes))],
+        deferral=_deferrals(run),
+        ood={name: _foreign(foreign, known=run) for name, foreign in ood.items()},
     )
 
 
-def compare(new: Trial, old: Trial, *, old_figures: results.Evaluation) -> results.Comparison:
+def compare(new: ModelRun, old: ModelRun, *, old_figures: results.Evaluation) -> results.Comparison:
     """Pair the images by name: a different input size can make different images duplicates."""
     _, here, there = np.intersect1d(new.names, old.names, return_indices=True)
     fixed, broken = old.wrong[there] & ~new.wrong[here], new.wrong[here] & ~old.wrong[there]
     gains, losses = (int(np.sum(each & new.independent[here])) for each in (fixed, broken))
     accepts, accepted = new.verdicts.accepted[here], old.verdicts.accepted[there]
     # By name, because the two may order their classes differently.
-    says, said = (np.asarray(trial.engine.info.classes)[trial.guesses] for trial in (new, old))
+    says, said = (np.asarray(run.classifier.info.classes)[run.guesses] for run in (new, old))
     return results.Comparison(
         old=old_figures,
         images=len(here),
@@ -72,9 +76,12 @@ def compare(new: Trial, old: Trial, *, old_figures: results.Evaluation) -> resul
     )
 
 
-def _rate(trial: Trial, events: Bools, *, among: Bools) -> results.Rate:
+def _rate(run: ModelRun, events: Bools, *, among: Bools) -> results.Rate:
     hits = events & among
-    errors, units = int(hits[trial.independent].sum()), int(among[trial.independent].sum())
+    errors, units = (
+        int(hits[run.independent].sum()),
+        int(among[run.independent].sum()),
+    )
     return results.Rate(
         count=int(hits.sum()),
         total=int(among.sum()),
@@ -89,20 +96,23 @@ def _share(events: Bools) -> float | None:
     return float(events.mean()) if len(events) else None
 
 
-def _at_risk(trial: Trial, certificate: Certificate) -> results.RiskResult:
-    accepted, critical = trial.verdicts_under(certificate).accepted, trial.engine.critical
-    errors, misses = _rate(trial, trial.wrong, among=accepted), None
+def _at_risk(run: ModelRun, certificate: Certificate) -> results.RiskResult:
+    accepted, critical = (
+        run.verdicts_under(certificate).accepted,
+        run.classifier.critical,
+    )
+    errors, misses = _rate(run, run.wrong, among=accepted), None
     claims = [(errors, certificate.risk)]
     if certificate.critical_risk is not None:
-        as_safe = accepted & ~critical[trial.guesses]
-        misses = _rate(trial, as_safe, among=critical[trial.labels])
+        as_safe = accepted & ~critical[run.guesses]
+        misses = _rate(run, as_safe, among=critical[run.labels])
         claims.append((misses, certificate.critical_risk))
     return results.RiskResult(
         risk=certificate.risk,
         answered=float(accepted.mean()),
         errors=errors,
         critical_misses=misses,
-        verdict=_verdict(claims, is_independent=not (trial.seen or trial.calibration_images)),
+        verdict=_verdict(claims, is_independent=not (run.seen or run.calibration_images)),
     )
 
 
@@ -119,41 +129,44 @@ def _chance_of_as_many(rate: results.Rate, limit: float) -> float:
     return p_value(errors=rate.unit_total - rate.unit_count, units=rate.unit_total, risk=1 - limit)
 
 
-def _decision_mix(trial: Trial) -> results.DecisionMix:
-    actions = Counter(action for action, _ in trial.verdicts.explained())
+def _decision_mix(run: ModelRun) -> results.DecisionMix:
+    actions = Counter(action for action, _ in run.verdicts.explained())
     return results.DecisionMix(
-        actions={action: actions[action] / len(trial.labels) for action in get_args(Action)},
-        reasons=dict(zip(REASONS, trial.verdicts.reasons.mean(axis=0).tolist(), strict=True)),
+        actions={action: actions[action] / len(run.labels) for action in get_args(Action)},
+        reasons=dict(zip(REASONS, run.verdicts.reasons.mean(axis=0).tolist(), strict=True)),
     )
 
 
-def _of_class(trial: Trial, index: int) -> results.ClassResult:
-    members, accepted = trial.labels == index, trial.verdicts.accepted
+def _of_class(run: ModelRun, index: int) -> results.ClassResult:
+    members, accepted = run.labels == index, run.verdicts.accepted
     return results.ClassResult(
-        name=trial.engine.info.classes[index],
-        critical=bool(trial.engine.critical[index]),
+        name=run.classifier.info.classes[index],
+        critical=bool(run.classifier.critical[index]),
         images=int(members.sum()),
-        recall=_share(~trial.wrong[members]),
+        recall=_share(~run.wrong[members]),
         answered=_share(accepted[members]),
-        errors=_rate(trial, trial.wrong, among=accepted & members),
-        false_labels=_rate(trial, trial.wrong, among=accepted & (trial.guesses == index)),
+        errors=_rate(run, run.wrong, among=accepted & members),
+        false_labels=_rate(run, run.wrong, among=accepted & (run.guesses == index)),
     )
 
 
-def _sets(trial: Trial) -> results.SetResult:
-    probabilities, calibration = trial.scored.probabilities, trial.engine.graph.calibration
+def _sets(run: ModelRun) -> results.SetResult:
+    probabilities, calibration = (
+        run.scored.probabilities,
+        run.classifier.graph.calibration,
+    )
     # As in an Answer, the best guess is always in the set.
     floor = np.minimum(calibration.set_threshold, probabilities.max(axis=1, keepdims=True))
     members = probabilities >= floor
     return results.SetResult(
         level=calibration.set_level,
-        coverage=float(members[np.arange(len(members)), trial.labels].mean()),
+        coverage=float(members[np.arange(len(members)), run.labels].mean()),
         mean_size=float(members.sum(axis=1).mean()),
     )
 
 
-def _deferrals(trial: Trial) -> dict[str, results.DeferralResult]:
-    labels, critical = trial.labels, trial.engine.critical
+def _deferrals(run: ModelRun) -> dict[str, results.DeferralResult]:
+    labels, critical = run.labels, run.classifier.critical
     if not critical[labels].any():
         return {}
 
@@ -164,28 +177,28 @@ def _deferrals(trial: Trial) -> dict[str, results.DeferralResult]:
             critical_deferred_at_80=metrics.at_coverage(deferred, _DEFERRAL_COVERAGE).item(),
         )
 
-    scores = trial.scored.deferrals | {"selection": -trial.scored.evidence.selection}
+    scores = run.scored.deferrals | {"selection": -run.scored.evidence.selection}
     found = {
         name: summary(
-            metrics.critical_miss_curve(s, guesses=trial.guesses, labels=labels, critical=critical),
+            metrics.critical_miss_curve(s, guesses=run.guesses, labels=labels, critical=critical),
             metrics.critical_deferred_curve(s, labels=labels, critical=critical),
         )
         for name, s in scores.items()
     }
     # On average, random deferral leaves the miss rate as it is and defers all classes alike.
-    miss_rate = np.mean(~critical[trial.guesses[critical[labels]]])
+    miss_rate = np.mean(~critical[run.guesses[critical[labels]]])
     return found | {"random": summary(np.full(len(_COVERAGES), miss_rate), 1 - _COVERAGES)}
 
 
-def _foreign(trial: Trial, *, known: Trial) -> results.OodResult:
+def _foreign(run: ModelRun, *, known: ModelRun) -> results.OodResult:
     by_method = {}
-    for name, scores in trial.scored.ood_scores.items():
+    for name, scores in run.scored.ood_scores.items():
         sets = {"negatives": known.scored.ood_scores[name], "positives": scores}
         by_method[name] = results.Separation(auroc=auroc(**sets), fpr95=fpr95(**sets))
     return results.OodResult(
-        images=len(trial.labels),
-        seen=trial.seen,
-        served=by_method.get(trial.engine.info.sources.ood or ""),
+        images=len(run.labels),
+        seen=run.seen,
+        served=by_method.get(run.classifier.info.sources.ood or ""),
         by_method=by_method,
-        decisions=_decision_mix(trial),
+        decisions=_decision_mix(run),
     )

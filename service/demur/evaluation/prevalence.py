@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import gammaincinv
 
 from demur.evaluation import results
-from demur.evaluation.predictions import Trial
+from demur.evaluation.model_run import ModelRun
 from demur.policy.binomial import DELTA
 from demur.policy.decision import REASONS
 from demur.schema.answer import Action
@@ -41,21 +41,21 @@ def complete_mix(shares: Mapping[str, float], *, classes: Sequence[str], labels:
     return whole
 
 
-def reweight(trial: Trial, shares: Mapping[str, float]) -> results.Reweighted:
-    info, verdicts = trial.engine.info, trial.verdicts
-    mix = complete_mix(shares, classes=info.classes, labels=trial.labels)
-    weights = _per_image(mix, trial.labels)[trial.labels]
+def reweight(run: ModelRun, shares: Mapping[str, float]) -> results.Reweighted:
+    info, verdicts = run.classifier.info, run.verdicts
+    mix = complete_mix(shares, classes=info.classes, labels=run.labels)
+    weights = _per_image(mix, run.labels)[run.labels]
     actions = np.array([action for action, _ in verdicts.explained()])
     return results.Reweighted(
         mix=dict(zip(info.classes, mix.tolist(), strict=True)),
-        accuracy=float(weights @ ~trial.wrong),
-        certificates=[_at_risk(trial, each, mix, weights) for each in info.certificates],
+        accuracy=float(weights @ ~run.wrong),
+        certificates=[_at_risk(run, each, mix, weights) for each in info.certificates],
         decisions=results.DecisionMix(
             actions={each: float(weights @ (actions == each)) for each in get_args(Action)},
             reasons=dict(zip(REASONS, (weights @ verdicts.reasons).tolist(), strict=True)),
         ),
         false_labels={
-            name: _share(weights, trial.wrong, among=verdicts.accepted & (trial.guesses == index))
+            name: _share(weights, run.wrong, among=verdicts.accepted & (run.guesses == index))
             for index, name in enumerate(info.classes)
         },
     )
@@ -85,18 +85,21 @@ def _share(weights: Floats, events: Bools, *, among: Bools) -> float | None:
 
 
 def _at_risk(
-    trial: Trial, certificate: Certificate, mix: Floats, weights: Floats
+    run: ModelRun, certificate: Certificate, mix: Floats, weights: Floats
 ) -> results.ReweightedRisk:
-    accepted, critical = trial.verdicts_under(certificate).accepted, trial.engine.critical
-    drawn = trial.independent
+    accepted, critical = (
+        run.verdicts_under(certificate).accepted,
+        run.classifier.critical,
+    )
+    drawn = run.independent
     return results.ReweightedRisk(
         risk=certificate.risk,
         answered=float(weights @ accepted),
-        errors=_share(weights, trial.wrong, among=accepted),
+        errors=_share(weights, run.wrong, among=accepted),
         upper_bound=weighted_upper_bound(
-            mix, trial.labels[drawn], trial.wrong[drawn], among=accepted[drawn]
+            mix, run.labels[drawn], run.wrong[drawn], among=accepted[drawn]
         ),
         critical_misses=_share(
-            weights, accepted & ~critical[trial.guesses], among=critical[trial.labels]
+            weights, accepted & ~critical[run.guesses], among=critical[run.labels]
         ),
     )

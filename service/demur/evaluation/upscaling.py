@@ -8,18 +8,11 @@ from PIL import Image
 from pydantic import BaseModel, Field
 
 from demur.inference.upscaler import Tiler
-from demur.reporting.bundle_tables import Table
 from demur.schema.arrays import Floats, Pixels
 from demur.scores.upscale import Map, mean_of
 
 # A larger image is judged by its centre, so that a folder of photographs takes minutes.
 JUDGED_SIDE = 1024
-METHOD = (
-    f"Each image (its central {JUDGED_SIDE} pixels a side, at most) is shrunk with a bicubic "
-    "filter and restored. Figures are means over images. The error of a pixel is its mean absolute "
-    "difference over the channels, and the aleatoric map is compared as its square root. Edge "
-    "strength is the gradient of the enlarged image. A lower sparsification error is better."
-)
 # What rounding to 8 bits leaves. Without this floor, a flat image would have an infinite PSNR.
 _LEAST_SQUARED_ERROR = 1 / 12
 
@@ -116,30 +109,6 @@ def sparsification_error(*, score: Map, error: Map) -> float:
     """
     excess = (error[score.argsort()] - np.sort(error)).cumsum(dtype=np.float64)
     return float(np.mean(excess / np.arange(1, len(error) + 1))) / mean_of(error)
-
-
-def figure_table(sets: dict[str, Restoration]) -> Table:
-    columns = [_cells(each) for each in sets.values()]
-    return Table(["Figure", *sets], [[name, *(c[name] for c in columns)] for name in columns[0]])
-
-
-def _cells(found: Restoration) -> dict[str, str]:
-    cells = {
-        "Images": f"{found.images:,}",
-        "PSNR, dB": f"{found.psnr:.2f}",
-        "PSNR of bicubic, dB": f"{found.bicubic_psnr:.2f}",
-        "Gain, dB": f"{found.psnr - found.bicubic_psnr:+.2f}",
-    }
-    for title, field in (("Pearson", "pearson"), ("Sparsification error", "sparsification_error")):
-        for name, figures in found.maps.items():
-            value = getattr(figures, field)
-            cells[f"{title}: {name}"] = "-" if value is None else f"{value:.3f}"
-    return cells | {
-        "Mean squared error": f"{found.squared_error:.1f}",
-        "Mean of the aleatoric map": f"{found.aleatoric_mean:.1f}",
-        "Mean of the epistemic map": f"{found.epistemic_mean:.3g}",
-        "Flagged as foreign": f"{found.flagged:,} ({found.flagged / found.images:.1%})",
-    }
 
 
 def _agreement(score: Map, error: Map) -> tuple[float, float] | None:

@@ -4,25 +4,18 @@ the graph. The tests hold them to the schema."""
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import repeat
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from demur.inference.task import AnswerDict, Query
 from demur.policy.conformal import p_values
 from demur.policy.decision import Verdicts, decide
 from demur.schema.arrays import Bools, Floats
-from demur.schema.manifest import Certificate, Graph
+from demur.schema.manifest import Graph
 from demur.scores.combine import Scores
 
-AnswerDict: TypeAlias = dict[str, Any]
 _Field: TypeAlias = Iterable[dict[str, Any] | None]
-
-
-class Query(NamedTuple):
-    """What differs between the requests in one batch, apart from their pixels."""
-
-    id: str
-    certificate: Certificate | None
 
 
 @dataclass
@@ -150,7 +143,7 @@ class AnswerWriter:
         ]
 
     def _selection(self, scores: Scores, thresholds: Sequence[float | None]) -> _Field:
-        head = scores.offers["sync"].selection if "sync" in scores.offers else None
+        head = scores.by_method["sync"].selection if "sync" in scores.by_method else None
         source = self.graph.tuning.sources.selection
         return [
             {"source": source, "score": score, "threshold": threshold, "sync": sync, "smp": smp}
@@ -164,7 +157,7 @@ class AnswerWriter:
         ]
 
     def _methods(self, scores: Scores) -> Iterator[dict[str, Any]]:
-        records = {name: _records(o.details) for name, o in scores.offers.items() if o.details}
+        records = {name: _records(o.details) for name, o in scores.by_method.items() if o.details}
         for row in range(len(scores.confidence)):
             yield {name: rows[row] for name, rows in records.items()}
 

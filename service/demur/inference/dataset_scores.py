@@ -13,7 +13,7 @@ from demur.schema.arrays import Bools, Floats, Pixels
 from demur.schema.errors import InferenceError
 from demur.schema.manifest import Tuning
 from demur.scores.combine import Evidence, combine
-from demur.scores.method_scores import Offer
+from demur.scores.method_scores import MethodScores
 
 
 @dataclass(frozen=True)
@@ -39,14 +39,14 @@ def score_images(
     evidence, probabilities, deferrals, ood_scores, per_class = [], [], [], [], []
     done = 0
     for pixels in data.batches():
-        offers = _offers(scorer, pixels, data.names[done : done + len(pixels)])
+        by_method = _score_naming_failures(scorer, pixels, data.names[done : done + len(pixels)])
         scores = combine(
-            offers, sources=tuning.sources, temperature=tuning.temperature, critical=critical
+            by_method, sources=tuning.sources, temperature=tuning.temperature, critical=critical
         )
         evidence.append(asdict(scores.evidence))
         probabilities.append(scores.probabilities)
         deferrals.append(scores.deferrals)
-        ood_scores.append({name: offer.ood for name, offer in offers.items()})
+        ood_scores.append({name: method.ood for name, method in by_method.items()})
         if scores.uncertainty and scores.uncertainty.per_class:
             per_class.append(scores.uncertainty.per_class.c)
         done += len(pixels)
@@ -61,13 +61,15 @@ def score_images(
     )
 
 
-def _offers(scorer: Scorer, pixels: Pixels, names: Iterable[str]) -> dict[str, Offer]:
+def _score_naming_failures(
+    scorer: Scorer, pixels: Pixels, names: Iterable[str]
+) -> dict[str, MethodScores]:
     try:
-        return scorer.offers(pixels)
+        return scorer.score(pixels)
     except InferenceError:
         for image, name in zip(pixels, names, strict=True):
             try:
-                scorer.offers(image[None])
+                scorer.score(image[None])
             except InferenceError as error:
                 raise InferenceError(
                     f"{name!r}: {error} Remove it from the data, or rebuild the model."

@@ -6,12 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
-
 from demur.datasets import find_images
 from demur.images import Channels, read_pixels
-from demur.inference.answers import AnswerDict, Query
-from demur.inference.classifier import Engine
+from demur.inference.classifier import Classifier
+from demur.inference.task import AnswerDict, Query
 from demur.runtimes import available_cpus
 from demur.schema.arrays import Pixels
 from demur.schema.errors import DatasetError, DemurError, ImageError
@@ -34,7 +32,7 @@ def list_files(paths: Iterable[Path]) -> tuple[list[Path], list[DatasetError]]:
 
 
 def answer_files(
-    engine: Engine,
+    classifier: Classifier,
     files: Sequence[Path],
     *,
     certificate: Certificate | None,
@@ -45,7 +43,7 @@ def answer_files(
 
     def read(file: Path) -> Pixels | ImageError:
         try:
-            return read_pixels(file, engine.info.preprocessing, channels=channels, frame=frame)
+            return read_pixels(file, classifier.info.preprocessing, channels=channels, frame=frame)
         except ImageError as error:
             return type(error)(str(error))  # The original's traceback holds the whole file.
 
@@ -55,6 +53,6 @@ def answer_files(
             decoded = list(decoders.map(read, batch))
             good = [each for each in decoded if not isinstance(each, ImageError)]
             queries = [Query(uuid.uuid4().hex, certificate) for _ in good]
-            answers = iter(engine.answer(np.stack(good), queries) if good else [])
+            answers = iter(classifier.answer(good, queries) if good else [])
             for file, each in zip(batch, decoded, strict=True):
                 yield file, each if isinstance(each, ImageError) else next(answers)

@@ -1,7 +1,8 @@
-"""From a bundle to a runtime that has proved that it computes the certified graph."""
+"""Chooses one of a bundle's graphs, opens it, and checks it against the stored probes."""
 
 import logging
 from functools import cache
+from typing import NamedTuple
 
 from demur.bundle.contents import PROBES, AnyBundle
 from demur.bundle.probes import disagreement
@@ -13,16 +14,21 @@ from demur.schema.model_info import Device, PrecisionChoice, RuntimeName
 logger = logging.getLogger("demur")
 
 
-def open_graph(
-    bundle: AnyBundle,
-    *,
-    runtime: RuntimeName,
-    device: Device,
-    precision: PrecisionChoice,
-    threads: int | None,
-) -> tuple[Precision, Runtime]:
+class RuntimeChoice(NamedTuple):
+    """What runs a graph, and where."""
+
+    runtime: RuntimeName = "onnx"
+    device: Device = "auto"
+    precision: PrecisionChoice = "auto"
+    threads: int | None = None
+
+
+AUTO = RuntimeChoice()
+
+
+def open_graph(bundle: AnyBundle, choice: RuntimeChoice) -> tuple[Precision, Runtime]:
     """With `precision="auto"`, take the int8 graph on a CPU that reproduces its probes."""
-    manifest = bundle.manifest
+    manifest, (runtime, device, precision, threads) = bundle.manifest, choice
 
     def opened(chosen: Precision, on: Device) -> Runtime:
         file = manifest.torchscript if runtime == "torchscript" else manifest.graphs[chosen].file

@@ -9,8 +9,8 @@ from demur.runtimes import Runtime
 from demur.runtimes.base import run_checked
 from demur.schema.arrays import Outputs, Pixels
 from demur.schema.errors import InferenceError
-from demur.scores import collect_offers
-from demur.scores.method_scores import Offer
+from demur.scores import score_methods
+from demur.scores.method_scores import MethodScores
 
 
 @dataclass(frozen=True)
@@ -18,10 +18,10 @@ class Scorer:
     runtime: Runtime
     methods: Sequence[str]
 
-    def offers(self, pixels: Pixels) -> dict[str, Offer]:
+    def score(self, pixels: Pixels) -> dict[str, MethodScores]:
         return self._score(run_checked(self.runtime, pixels))
 
-    def offers_for_all(self, batches: Iterable[Pixels]) -> dict[str, Offer]:
+    def score_all(self, batches: Iterable[Pixels]) -> dict[str, MethodScores]:
         """Score a whole data set, holding one batch of pixels at a time."""
         runs = (run_checked(self.runtime, batch) for batch in batches)
         # Copied, because each array that ONNX Runtime returns pins a piece of its arena.
@@ -29,8 +29,8 @@ class Scorer:
         return self._score({name: np.concatenate([p[name] for p in parts]) for name in parts[0]})
 
     @np.errstate(invalid="raise", divide="raise", over="raise")
-    def _score(self, outputs: Outputs) -> dict[str, Offer]:
+    def _score(self, outputs: Outputs) -> dict[str, MethodScores]:
         try:
-            return collect_offers(outputs, self.methods)
+            return score_methods(outputs, self.methods)
         except FloatingPointError as error:
             raise InferenceError("A score is not a finite number for this image.") from error

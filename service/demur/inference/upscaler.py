@@ -1,7 +1,7 @@
 """A loaded super-resolution model: any image up to a limit, in tiles without seams."""
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -11,14 +11,16 @@ from PIL.PngImagePlugin import PngInfo
 
 from demur.bundle.contents import SCORES, UpscaleBundle
 from demur.images import Channels, ImageSource, read_pixels
-from demur.inference.graph_choice import open_graph
+from demur.inference.graph_choice import AUTO, RuntimeChoice, open_graph
+from demur.inference.task import AnswerDict, Query, Task
 from demur.policy.conformal import p_values
 from demur.runtimes import Runtime
 from demur.runtimes.base import run_checked
 from demur.schema.answer import OutOfDistribution
-from demur.schema.arrays import Pixels
+from demur.schema.arrays import Floats, Pixels
+from demur.schema.errors import InferenceError, UsageError
 from demur.schema.manifest import MapScale
-from demur.schema.model_info import Device, PrecisionChoice, RuntimeName, UpscalerInfo
+from demur.schema.model_info import UpscalerInfo
 from demur.schema.upscaled import Upscaled
 from demur.scores.upscale import Enlargement, Map, grey_levels, mean_of
 
@@ -65,23 +67,15 @@ class Tiler:
             )
 
 
-class Upscaler:
-    """Decoded pixels to `Upscaled`. Thread-safe."""
+class Upscaler(Task):
+    action, verb, batch_size = "upscale", "upscales", 1
+    bundle: UpscaleBundle
+    info: UpscalerInfo
+    ood_reference: Floats
 
-    def __init__(
-        self,
-        bundle: UpscaleBundle,
-        *,
-        name: str,
-        runtime: RuntimeName = "onnx",
-        device: Device = "auto",
-        precision: PrecisionChoice = "auto",
-        threads: int | None = None,
-    ) -> None:
-        manifest = bundle.manifest
-        chosen, opened = open_graph(
-            bundle, runtime=runtime, device=device, precision=precision, threads=threads
-        )
+    def __init__(self, bundle: UpscaleBundle, *, name: str, choice: RuntimeChoice = AUTO) -> None:
+        self.bundle, manifest = bundle, bundle.manifest
+        chosen, opened = open_graph(bundle, choice)
         graph = manifest.graphs[chosen]
         self.tiler = Tiler(runtime=opened, scale=manifest.scale, reach=manifest.reach)
         self.ood_reference = np.sort(bundle.arrays(SCORES, f"{chosen}/calibration/")["ood"])
@@ -94,7 +88,7 @@ class Upscaler:
             map_scales=graph.map_scales,
             ood_threshold=graph.ood_gate,
             preprocessing=manifest.preprocessing,
-            runtime=runtime,
+            runtime=choice.runtime,
             device=opened.device,
             precision=chosen,
         )
@@ -105,7 +99,22 @@ class Upscaler:
             image, info.preprocessing, channels=channels, frame=frame, max_pixels=info.max_pixels
         )
 
+    def certificate(self, risk: float | None = None) -> None:
+        if risk is not None:
+            raise UsageError("risk applies only to a classifier. Leave it out.")
+
     def answer(
+        self, images: Sequence[Pixels], queries: Sequence[Query]
+    ) -> list[AnswerDict | InferenceError]:
+        def attempt(pixels: Pixels, query: Query) -> AnswerDict | InferenceError:
+            try:
+                return self.upscale(pixels, id=query.id).model_dump()
+            except InferenceError as error:
+                return error
+
+        return list(map(attempt, images, queries))
+
+    def upscale(
         self, pixels: Pixels, *, id: str, before_tile: Callable[[], None] = lambda: None
     ) -> Upscaled:
         info = self.info

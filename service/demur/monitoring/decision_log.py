@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from demur.inference.answers import AnswerDict
+from demur.inference.task import AnswerDict
 from demur.schema.decision_log import DecisionRecord
 from demur.schema.errors import DatasetError, DemurError
 

@@ -6,8 +6,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from demur.inference.answers import AnswerDict
-from demur.inference.classifier import Engine
+from demur.inference.classifier import Classifier
+from demur.inference.task import AnswerDict
 from demur.policy.drift import LOW_P_VALUE, WINDOW, drift_limit
 from demur.schema.errors import DatasetError, UsageError
 
@@ -29,9 +29,9 @@ class DriftReport(BaseModel):
     class_mix: dict[str, Shares] = Field(description="Best guesses now; true labels then.")
 
 
-def measure_drift(engine: Engine, answers: Iterable[AnswerDict]) -> DriftReport:
-    info, certificate = engine.info, engine.certificate()
-    if engine.ood_reference is None:
+def measure_drift(classifier: Classifier, answers: Iterable[AnswerDict]) -> DriftReport:
+    info, certificate = classifier.info, classifier.certificate()
+    if classifier.ood_reference is None:
         raise UsageError(
             f"{info.name} has no out-of-distribution score, which drift is measured with. "
             "Check it with labels instead: demur audit."
@@ -45,7 +45,7 @@ def measure_drift(engine: Engine, answers: Iterable[AnswerDict]) -> DriftReport:
         accepted += answer["decision"]["action"] == "accept"
     if not (images := guesses.total()):
         raise DatasetError("None of the files could be read as an image.")
-    limit = drift_limit(calibration_size=len(engine.ood_reference))
+    limit = drift_limit(calibration_size=len(classifier.ood_reference))
     calibrated = sum(info.class_counts.values())
     return DriftReport(
         model=info.name,

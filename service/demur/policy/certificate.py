@@ -22,7 +22,7 @@ _SMOOTHING_STEPS = 5
 
 
 @dataclass(frozen=True)
-class Tally:
+class OutcomeCounts:
     """What the whole rule did at each candidate threshold."""
 
     units: float
@@ -38,7 +38,7 @@ def candidate_thresholds(selection: Floats) -> tuple[float, ...]:
     return tuple(np.unique(quantiles)[::-1].tolist())
 
 
-def tally(
+def count_at_thresholds(
     evidence: Evidence,
     labels: Ints,
     *,
@@ -46,7 +46,7 @@ def tally(
     candidates: Sequence[float],
     gates: Gates,
     critical: Bools,
-) -> Tally:
+) -> OutcomeCounts:
     """Count outcomes; `weights` says how much of a unit each image is."""
     missed = critical[labels] & ~critical[evidence.guess]
     outcomes = np.stack([np.ones_like(missed), evidence.guess != labels, missed]) * weights
@@ -54,13 +54,13 @@ def tally(
         outcomes @ decide(evidence, gates=gates, threshold=threshold, critical=critical).accepted
         for threshold in candidates
     ]
-    return Tally(weights.sum(), weights[critical[labels]].sum(), *np.transpose(counts))
+    return OutcomeCounts(weights.sum(), weights[critical[labels]].sum(), *np.transpose(counts))
 
 
 def certify(
-    calibration: Tally,
+    calibration: OutcomeCounts,
     *,
-    tune: Tally | None,
+    tune: OutcomeCounts | None,
     candidates: Sequence[float],
     risk: float,
     critical_risk: float | None,
@@ -101,7 +101,9 @@ def certificate_at(certificates: Iterable[Certificate], risk: float) -> Certific
     return max((c for c in certificates if c.risk <= risk), key=lambda c: c.risk, default=None)
 
 
-def likeliest_pass(tune: Tally, units: float, *, risk: float, critical_risk: float | None) -> int:
+def likeliest_pass(
+    tune: OutcomeCounts, units: float, *, risk: float, critical_risk: float | None
+) -> int:
     """Where tune's errors make a pass most likely on `units` new units."""
     scale = units / tune.units
 

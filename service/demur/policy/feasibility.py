@@ -1,7 +1,7 @@
 """What a calibration set can certify at best, and why a test failed, in words."""
 
 from demur.policy.binomial import max_errors, min_units
-from demur.policy.certificate import STANDARD_RISKS, Tally
+from demur.policy.certificate import STANDARD_RISKS, OutcomeCounts
 from demur.schema.answer import Unit
 from demur.schema.manifest import Policy
 
@@ -45,7 +45,9 @@ def outlooks(policy: Policy, *, units: int, critical_units: int, unit: Unit) -> 
     return lines
 
 
-def shortfall(calibration: Tally, *, step: int, risk: float, policy: Policy, unit: Unit) -> str:
+def shortfall(
+    calibration: OutcomeCounts, *, step: int, risk: float, policy: Policy, unit: Unit
+) -> str:
     """Say why the test of `risk` failed at candidate `step`, and what would pass."""
     units, critical_units = round(calibration.units), round(calibration.critical_units)
     critical_risk, causes = policy.critical_risk, []

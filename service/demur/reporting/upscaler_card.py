@@ -1,12 +1,20 @@
 """A super-resolution bundle in plain words, for its model card and the terminal."""
 
 from demur.bundle.contents import UpscaleBundle
-from demur.evaluation.upscaling import METHOD, Restoration, figure_table
+from demur.evaluation.upscaling import JUDGED_SIDE, Restoration
 from demur.inference.upscaler import MAX_OUTPUT_PIXELS
 from demur.policy.feasibility import percent
 from demur.policy.gates import FALSE_FLAG_RATE
+from demur.reporting.bundle_tables import Table
 from demur.reporting.card import how_it_was_made, markdown_table
 from demur.schema.manifest import UpscaleManifest
+
+METHOD = (
+    f"Each image (its central {JUDGED_SIDE} pixels a side, at most) is shrunk with a bicubic "
+    "filter and restored. Figures are means over images. The error of a pixel is its mean absolute "
+    "difference over the channels, and the aleatoric map is compared as its square root. Edge "
+    "strength is the gradient of the enlarged image. A lower sparsification error is better."
+)
 
 
 def upscale_card(bundle: UpscaleBundle, held_out: Restoration) -> str:
@@ -40,3 +48,27 @@ def usage_notes(manifest: UpscaleManifest) -> list[str]:
         f"{graph.ood_gate:.3g}, which at most {percent(FALSE_FLAG_RATE)} of the calibration "
         "images were.",
     ]
+
+
+def figure_table(sets: dict[str, Restoration]) -> Table:
+    columns = [_cells(each) for each in sets.values()]
+    return Table(["Figure", *sets], [[name, *(c[name] for c in columns)] for name in columns[0]])
+
+
+def _cells(found: Restoration) -> dict[str, str]:
+    cells = {
+        "Images": f"{found.images:,}",
+        "PSNR, dB": f"{found.psnr:.2f}",
+        "PSNR of bicubic, dB": f"{found.bicubic_psnr:.2f}",
+        "Gain, dB": f"{found.psnr - found.bicubic_psnr:+.2f}",
+    }
+    for title, field in (("Pearson", "pearson"), ("Sparsification error", "sparsification_error")):
+        for name, figures in found.maps.items():
+            value = getattr(figures, field)
+            cells[f"{title}: {name}"] = "-" if value is None else f"{value:.3f}"
+    return cells | {
+        "Mean squared error": f"{found.squared_error:.1f}",
+        "Mean of the aleatoric map": f"{found.aleatoric_mean:.1f}",
+        "Mean of the epistemic map": f"{found.epistemic_mean:.3g}",
+        "Flagged as foreign": f"{found.flagged:,} ({found.flagged / found.images:.1%})",
+    }

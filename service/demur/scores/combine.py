@@ -1,11 +1,11 @@
-"""From every method's offer to the one score that each top-level field uses."""
+"""Picks, from all the methods' scores, the one that each field of the Answer uses."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from demur.schema.arrays import Bools, Floats, Ints
 from demur.schema.manifest import Sources
-from demur.scores.method_scores import Decomposition, Offer
+from demur.scores.method_scores import Decomposition, MethodScores
 from demur.scores.numerics import temper
 from demur.scores.quality import FOREIGN, SPOILT
 from demur.scores.sync import smp
@@ -35,34 +35,34 @@ class Scores:
     quality: Floats | None
     deferrals: dict[str, Floats]
     """Every score that could drive the critical gate; empty without critical classes."""
-    offers: Mapping[str, Offer]
+    by_method: Mapping[str, MethodScores]
 
 
 def combine(
-    offers: Mapping[str, Offer], *, sources: Sources, temperature: float, critical: Bools
+    by_method: Mapping[str, MethodScores], *, sources: Sources, temperature: float, critical: Bools
 ) -> Scores:
     """`critical` marks the critical classes."""
-    raw = offers[sources.probabilities].probabilities
+    raw = by_method[sources.probabilities].probabilities
     assert raw is not None
     probabilities = temper(raw, temperature)
     confidence = probabilities.max(axis=1)
     power = smp(confidence)
-    selection = power if sources.selection == "smp" else offers[sources.selection].selection
+    selection = power if sources.selection == "smp" else by_method[sources.selection].selection
     assert selection is not None
-    uncertainty = offers[sources.uncertainty].uncertainty if sources.uncertainty else None
+    uncertainty = by_method[sources.uncertainty].uncertainty if sources.uncertainty else None
     deferrals = _deferrals(probabilities, uncertainty, critical)
     evidence = Evidence(
         guess=probabilities.argmax(axis=1),
         selection=selection,
-        ood=offers[sources.ood].ood if sources.ood else None,
+        ood=by_method[sources.ood].ood if sources.ood else None,
         deferral=deferrals.get(sources.deferral or ""),
     )
-    quality = offers["quality"].quality if "quality" in offers else None
+    quality = by_method["quality"].quality if "quality" in by_method else None
     if quality is not None:
         evidence.unfamiliar = quality[:, SPOILT] + quality[:, FOREIGN]
         evidence.spoilt = quality[:, SPOILT] > quality[:, FOREIGN]
     return Scores(
-        evidence, probabilities, confidence, power, uncertainty, quality, deferrals, offers
+        evidence, probabilities, confidence, power, uncertainty, quality, deferrals, by_method
     )
 
 

@@ -4,11 +4,11 @@ import numpy as np
 from scipy.special import digamma
 
 from demur.schema.arrays import Outputs
-from demur.scores.method_scores import Decomposition, Offer
+from demur.scores.method_scores import Decomposition, MethodScores
 from demur.scores.numerics import entropy
 
 
-def offer(outputs: Outputs) -> Offer:
+def score(outputs: Outputs) -> MethodScores:
     alpha, pi, rho = outputs["gem_alpha"], outputs["gem_pi"], outputs["gem_rho"]
     strength = alpha.sum(axis=2)
     heads = alpha / strength[:, :, None]
@@ -19,7 +19,7 @@ def offer(outputs: Outputs) -> Offer:
     evidence = (pi * strength).sum(1)
     classes = alpha.shape[2]
     vacuity = classes / (classes + rho * evidence)
-    return Offer(
+    return MethodScores(
         probabilities=outputs["gem_probabilities"],
         uncertainty=Decomposition(aleatoric, epistemic),
         ood=vacuity,

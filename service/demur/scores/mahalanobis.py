@@ -1,9 +1,9 @@
 """Distance from the training features. The graph holds the means and the whitening."""
 
 from demur.schema.arrays import Outputs
-from demur.scores.method_scores import Offer
+from demur.scores.method_scores import MethodScores
 
 
-def offer(outputs: Outputs) -> Offer:
+def score(outputs: Outputs) -> MethodScores:
     distance = outputs["mahalanobis"]
-    return Offer(ood=distance, details={"distance": distance})
+    return MethodScores(ood=distance, details={"distance": distance})

@@ -4,11 +4,11 @@ import numpy as np
 from scipy.special import expit
 
 from demur.schema.arrays import Outputs
-from demur.scores.method_scores import Offer
+from demur.scores.method_scores import MethodScores
 from demur.scores.numerics import Softmax, entropy
 
 
-def offer(outputs: Outputs) -> Offer:
+def score(outputs: Outputs) -> MethodScores:
     logits = outputs["marvel_logits"]  # (batch, experts, classes + 1); the last is the outlier
     experts = logits.shape[1]
     known = Softmax(logits[:, :, :-1])
@@ -20,7 +20,7 @@ def offer(outputs: Outputs) -> Offer:
     # The experts differ by design and are no posterior sample, so these two are only proxies.
     expert_entropy = known.entropy.sum(1) / experts
     disagreement = np.maximum(entropy(probabilities) - expert_entropy, 0)
-    return Offer(
+    return MethodScores(
         probabilities=probabilities,
         ood=ood,
         details={

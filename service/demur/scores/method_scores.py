@@ -16,8 +16,8 @@ class Decomposition:
 
 
 @dataclass(slots=True)
-class Offer:
-    """A method fills what it has. The tune split picks one offer for each top-level field."""
+class MethodScores:
+    """A method fills in what it has. Tuning picks one method for each field of the Answer."""
 
     probabilities: Floats | None = None
     uncertainty: Decomposition | None = None

@@ -3,15 +3,15 @@
 from scipy.special import expit
 
 from demur.schema.arrays import Floats, Outputs
-from demur.scores.method_scores import Offer
+from demur.scores.method_scores import MethodScores
 from demur.scores.numerics import softmax
 
 SMP_GAMMA = 2.5
 
 
-def offer(outputs: Outputs, *, name: str = "sync") -> Offer:
+def score(outputs: Outputs, *, name: str = "sync") -> MethodScores:
     selection = expit(outputs[f"{name}_logit"])
-    return Offer(probabilities=softmax(outputs["logits"]), selection=selection)
+    return MethodScores(probabilities=softmax(outputs["logits"]), selection=selection)
 
 
 def smp(confidence: Floats, *, gamma: float = SMP_GAMMA) -> Floats:

@@ -5,8 +5,8 @@ from typing import get_args
 
 from prometheus_client import generate_latest
 
-from demur.inference.answers import AnswerDict
-from demur.inference.classifier import Engine
+from demur.inference.classifier import Classifier
+from demur.inference.task import AnswerDict
 from demur.inference.upscaler import Upscaler
 from demur.policy.decision import REASONS
 from demur.policy.drift import LOW_P_VALUE, WINDOW, drift_limit
@@ -85,15 +85,15 @@ class Metrics:
 class CommonMetrics:
     """The series that a model has whatever its task."""
 
-    def __init__(self, tally: Tally, engine: Engine | Upscaler) -> None:
-        info = engine.info
+    def __init__(self, tally: Tally, classifier: Classifier | Upscaler) -> None:
+        info = classifier.info
         model = {"model": info.name}
         self.labels = model | {"version": info.version}
         self.request = Histogram(REQUEST, tally, model)
         self.stages = [Histogram(STAGE, tally, model | {"stage": stage}) for stage in STAGES]
         placement = {"runtime": info.runtime, "device": info.device, "precision": info.precision}
         INFO.cells(tally, self.labels | placement)[0] = 1
-        if (reference := engine.ood_reference) is not None:
+        if (reference := classifier.ood_reference) is not None:
             DRIFT_LIMIT.cells(tally, self.labels)[0] = drift_limit(calibration_size=len(reference))
 
 
@@ -101,16 +101,16 @@ class ModelMetrics(CommonMetrics):
     def __init__(
         self,
         tally: Tally,
-        engine: Engine,
+        classifier: Classifier,
         *,
         certificate: Certificate | None,
         sources: Sequence[str],
     ) -> None:
-        super().__init__(tally, engine)
-        info, labels = engine.info, self.labels
+        super().__init__(tally, classifier)
+        info, labels = classifier.info, self.labels
         self.batch = Histogram(BATCH, tally, {"model": info.name})
         self.answers = {
-            source: AnswerMetrics(tally, engine, each)
+            source: AnswerMetrics(tally, classifier, each)
             for source, each in labels_by_source(labels, sources).items()
         }
         ACCEPT_RATE.cells(tally, labels)[0] = certificate.accept_rate if certificate else 0
@@ -124,14 +124,14 @@ class ModelMetrics(CommonMetrics):
 class AnswerMetrics:
     """The series of one model version and one source."""
 
-    def __init__(self, tally: Tally, engine: Engine, labels: dict[str, str]) -> None:
+    def __init__(self, tally: Tally, classifier: Classifier, labels: dict[str, str]) -> None:
         def by(family: Family, label: str, values: Iterable[str]) -> dict[str, Cells]:
             return {value: family.cells(tally, labels | {label: value}) for value in values}
 
         self._actions = by(DECISIONS, "action", get_args(Action))
         self._reasons = by(DECISION_REASONS, "reason", REASONS)
-        self._guesses = by(PREDICTIONS, "class", engine.info.classes)
-        self._class_doubt = by(CLASS_DOUBT, "class", engine.info.classes)
+        self._guesses = by(PREDICTIONS, "class", classifier.info.classes)
+        self._class_doubt = by(CLASS_DOUBT, "class", classifier.info.classes)
         self._p_value = Histogram(P_VALUE, tally, labels)
         self._aleatoric = Histogram(ALEATORIC, tally, labels)
         self._epistemic = Histogram(EPISTEMIC, tally, labels)

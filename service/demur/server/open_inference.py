@@ -9,7 +9,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic_core import to_json
 
-from demur.inference.answers import AnswerDict
+from demur.inference.task import AnswerDict
 from demur.schema.errors import DemurError, UsageError
 from demur.server.served import ServedModel
 from demur.server.service import Service

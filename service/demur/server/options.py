@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from demur.images import Channels
-from demur.inference.answers import AnswerDict
+from demur.inference.task import AnswerDict
 from demur.schema.answer import Answer
 from demur.schema.errors import UsageError
 from demur.server.errors import VersionMismatchError

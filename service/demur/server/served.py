@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from demur.inference.answers import AnswerDict, Query
-from demur.inference.classifier import Engine
+from demur.inference.classifier import Classifier
+from demur.inference.task import AnswerDict, Query
 from demur.monitoring.decision_log import DecisionLog
 from demur.schema.arrays import Pixels
 from demur.schema.errors import DemurError, InferenceError
@@ -57,7 +57,7 @@ class _Job:
 class ServedModel:
     def __init__(
         self,
-        engine: Engine,
+        classifier: Classifier,
         settings: Settings,
         *,
         queue: Allowance,
@@ -65,18 +65,18 @@ class ServedModel:
         tally: Tally,
         log: DecisionLog | None,
     ) -> None:
-        self._engine = engine
+        self._classifier = classifier
         self._settings = settings
         self._queue = queue
         self._decoder = decoder
         self._log = log
-        self.info = engine.info
-        self._default = engine.certificate()
+        self.info = classifier.info
+        self._default = classifier.certificate()
         if settings.max_risk and settings.max_risk < self.info.risk:
-            self._default = engine.certificate(settings.max_risk)
+            self._default = classifier.certificate(settings.max_risk)
             self.info = self.info.model_copy(update={"risk": settings.max_risk})
         self.metrics = ModelMetrics(
-            tally, engine, certificate=self._default, sources=settings.sources
+            tally, classifier, certificate=self._default, sources=settings.sources
         )
         is_quick = self._warm_up() < _INLINE_SECONDS and self.info.device == "cpu"
         self._batcher = Batcher(
@@ -99,7 +99,7 @@ class ServedModel:
             raise RiskNotAllowedError(
                 f"This server allows a risk of at most {ceiling:g}, not {options.risk:g}."
             )
-        return Terms(options, self._engine.certificate(options.risk))
+        return Terms(options, self._classifier.certificate(options.risk))
 
     async def predict(self, image: bytes, terms: Terms, exchange: Exchange) -> Outcome:
         self._queue.take(1)
@@ -144,8 +144,8 @@ class ServedModel:
         return Outcome(answer, job.stages)
 
     def _run(self, jobs: list[_Job]) -> list[AnswerDict | InferenceError]:
-        pixels = np.array([job.pixels for job in jobs])
-        return self._engine.answer(pixels, [job.query for job in jobs])
+        pixels = [job.pixels for job in jobs]
+        return self._classifier.answer(pixels, [job.query for job in jobs])
 
     def _record(self, done: list[tuple[_Job, AnswerDict]], began: float, ended: float) -> None:
         if self._log:
@@ -161,9 +161,9 @@ class ServedModel:
     def _warm_up(self) -> float:
         """Return the seconds that one image takes, at best: other processes only add to it."""
         size = self.info.preprocessing.size or 1
-        pixels = np.full((1, size, size, 3), 128, np.uint8)
+        pixels = [np.full((size, size, 3), 128, np.uint8)]
         queries = [Query("warm-up", self._default)]
         times: list[float] = []
         while len(times) < 10 and sum(times) < 0.2:
-            times.append(timeit(lambda: self._engine.answer(pixels, queries), number=1))
+            times.append(timeit(lambda: self._classifier.answer(pixels, queries), number=1))
         return min(times)

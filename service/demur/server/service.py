@@ -14,8 +14,9 @@ from threadpoolctl import threadpool_limits
 
 from demur.bundle.contents import UpscaleBundle
 from demur.bundle.locate import find_bundles, shipped_models
-from demur.bundle.store import read_any_bundle
-from demur.inference.classifier import Engine
+from demur.bundle.store import read_bundle
+from demur.inference.classifier import Classifier
+from demur.inference.graph_choice import RuntimeChoice
 from demur.inference.upscaler import Upscaler
 from demur.monitoring.decision_log import DecisionLog
 from demur.schema.errors import DemurError, Problem, UnknownModelError, UsageError, WrongTaskError
@@ -56,30 +57,18 @@ class Service:
         log = DecisionLog(settings.decision_log) if settings.decision_log else None
         self.models: dict[str, ServedModel] = {}
         self.upscalers: dict[str, ServedUpscaler] = {}
+        choice = RuntimeChoice(settings.runtime, settings.device, settings.precision, threads)
         for name, folder in self.folders.items():
-            if isinstance(bundle := read_any_bundle(folder), UpscaleBundle):
+            if isinstance(bundle := read_bundle(folder), UpscaleBundle):
                 # It has only a float32 graph, whatever --precision asks of the classifiers.
-                upscaler = Upscaler(
-                    bundle,
-                    name=name,
-                    runtime=settings.runtime,
-                    device=settings.device,
-                    threads=threads,
-                )
+                upscaler = Upscaler(bundle, name=name, choice=choice._replace(precision="auto"))
                 self.upscalers[name] = ServedUpscaler(
                     upscaler, settings, queue=self.intake.queue, tally=tally
                 )
                 continue
-            engine = Engine(
-                bundle,
-                name=name,
-                runtime=settings.runtime,
-                device=settings.device,
-                precision=settings.precision,
-                threads=threads,
-            )
+            classifier = Classifier(bundle, name=name, choice=choice)
             self.models[name] = ServedModel(
-                engine,
+                classifier,
                 settings,
                 queue=self.intake.queue,
                 decoder=self.decoder,

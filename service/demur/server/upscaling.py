@@ -71,7 +71,7 @@ class ServedUpscaler:
             began = perf_counter()
             pixels = opened.read(self.info.preprocessing)
             decoded = perf_counter()
-            answer = self._upscaler.answer(pixels, id=exchange.id, before_tile=before_tile)
+            answer = self._upscaler.upscale(pixels, id=exchange.id, before_tile=before_tile)
             body = to_json(answer)
             return body, answer.ood, (decoded - began, began - admitted, perf_counter() - decoded)
 

@@ -77,7 +77,7 @@ class Builder:
         return name
 
 
-class Trial:
+class ProbeSession:
     """Runs a graph that may well fail, with `tensors` as further outputs, and logs nothing."""
 
     def __init__(self, model: ModelProto, tensors: Sequence[str] = ()) -> None:

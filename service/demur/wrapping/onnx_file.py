@@ -14,7 +14,7 @@ from demur.runtimes.base import INPUT_NAME
 from demur.schema.arrays import Floats, Ints, Pixels
 from demur.schema.errors import ModelError, UsageError
 from demur.wrapping.conventions import InputForm, OutputForm, fits_classes
-from demur.wrapping.graphs import Builder, Trial, add_prefix, opset
+from demur.wrapping.graphs import Builder, ProbeSession, add_prefix, opset
 from demur.wrapping.source import Base, Declared
 
 PREFIX = "model/"
@@ -44,7 +44,7 @@ class OnnxFile:
         self._output = OutputForm.of(values, classes=len(declared.classes), kind=declared.output)
 
     def guesses(self, pixels: Pixels, form: InputForm) -> Ints:
-        logits = Trial(self._with_logits(form)).run_singly(pixels)["logits"]
+        logits = ProbeSession(self._with_logits(form)).run_singly(pixels)["logits"]
         return np.asarray(logits.argmax(axis=1))
 
     def base(self, fit: LabelledImages, *, seed: int) -> Base:
@@ -78,8 +78,8 @@ class OnnxFile:
     def _find_scores(self) -> tuple[str, Floats]:
         """The first output that has a value for each class, and its values for a few images."""
         names = [each.name for each in self._model.graph.output]
-        trial = Trial(self._fed(self._declared.form).model, names)
-        runs = [trial.run(image[None]) for image in probe_pixels(self._declared.size)]
+        session = ProbeSession(self._fed(self._declared.form).model, names)
+        runs = [session.run(image[None]) for image in probe_pixels(self._declared.size)]
         scores = {
             name: np.stack([run[name].ravel() for run in runs]).astype(np.float64)
             for name, first in runs[0].items()

@@ -11,7 +11,7 @@ from demur.bundle.seen import Seen
 from demur.certify.assembly import Draft, certify_draft, tune_draft
 from demur.datasets.labelled import LabelledImages
 from demur.datasets.splits import split_by_group
-from demur.datasets.synthetic.tuning_outliers import stand_in_outliers
+from demur.datasets.synthetic.tuning_outliers import synthetic_outliers
 from demur.reporting.bundle_tables import NEW_DATA
 from demur.runtimes import open_runtime
 from demur.schema.arrays import Ints
@@ -74,7 +74,7 @@ def draft_of(
 
 
 def certify(draft: Draft, splits: Splits, *, policy: Policy, seed: int) -> Bundle:
-    outliers = stand_in_outliers(splits.tune, seed=seed)
+    outliers = synthetic_outliers(splits.tune, seed=seed)
     tuned = tune_draft(draft, splits.tune, outliers=outliers, policy=policy)
     return certify_draft(draft, tuned, splits.calibration, policy=policy, seed=seed)
 

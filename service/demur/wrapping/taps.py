@@ -13,7 +13,7 @@ from demur.runtimes import Runtime
 from demur.runtimes.base import INPUT_NAME
 from demur.schema.arrays import Outputs, Pixels
 from demur.schema.errors import InferenceError, ModelError, UsageError
-from demur.wrapping.graphs import Builder, Trial, add_prefix, reads
+from demur.wrapping.graphs import Builder, ProbeSession, add_prefix, reads
 from demur.wrapping.source import Base
 
 # Wider features are averaged in runs of neighbours: a covariance grows with the square.
@@ -44,24 +44,24 @@ def tap(base: Base, sample: Pixels) -> Tapped:
     """Changes `base.model`. `sample` holds a few different images."""
     model = base.model
     tensors = _choose_tensors(model.graph, base.features)
-    found = Trial(model, list(tensors.values())).run(sample[:1])
+    found = ProbeSession(model, list(tensors.values())).run(sample[:1])
     build = Builder(model, "taps")
     for name, tensor in tensors.items():
         _pool(build, name, tensor, found[tensor].shape)
 
-    trial = Trial(model)
-    singly = trial.run_singly(sample)
+    session = ProbeSession(model)
+    singly = session.run_singly(sample)
     if not all(np.isfinite(values).all() for values in singly.values()):
         raise InferenceError("The model returns NaN or infinity. Check --mean and --std.")
     try:
-        together = trial.run(sample)
+        together = session.run(sample)
     except ModelError:
         together = {}
     unsound = {name for name in singly if disagreement(together, {name: singly[name]})}
     if unsound <= set(tensors) - {_FEATURES}:
         # Inside attention the batch is often not the first axis. Such a tap is left out.
         return Tapped(model, [name for name in tensors if name not in unsound])
-    if fault := disagreement(trial.run_singly(sample), singly):
+    if fault := disagreement(session.run_singly(sample), singly):
         raise ModelError(
             f"The model gives two answers for one image ({fault}). Export it in eval mode."
         )

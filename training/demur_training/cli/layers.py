@@ -50,7 +50,7 @@ def layers(
     from demur.cli import data as reading
     from demur.cli.wrap_steps import Job
     from demur.datasets import Columns
-    from demur.datasets.synthetic.tuning_outliers import stand_in_outliers
+    from demur.datasets.synthetic.tuning_outliers import synthetic_outliers
     from demur_training.wrapping.cut import Cut
     from demur_training.wrapping.depth import compare_cuts, plot
     from demur_training.wrapping.weights import open_timm
@@ -80,7 +80,7 @@ def layers(
         given = reading.read_unlabelled(ood)
         foreign = reading.load_labelled(given, [reading.UNLABELLED], job.preprocessing).store
     else:
-        foreign = stand_in_outliers(known, seed=seed)["foreign"]
+        foreign = synthetic_outliers(known, seed=seed)["foreign"]
     say(f"Fitting the plug-in at {', '.join(cut.name for cut in cuts)}")
     result = compare_cuts(
         cuts, fit=images.subset(parts["plugin"]), known=known, foreign=foreign, seed=seed

@@ -15,7 +15,7 @@ from demur.schema.model_info import Device
 
 
 @dataclass(frozen=True)
-class Place:
+class Worker:
     """Where this process trains."""
 
     device: torch.device
@@ -28,7 +28,7 @@ class Place:
         return self.rank == 0
 
 
-def find_place(device: Device) -> Place:
+def find_place(device: Device) -> Worker:
     chosen = torch.device(choose_device(device))
     if chosen.type == "cuda":
         chosen = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
@@ -37,7 +37,7 @@ def find_place(device: Device) -> Place:
         torch.cuda.set_device(chosen)
         torch.backends.cudnn.benchmark = True
     torch.set_num_threads(min(torch.get_num_threads(), available_cpus()))
-    return Place(chosen, int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1)))
+    return Worker(chosen, int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1)))
 
 
 @contextmanager
@@ -51,7 +51,7 @@ def without_denormals() -> Iterator[None]:
 
 
 @contextmanager
-def joined(place: Place) -> Iterator[None]:
+def joined(place: Worker) -> Iterator[None]:
     if place.processes == 1:
         yield
         return

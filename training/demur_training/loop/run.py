@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from demur.datasets.labelled import LabelledImages
-from demur.datasets.synthetic.foreign import estrange
-from demur.datasets.synthetic.tuning_outliers import stand_in_outliers
+from demur.datasets.synthetic.foreign import make_foreign
+from demur.datasets.synthetic.tuning_outliers import synthetic_outliers
 from demur.schema.arrays import Pixels
 from demur_training.export.graphs import freeze
 from demur_training.export.quantise import int8_twin
 from demur_training.loop.checkpoint import Checkpoint
-from demur_training.loop.processes import Place
+from demur_training.loop.processes import Worker
 from demur_training.loop.trainer import Trainer
 from demur_training.methods.network import Network
 from demur_training.model.device_images import DeviceImages
@@ -30,7 +30,7 @@ _OUTLIER_TUNE_SHARE = 0.2
 class Run:
     recipe: Recipe
     splits: Splits
-    place: Place
+    place: Worker
     outliers: LabelledImages | None = None
     """Real outliers in random order: the first fifth tune, and the rest train."""
 
@@ -70,7 +70,7 @@ class Run:
 
     def tuning_outliers(self) -> dict[str, Pixels]:
         given = self._real_outliers()[0]
-        stand_ins = stand_in_outliers(self.splits.tune, seed=self.recipe.seed)
+        stand_ins = synthetic_outliers(self.splits.tune, seed=self.recipe.seed)
         # A head that trained on the rest of the given set would win on it alone.
         return stand_ins if given is None else stand_ins | {"foreign": given}
 
@@ -86,5 +86,5 @@ class Run:
         train, rng = self.splits.train, np.random.default_rng([self.recipe.seed, 2])
         count = min(_SYNTHETIC_OUTLIERS, _SYNTHETIC_BYTES // train.store[0].nbytes)
         sources = train.pixels(rng.permutation(len(train))[:count])
-        made = torch.from_numpy(np.stack([estrange(image, rng) for image in sources]))
+        made = torch.from_numpy(np.stack([make_foreign(image, rng) for image in sources]))
         return made.to(self.place.device)

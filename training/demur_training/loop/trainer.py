@@ -14,11 +14,11 @@ from torch.nn.parallel import DistributedDataParallel
 
 from demur.certify.tuning import best_temperature
 from demur.schema.errors import ModelError
-from demur.scores import collect_offers
+from demur.scores import score_methods
 from demur_training.loop.augmentation import augment
 from demur_training.loop.checkpoint import Checkpoint
 from demur_training.loop.optimiser import Optimiser
-from demur_training.loop.processes import Place, without_denormals
+from demur_training.loop.processes import Worker, without_denormals
 from demur_training.methods.network import Network, Objective
 from demur_training.model.device_images import DeviceImages
 from demur_training.recipe import Recipe
@@ -37,7 +37,7 @@ class Trainer:
     train: DeviceImages
     tune: DeviceImages
     outliers: Tensor | None
-    place: Place
+    place: Worker
     checkpoint: Checkpoint | None = None
     epochs_done: int = 0
     _best: dict[str, Any] = field(default_factory=lambda: {"loss": math.inf})
@@ -112,9 +112,9 @@ class Trainer:
         parts = [network(pixels) for pixels, _ in self.tune.batches()]
         outputs = {name: torch.cat([p[name] for p in parts]).cpu().numpy() for name in parts[0]}
         loss = min(
-            best_temperature(offer.probabilities, self.tune.data.labels)[0]
-            for offer in collect_offers(outputs, network.score_names(network.classifiers)).values()
-            if offer.probabilities is not None
+            best_temperature(method.probabilities, self.tune.data.labels)[0]
+            for method in score_methods(outputs, network.score_names(network.classifiers)).values()
+            if method.probabilities is not None
         )
         if not math.isfinite(loss):
             raise ModelError("Training diverged: the tune images' scores are not finite.")

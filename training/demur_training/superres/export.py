@@ -67,5 +67,5 @@ def release(
         provenance=dict(provenance),
         files={},
     )
-    card = upscale_card(UpscaleBundle(manifest, files).sealed(), held_out)
-    return UpscaleBundle(manifest, files | {contents.CARD: card.encode()}).sealed(), held_out
+    bundle = UpscaleBundle(manifest, files).sealed()
+    return bundle.with_card(upscale_card(bundle, held_out)), held_out

@@ -30,7 +30,7 @@ from demur.schema.errors import DatasetError, DeviceError, UsageError
 from demur.schema.manifest import Preprocessing
 from demur_training.export.draft import export_draft, tune_graphs
 from demur_training.loop.checkpoint import Checkpoint
-from demur_training.loop.processes import Place, find_place, joined
+from demur_training.loop.processes import Worker, find_place, joined
 from demur_training.loop.run import Run
 from demur_training.loop.trainer import Trainer
 from demur_training.methods.options import parse_options, resolve_methods
@@ -57,7 +57,7 @@ def train(call: "Train") -> None:
         output.out.quiet = output.err.quiet = False  # A process that fails alone must say why.
 
 
-def _train(call: "Train", place: Place) -> None:
+def _train(call: "Train", place: Worker) -> None:
     shares = parse_shares(call.split)
     checkpoint_path = beside(call.out, ".checkpoint")
     if not call.dry_run:

@@ -13,8 +13,8 @@ from demur.cli.data import beside
 from demur.cli.output import progress, say, warn
 from demur.cli.tables import csv_writer, show_heading, show_table, show_text
 from demur.cli.upscaling import images_in
-from demur.evaluation.upscaling import METHOD, figure_table
 from demur.images import read_pixels
+from demur.reporting.upscaler_card import METHOD, figure_table
 from demur.schema.arrays import Ints
 from demur.schema.errors import UsageError
 from demur.schema.manifest import Preprocessing

@@ -13,7 +13,7 @@ from torch import nn
 from demur.cli.data import read_examples
 from demur.cli.wrap_steps import Job, wrap_model
 from demur.datasets import Columns
-from demur.inference.classifier import Model, load
+from demur.inference.model import Model, load
 from demur.schema.errors import UsageError
 from demur.wrapping.conventions import (
     ChannelOrder,

@@ -11,7 +11,7 @@ from demur.datasets.labelled import LabelledImages
 from demur.reporting.html.charts import Axis, Series, chart
 from demur.reporting.html.markup import Markup, tag
 from demur.schema.arrays import Bools, Floats, Pixels
-from demur.scores import collect_offers
+from demur.scores import score_methods
 from demur.scores.ranking import auroc
 from demur_training.wrapping.attached import Attached, fit_at
 from demur_training.wrapping.cut import Cut
@@ -98,10 +98,13 @@ def _scores(attached: Attached, batches: Iterable[Pixels]) -> dict[str, Floats]:
     """Computed as the server computes them."""
     runs = [attached(torch.tensor(batch)) for batch in batches]
     outputs = {name: torch.cat([run[name] for run in runs]).numpy() for name in runs[0]}
-    offers = collect_offers(outputs, ["softmax", "cupid"])
-    doubt = offers["softmax"].ood
+    by_method = score_methods(outputs, ["softmax", "cupid"])
+    doubt = by_method["softmax"].ood
     assert doubt is not None
-    return offers["cupid"].details | {"softmax": doubt, "guess": outputs["logits"].argmax(axis=1)}
+    return by_method["cupid"].details | {
+        "softmax": doubt,
+        "guess": outputs["logits"].argmax(axis=1),
+    }
 
 
 def _detection(known: Floats, foreign: Floats, wrong: Bools) -> Detection:

@@ -135,7 +135,7 @@ _GREY_STRANGERS: list[tuple[Shift, float]] = [
 _GREY_SHARE = 0.8
 
 
-def estrange(image: Pixels, rng: Generator) -> Pixels:
+def make_foreign(image: Pixels, rng: Generator) -> Pixels:
     """A foreign picture. Many are spoilt as well, because a retake would not help those."""
     grey = (image == image[:, :, :1]).all() and rng.random() < _GREY_SHARE
     kinds, shares = zip(*(_GREY_STRANGERS if grey else _STRANGERS), strict=True)

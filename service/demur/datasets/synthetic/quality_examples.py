@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from demur.datasets.labelled import LabelledImages
-from demur.datasets.synthetic.foreign import estrange
+from demur.datasets.synthetic.foreign import make_foreign
 from demur.datasets.synthetic.spoilt import soften, spoil
 from demur.schema.arrays import Pixels
 from demur.scores.quality import FOREIGN, KNOWN, SPOILT
@@ -24,5 +24,5 @@ def altered_copies(
     return [
         (altered(lambda image, rng: soften(image, rng.random(), rng), count // 2), KNOWN),
         (altered(spoil, 3 * count // 4), SPOILT),
-        (altered(estrange, count), FOREIGN),
+        (altered(make_foreign, count), FOREIGN),
     ]

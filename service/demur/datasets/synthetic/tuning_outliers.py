@@ -9,14 +9,14 @@ from numpy.random import Generator
 from PIL import Image
 
 from demur.datasets.labelled import LabelledImages
-from demur.datasets.synthetic.foreign import estrange
+from demur.datasets.synthetic.foreign import make_foreign
 from demur.datasets.synthetic.spoilt import to_pixels
 from demur.schema.arrays import Pixels
 
 _COUNT = 256
 
 
-def stand_in_outliers(data: LabelledImages, *, seed: int) -> dict[str, Pixels]:
+def synthetic_outliers(data: LabelledImages, *, seed: int) -> dict[str, Pixels]:
     rng = np.random.default_rng(seed)
     chosen = rng.permutation(len(data))[:_COUNT]
     images = data.pixels(chosen)
@@ -25,7 +25,7 @@ def stand_in_outliers(data: LabelledImages, *, seed: int) -> dict[str, Pixels]:
     order = labels.argsort()
     pairs = zip(images[order], images[np.roll(order, len(order) // 2)], strict=True)
     return {
-        "foreign": np.stack([estrange(image, rng) for image in images]),
+        "foreign": np.stack([make_foreign(image, rng) for image in images]),
         "chimera": np.stack([_splice(first, second, rng) for first, second in pairs]),
         "magnified": np.stack([_magnify(image, rng) for image in images]),
         "warped": np.stack([_warp(image, rng) for image in images]),

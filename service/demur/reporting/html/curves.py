@@ -6,15 +6,15 @@ from demur.evaluation import metrics
 from demur.policy.feasibility import percent
 from demur.reporting.html.charts import Axis, Series, chart
 from demur.reporting.html.markup import Markup, tag
-from demur.reporting.html.report_data import Subject
+from demur.reporting.html.report_data import ReportData
 
 _ANSWERED = Axis.spanning("Share of images answered", 0, 1, percent=True)
 _DEFERRAL_NAMES = {"cbec": "CBEC", "c_max": "C_crit_max", "mi": "MI"}
 _BINS = 30
 
 
-def risk_coverage(subject: Subject) -> Markup:
-    found = subject.findings
+def risk_coverage(report: ReportData) -> Markup:
+    found = report.findings
     coverages = [point.coverage for point in found.risk_coverage]
     risks = [point.risk for point in found.risk_coverage]
     series = [Series("Selection score alone", coverages, risks)]
@@ -36,17 +36,17 @@ def risk_coverage(subject: Subject) -> Markup:
     )
 
 
-def reliability(subject: Subject) -> Markup:
-    trial = subject.trial
-    confidence = trial.scored.probabilities.max(axis=1)
+def reliability(report: ReportData) -> Markup:
+    run = report.run
+    confidence = run.scored.probabilities.max(axis=1)
     place = metrics.confidence_bin(confidence)
     bins = [place == each for each in np.unique(place)]
     stated = [confidence[members].mean() for members in bins]
-    right = [1 - trial.wrong[members].mean() for members in bins]
+    right = [1 - run.wrong[members].mean() for members in bins]
     fewest = min(int(members.sum()) for members in bins)
     return _figure(
         "Reliability",
-        f"Under the diagonal, the model is too sure of itself. ECE is {subject.findings.ece:.4f}. "
+        f"Under the diagonal, the model is too sure of itself. ECE is {report.findings.ece:.4f}. "
         f"Points hold few images at low confidence: the smallest has {fewest:,}.",
         [Series("Measured", stated, right, "marked"), Series("Ideal", [0, 1], [0, 1], "guide")],
         x=Axis.spanning("Probability of the best guess", 0, 1, percent=True),
@@ -54,22 +54,25 @@ def reliability(subject: Subject) -> Markup:
     )
 
 
-def critical_misses(subject: Subject) -> Markup | None:
-    trial, figures = subject.trial, subject.findings.deferral
+def critical_misses(report: ReportData) -> Markup | None:
+    run, figures = report.run, report.findings.deferral
     if not figures:
         return None
     coverages = np.arange(5, 101) / 100
     at_random = figures["random"].miss_rate_at_80
     series = []
-    for name, scores in trial.scored.deferrals.items():
+    for name, scores in run.scored.deferrals.items():
         curve = metrics.critical_miss_curve(
-            scores, guesses=trial.guesses, labels=trial.labels, critical=trial.engine.critical
+            scores,
+            guesses=run.guesses,
+            labels=run.labels,
+            critical=run.classifier.critical,
         )
         # With only a few critical images kept, the share leaps, and would flatten all the rest.
         rates = metrics.at_coverage(curve, coverages).clip(max=3 * at_random)
         series.append(Series(_DEFERRAL_NAMES.get(name, name), coverages, rates))
     series.append(Series("random", [0, 1], [at_random] * 2, "guide"))
-    gate = trial.engine.info.sources.deferral
+    gate = run.classifier.info.sources.deferral
     return _figure(
         "Critical misses against coverage",
         "Of the critical images that are kept, the share given a safe label, when one score alone "
@@ -82,19 +85,19 @@ def critical_misses(subject: Subject) -> Markup | None:
     )
 
 
-def ood_histograms(subject: Subject) -> list[Markup]:
+def ood_histograms(report: ReportData) -> list[Markup]:
     """One for each foreign set, over the known images; or the known images alone."""
-    engine, known = subject.trial.engine, subject.trial.scored.evidence.ood
-    gate = engine.graph.tuning.gates.ood
+    classifier, known = report.run.classifier, report.run.scored.evidence.ood
+    gate = classifier.graph.tuning.gates.ood
     if known is None or gate is None:
         return []
     figures = []
-    for name, foreign in subject.foreign.items() or [("Known images", None)]:
+    for name, foreign in report.foreign.items() or [("Known images", None)]:
         sets = [("known images", known)]
         if foreign and foreign.scored.evidence.ood is not None:
             sets.append((name, foreign.scored.evidence.ood))
         ends = [gate, *(end for _, scores in sets for end in np.quantile(scores, [0.02, 0.98]))]
-        x = Axis.spanning(f"Foreignness ({engine.info.sources.ood})", min(ends), max(ends))
+        x = Axis.spanning(f"Foreignness ({classifier.info.sources.ood})", min(ends), max(ends))
         edges = np.linspace(x.low, x.high, _BINS + 1)
         series = [
             Series(label, edges, np.histogram(s.clip(x.low, x.high), edges)[0] / len(s), "bins")

@@ -7,7 +7,7 @@ import numpy as np
 
 from demur.reporting.html.blocks import class_name, section
 from demur.reporting.html.markup import Markup, tag
-from demur.reporting.html.report_data import Subject
+from demur.reporting.html.report_data import ReportData
 from demur.schema.arrays import Bools, Floats, Ints
 
 _MOST_CLASSES = 48
@@ -15,14 +15,14 @@ _ROOMY_CLASSES = 14
 _CONFUSIONS = 6
 
 
-def confusion_matrix(subject: Subject) -> Markup:
-    trial = subject.trial
-    shown, names, left_out = _columns(subject)
-    accepted = trial.verdicts.accepted
+def confusion_matrix(report: ReportData) -> Markup:
+    run = report.run
+    shown, names, left_out = _columns(report)
+    accepted = run.verdicts.accepted
     rows = []
     for index, name in zip(shown, names, strict=True):
-        members = trial.labels == index
-        answers = np.bincount(trial.guesses[members & accepted], minlength=shown.max() + 1)
+        members = run.labels == index
+        answers = np.bincount(run.guesses[members & accepted], minlength=shown.max() + 1)
         counts = [*answers[shown].tolist(), int(np.sum(members & ~accepted))]
         kinds = [*("right" if each == index else "wrong" for each in shown), "held"]
         shares = np.array(counts) / max(members.sum(), 1)
@@ -36,13 +36,13 @@ def confusion_matrix(subject: Subject) -> Markup:
     )
 
 
-def signatures(subject: Subject) -> Markup | None:
-    trial = subject.trial
-    if (per_class := trial.scored.per_class) is None:
+def signatures(report: ReportData) -> Markup | None:
+    run = report.run
+    if (per_class := run.scored.per_class) is None:
         return None
-    shown, names, left_out = _columns(subject)
+    shown, names, left_out = _columns(report)
     rows = []
-    for kind, members in _kinds_of_error(subject):
+    for kind, members in _kinds_of_error(report):
         if members.any():
             mean: Floats = per_class[members].mean(axis=0)
             shares = mean[shown] / (mean.sum() or 1)
@@ -59,14 +59,21 @@ def signatures(subject: Subject) -> Markup | None:
     )
 
 
-def _kinds_of_error(subject: Subject) -> list[tuple[str, Bools]]:
-    trial = subject.trial
-    classes, labels, guesses = trial.engine.info.classes, trial.labels, trial.guesses
-    truly, guessed = trial.engine.critical[labels], trial.engine.critical[guesses]
-    pairs = Counter(zip(labels[trial.wrong].tolist(), guesses[trial.wrong].tolist(), strict=True))
+def _kinds_of_error(report: ReportData) -> list[tuple[str, Bools]]:
+    run = report.run
+    classes, labels, guesses = (
+        run.classifier.info.classes,
+        run.labels,
+        run.guesses,
+    )
+    truly, guessed = (
+        run.classifier.critical[labels],
+        run.classifier.critical[guesses],
+    )
+    pairs = Counter(zip(labels[run.wrong].tolist(), guesses[run.wrong].tolist(), strict=True))
     return [
-        ("Right", ~trial.wrong),
-        ("Any error", trial.wrong),
+        ("Right", ~run.wrong),
+        ("Any error", run.wrong),
         ("Critical, taken for safe", truly & ~guessed),
         ("Safe, taken for critical", guessed & ~truly),
         *(
@@ -76,10 +83,10 @@ def _kinds_of_error(subject: Subject) -> list[tuple[str, Bools]]:
     ]
 
 
-def _columns(subject: Subject) -> tuple[Ints, list[str], str]:
+def _columns(report: ReportData) -> tuple[Ints, list[str], str]:
     """The classes that fit across a page, their names, and a remark on any that do not."""
-    trial, classes = subject.trial, subject.findings.classes
-    involved = np.concatenate([trial.labels[trial.wrong], trial.guesses[trial.wrong]])
+    run, classes = report.run, report.findings.classes
+    involved = np.concatenate([run.labels[run.wrong], run.guesses[run.wrong]])
     errors = np.bincount(involved, minlength=len(classes))
     shown = np.sort(np.argsort(-errors, kind="stable")[:_MOST_CLASSES])
     remark = f" Only the {len(shown)} classes with the most errors are shown."

@@ -9,19 +9,20 @@ from demur.bundle.seen import Seen
 from demur.datasets import Example
 from demur.datasets.labelled import LabelledImages
 from demur.evaluation.assessment import assess
-from demur.evaluation.predictions import Trial
+from demur.evaluation.model_run import ModelRun
 from demur.evaluation.results import Findings
-from demur.inference.classifier import Engine
+from demur.inference.classifier import Classifier
 from demur.inference.dataset_scores import score_images
+from demur.inference.graph_choice import RuntimeChoice
 from demur.reporting.bundle_tables import served_on_cpu
 
 
 @dataclass(frozen=True, kw_only=True)
-class Subject:
+class ReportData:
     bundle: Bundle
     findings: Findings
-    trial: Trial
-    foreign: Mapping[str, Trial] = field(default_factory=dict)
+    run: ModelRun
+    foreign: Mapping[str, ModelRun] = field(default_factory=dict)
     is_calibration: bool = False
     """The images are the very ones that certified the thresholds."""
     pictured: Sequence[Example] | None = None
@@ -30,8 +31,16 @@ class Subject:
     @classmethod
     def of_calibration(cls, bundle: Bundle, units: LabelledImages, *, name: str) -> Self:
         """The graph that a CPU serves, on the images that its certificates counted."""
-        engine = Engine(bundle, name=name, device="cpu", precision=served_on_cpu(bundle.manifest))
-        scored = score_images(engine.scorer, engine.graph.tuning, units, critical=engine.critical)
-        trial = Trial.of(engine, engine.certificate(), units, scored, record=Seen.of(bundle))
-        findings = Findings(**dict(assess(trial, ood={})), against=None)
-        return cls(bundle=bundle, findings=findings, trial=trial, is_calibration=True)
+        classifier = Classifier(
+            bundle,
+            name=name,
+            choice=RuntimeChoice(device="cpu", precision=served_on_cpu(bundle.manifest)),
+        )
+        scored = score_images(
+            classifier.scorer, classifier.graph.tuning, units, critical=classifier.critical
+        )
+        run = ModelRun.of(
+            classifier, classifier.certificate(), units, scored, record=Seen.of(bundle)
+        )
+        findings = Findings(**dict(assess(run, ood={})), against=None)
+        return cls(bundle=bundle, findings=findings, run=run, is_calibration=True)

@@ -9,7 +9,7 @@ from demur.reporting import bundle_tables
 from demur.reporting.evaluation_tables import estimate_text, rate_text, share_text
 from demur.reporting.html.blocks import class_name, section, table
 from demur.reporting.html.markup import Content, Markup, tag
-from demur.reporting.html.report_data import Subject
+from demur.reporting.html.report_data import ReportData
 
 MIX_ROWS = 9
 """With more classes than this, the last row sums the rarest."""
@@ -33,43 +33,43 @@ _REASONS = {
 }
 
 
-def sign_off_page(subject: Subject) -> Markup:
-    found, manifest = subject.findings, subject.bundle.manifest
+def sign_off_page(report: ReportData) -> Markup:
+    found, manifest = report.findings, report.bundle.manifest
     identity = f"Version {found.version} · {found.precision} graph · {date.today().isoformat()}"
     claim = bundle_tables.claim(manifest, found.precision, risk=found.risk)
-    limits = tag("ul", (tag("li", text) for text in _not_covered(subject)))
+    limits = tag("ul", (tag("li", text) for text in _not_covered(report)))
     return tag(
         "div",
         tag(
             "header", tag("p", "demur sign-off report"), tag("h1", found.model), tag("p", identity)
         ),
         tag("p", claim, class_="claim long" if len(claim) > _LONG_CLAIM else "claim"),
-        _standing(subject),
-        _counts(subject),
-        tag("div", _class_mix(subject), _workload(subject), class_="columns"),
+        _standing(report),
+        _counts(report),
+        tag("div", _class_mix(report), _workload(report), class_="columns"),
         section("What the claim does not cover", limits),
         _signature(),
         class_="sheet sign-off",
     )
 
 
-def class_mix(subject: Subject) -> dict[str, list[float]]:
+def class_mix(report: ReportData) -> dict[str, list[float]]:
     """Each class's share, in the calibration set and wherever else it is known."""
-    found, counts = subject.findings, subject.trial.engine.graph.calibration.class_counts
+    found, counts = report.findings, report.run.classifier.graph.calibration.class_counts
     mixes = {"Calibration": [count / sum(counts) for count in counts]}
-    if not subject.is_calibration:
+    if not report.is_calibration:
         mixes["Evaluated"] = [each.images / found.images for each in found.classes]
     if found.prevalence:
         mixes["Your mix"] = list(found.prevalence.mix.values())
     return mixes
 
 
-def _standing(subject: Subject) -> Markup:
+def _standing(report: ReportData) -> Markup:
     """What these images can and do say about the claim."""
-    found = subject.findings
+    found = report.findings
     images = f"{found.images:,} images"
     result = next((each for each in found.certificates if each.risk == found.risk), None)
-    if subject.is_calibration:
+    if report.is_calibration:
         kind, title = "caution", "Computed on the calibration split."
         text = (
             f"The thresholds were certified on these same {images}, so their figures are no "
@@ -98,26 +98,26 @@ def _standing(subject: Subject) -> Markup:
     return tag("p", tag("strong", title), " ", text, class_=f"standing {kind}")
 
 
-def _counts(subject: Subject) -> Markup:
-    found, certificate = subject.findings, subject.trial.certificate
+def _counts(report: ReportData) -> Markup:
+    found, certificate = report.findings, report.run.certificate
     title = "The counts behind it"
     if certificate is None:
-        why = bundle_tables.shortfalls(subject.bundle, found.precision)
-        asked = f"{percent(subject.bundle.manifest.policy.risk)} "
+        why = bundle_tables.shortfalls(report.bundle, found.precision)
+        asked = f"{percent(report.bundle.manifest.policy.risk)} "
         return section(title, (tag("p", each) for each in why if each.startswith(asked)))
     header = ["", "Answered", "Errors among answered", "Critical misses"]
     shown = 3 if certificate.critical_risk is None else 4
     note = bundle_tables.unit_note(certificate.unit)
-    if not subject.is_calibration:
+    if not report.is_calibration:
         note += " Upper bounds (<=) hold with 95% confidence."
     if found.prevalence:
         note += " Your class mix is an estimate by reweighting, and is not certified."
-    rows = [row[:shown] for row in _count_rows(subject)]
+    rows = [row[:shown] for row in _count_rows(report)]
     return section(title, table(header[:shown], rows), note=note)
 
 
-def _count_rows(subject: Subject) -> Iterator[list[str]]:
-    found, certified = subject.findings, subject.trial.certificate
+def _count_rows(report: ReportData) -> Iterator[list[str]]:
+    found, certified = report.findings, report.run.certificate
     assert certified is not None
     yield [
         f"Calibration, {certified.units:,} {certified.unit}s",
@@ -126,7 +126,7 @@ def _count_rows(subject: Subject) -> Iterator[list[str]]:
         f"{certified.critical_misses:,}/{certified.critical_units:,}",
     ]
     for result in found.certificates:
-        if result.risk == certified.risk and not subject.is_calibration:
+        if result.risk == certified.risk and not report.is_calibration:
             yield [
                 f"Evaluation, {found.images:,} images",
                 share_text(result.answered),
@@ -147,8 +147,8 @@ def _estimate(found: Findings) -> ReweightedRisk | None:
     return next((each for each in estimates if each.risk == found.risk), None)
 
 
-def _class_mix(subject: Subject) -> Markup:
-    classes, mixes = subject.findings.classes, class_mix(subject)
+def _class_mix(report: ReportData) -> Markup:
+    classes, mixes = report.findings.classes, class_mix(report)
     shown, rest = list(range(len(classes))), []
     if len(classes) > MIX_ROWS:
         shown.sort(key=lambda i: (not classes[i].critical, -max(m[i] for m in mixes.values())))
@@ -164,10 +164,10 @@ def _class_mix(subject: Subject) -> Markup:
     return section("Class mix", table(["Class", *mixes], rows, kind="table mix"), note=note)
 
 
-def _workload(subject: Subject) -> Markup:
-    found = subject.findings
+def _workload(report: ReportData) -> Markup:
+    found = report.findings
     mixes: dict[str, DecisionMix] = {
-        "Calibration" if subject.is_calibration else "Evaluated": found.decisions
+        "Calibration" if report.is_calibration else "Evaluated": found.decisions
     }
     if found.prevalence:
         mixes["Your mix"] = found.prevalence.decisions
@@ -192,11 +192,11 @@ def _per_thousand(share: float) -> str:
     return "<1" if 0 < share < 0.001 else f"{share * 1000:,.0f}"
 
 
-def _not_covered(subject: Subject) -> Iterator[str]:
+def _not_covered(report: ReportData) -> Iterator[str]:
     yield from bundle_tables.NOT_COVERED
-    if subject.trial.engine.graph.tuning.gates.ood is None:
+    if report.run.classifier.graph.tuning.gates.ood is None:
         yield "Foreign images: this model has no out-of-distribution gate to stop them."
-    notes = subject.bundle.manifest.provenance.get("notes")
+    notes = report.bundle.manifest.provenance.get("notes")
     if isinstance(notes, list) and bundle_tables.NEW_DATA in notes:
         yield f"Images that the model has seen. {bundle_tables.NEW_DATA}"
 

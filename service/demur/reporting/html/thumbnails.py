@@ -10,34 +10,40 @@ from demur.datasets import Example
 from demur.images import Channels, read_pixels
 from demur.reporting.html.blocks import section
 from demur.reporting.html.markup import Markup, tag
-from demur.reporting.html.report_data import Subject
+from demur.reporting.html.report_data import ReportData
 from demur.schema.manifest import Preprocessing
 
 _MOST = 60
 _SIDE = 160
 
 
-def accepted_errors(subject: Subject) -> Markup:
-    trial, title = subject.trial, "Accepted errors"
-    rows = np.flatnonzero(trial.wrong & trial.verdicts.accepted)
+def accepted_errors(report: ReportData) -> Markup:
+    run, title = report.run, "Accepted errors"
+    rows = np.flatnonzero(run.wrong & run.verdicts.accepted)
     if not len(rows):
         return section(title, note="No accepted image was misclassified.")
     count = f"Accepted and misclassified: {len(rows):,}."
-    if subject.pictured is None:
+    if report.pictured is None:
         hint = "This report holds no image and no file name. demur evaluate --thumbnails adds them."
         return section(title, note=f"{count} {hint}")
-    info, examples = trial.engine.info, {example.name: example for example in subject.pictured}
+    info, examples = (
+        run.classifier.info,
+        {example.name: example for example in report.pictured},
+    )
     preprocessing = info.preprocessing.model_copy(update={"size": _SIDE})
-    confidence = trial.scored.probabilities.max(axis=1)
+    confidence = run.scored.probabilities.max(axis=1)
     cards = [
         tag(
             "figure",
-            tag("img", src=_data_url(examples[trial.names[row]], preprocessing), alt=""),
+            tag("img", src=_data_url(examples[run.names[row]], preprocessing), alt=""),
             tag(
                 "figcaption",
-                tag("strong", f"Is {info.classes[trial.labels[row]]}"),
-                tag("span", f"Called {info.classes[trial.guesses[row]]}, {confidence[row]:.1%}"),
-                tag("small", trial.names[row]),
+                tag("strong", f"Is {info.classes[run.labels[row]]}"),
+                tag(
+                    "span",
+                    f"Called {info.classes[run.guesses[row]]}, {confidence[row]:.1%}",
+                ),
+                tag("small", run.names[row]),
             ),
         )
         for row in rows[np.argsort(-confidence[rows], kind="stable")][:_MOST]

@@ -7,7 +7,7 @@ from typing import Self
 
 from demur.bundle.seen import Seen
 from demur.datasets.labelled import LabelledImages
-from demur.inference.classifier import Engine
+from demur.inference.classifier import Classifier
 from demur.inference.dataset_scores import ScoredImages
 from demur.policy.decision import Verdicts, decide
 from demur.policy.units import one_per_group
@@ -17,8 +17,8 @@ from demur.schema.manifest import Certificate
 
 
 @dataclass(frozen=True)
-class Trial:
-    engine: Engine
+class ModelRun:
+    classifier: Classifier
     certificate: Certificate | None
     scored: ScoredImages
     names: Sequence[str]
@@ -32,7 +32,7 @@ class Trial:
     @classmethod
     def of(
         cls,
-        engine: Engine,
+        classifier: Classifier,
         certificate: Certificate | None,
         data: LabelledImages,
         scored: ScoredImages,
@@ -42,7 +42,9 @@ class Trial:
         """Keeps none of the pixels, so that only one set of images is in memory at a time."""
         drawn = one_per_group(data.units, seed=0).astype(bool)
         counts = int(record.matches(data).sum()), record.count_calibration_images(data)
-        return cls(engine, certificate, scored, data.names, data.labels, data.unit, drawn, *counts)
+        return cls(
+            classifier, certificate, scored, data.names, data.labels, data.unit, drawn, *counts
+        )
 
     @property
     def guesses(self) -> Ints:
@@ -60,7 +62,7 @@ class Trial:
     def verdicts_under(self, certificate: Certificate | None) -> Verdicts:
         return decide(
             self.scored.evidence,
-            gates=self.engine.graph.tuning.gates,
+            gates=self.classifier.graph.tuning.gates,
             threshold=certificate.threshold if certificate else None,
-            critical=self.engine.critical,
+            critical=self.classifier.critical,
         )

@@ -1,0 +1,88 @@
+"""`demur.load`, and the `Model` that it returns."""
+
+import os
+import uuid
+from collections.abc import Iterable
+from itertools import islice
+
+from demur.images import Channels, ImageSource
+from demur.inference.classifier import Classifier
+from demur.inference.graph_choice import RuntimeChoice
+from demur.inference.opening import open_model
+from demur.inference.task import Query, Task
+from demur.inference.upscaler import Upscaler
+from demur.schema.answer import Answer
+from demur.schema.errors import InferenceError, UsageError
+from demur.schema.model_info import AnyInfo, Device, PrecisionChoice, RuntimeName
+from demur.schema.upscaled import Upscaled
+
+
+class Model:
+    """What `demur.load` returns. Thread-safe."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+
+    @property
+    def info(self) -> AnyInfo:
+        """Classes, certificates, and the runtime and device really in use."""
+        return self._task.info
+
+    def predict(
+        self,
+        image: ImageSource,
+        *,
+        risk: float | None = None,
+        channels: Channels | None = None,
+        frame: int | None = None,
+    ) -> Answer:
+        """Answer for a path, a file's bytes, a PIL image, or an array with its `channels` named.
+
+        `risk` takes the largest certified risk at or below it. `frame` picks one picture of a
+        stack or an animation, counting from 0.
+        """
+        return self.predict_many([image], risk=risk, channels=channels, frame=frame)[0]
+
+    def predict_many(
+        self,
+        images: Iterable[ImageSource],
+        *,
+        risk: float | None = None,
+        channels: Channels | None = None,
+        frame: int | None = None,
+    ) -> list[Answer]:
+        """As `predict`, in batches, which is faster. Raises at the first bad image."""
+        classifier = self._task.require(Classifier)
+        # Each of these can be iterated, and an image's rows would pass for grey images.
+        if isinstance(images, str | bytes) or getattr(images, "ndim", 4) < 4:
+            raise UsageError("predict_many takes a list of images. For one, call predict().")
+        certificate = classifier.certificate(risk)
+        decoded = (classifier.read(i, channels=channels, frame=frame) for i in images)
+        answers = []
+        while batch := list(islice(decoded, classifier.batch_size)):
+            queries = [Query(uuid.uuid4().hex, certificate) for _ in batch]
+            for result in classifier.answer(batch, queries):
+                if isinstance(result, InferenceError):
+                    raise result
+                answers.append(Answer.model_validate(result))
+        return answers
+
+    def upscale(
+        self, image: ImageSource, *, channels: Channels | None = None, frame: int | None = None
+    ) -> Upscaled:
+        """With a super-resolution model: the enlarged image and its two uncertainty maps."""
+        upscaler = self._task.require(Upscaler)
+        pixels = upscaler.read(image, channels=channels, frame=frame)
+        return upscaler.upscale(pixels, id=uuid.uuid4().hex)
+
+
+def load(
+    model: str | os.PathLike[str],
+    *,
+    runtime: RuntimeName = "onnx",
+    device: Device = "auto",
+    precision: PrecisionChoice = "auto",
+    threads: int | None = None,
+) -> Model:
+    """Load a bundle folder or a shipped model, checking its hashes and replaying its probes."""
+    return Model(open_model(model, RuntimeChoice(runtime, device, precision, threads)))

@@ -1,0 +1,59 @@
+"""The one interface to a loaded model, whether it classifies or upscales."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
+
+from demur.bundle.contents import AnyBundle
+from demur.images import Channels, ImageSource
+from demur.schema.arrays import Floats, Pixels
+from demur.schema.errors import InferenceError, WrongTaskError
+from demur.schema.manifest import Certificate
+from demur.schema.model_info import AnyInfo
+
+AnswerDict: TypeAlias = dict[str, Any]
+Kind = TypeVar("Kind", bound="Task")
+
+
+class Query(NamedTuple):
+    """What differs between the requests in one batch, apart from their pixels."""
+
+    id: str
+    certificate: Certificate | None
+
+
+class Task(ABC):
+    """A bundle whose graph is open and has reproduced its probes. Thread-safe."""
+
+    action: ClassVar[str]
+    """The name of its route, and of its method on `demur.Model`."""
+    verb: ClassVar[str]
+    batch_size: ClassVar[int]
+    """How many images to decode and answer together."""
+    bundle: AnyBundle
+    info: AnyInfo
+    ood_reference: Floats | None
+    """The calibration images' OOD scores, sorted."""
+
+    @abstractmethod
+    def read(self, image: ImageSource, *, channels: Channels | None, frame: int | None) -> Pixels:
+        """Decode an image to the pixels that `answer` takes."""
+
+    @abstractmethod
+    def certificate(self, risk: float | None = None) -> Certificate | None:
+        """The certificate for a request that asks for `risk`, or names none."""
+
+    @abstractmethod
+    def answer(
+        self, images: Sequence[Pixels], queries: Sequence[Query]
+    ) -> list[AnswerDict | InferenceError]:
+        """Answer in order. An image that the graph fails on fails alone."""
+
+    def require(self, kind: type[Kind]) -> Kind:
+        """This model, for a job that only one kind can do."""
+        if isinstance(self, kind):
+            return self
+        raise WrongTaskError(
+            f"{self.info.name} {self.verb} images, and this needs a model that {kind.verb} them. "
+            f"Call {self.action}(), or name another model."
+        )
