@@ -79,7 +79,7 @@ def calibrate(
     if retune:
         parts = recalibration.retune_split(images, seed=seed)
     held_out = images.subset(parts["calibration"])
-    show_outlook(policy, held_out, classes)
+    show_outlook(policy, held_out)
     say(f"Calibrating on {len(held_out):,} images.")
     if retune:
         tune = images.subset(parts["tune"])

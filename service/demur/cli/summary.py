@@ -1,6 +1,6 @@
 """What `train`, `wrap` and `calibrate` say before and after they certify."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import typer
@@ -13,10 +13,8 @@ from demur.cli.options import EXIT_NOT_CERTIFIED
 from demur.cli.output import say, warn
 from demur.cli.tables import show_heading, show_table, show_text
 from demur.datasets.labelled import LabelledImages
-from demur.policy.binomial import min_units
 from demur.policy.certificate import certificate_at
-from demur.policy.feasibility import outlooks, percent
-from demur.policy.units import share_of_group
+from demur.policy.feasibility import percent
 from demur.reporting import bundle_tables
 from demur.reporting.card import model_card
 from demur.reporting.html.page import write_report
@@ -25,20 +23,14 @@ from demur.schema.arrays import Ints
 from demur.schema.manifest import Policy, Precision
 
 
-def show_outlook(policy: Policy, data: LabelledImages, classes: Sequence[str]) -> None:
+def show_outlook(policy: Policy, data: LabelledImages) -> None:
     """Say which risks the calibration split `data` is large enough to certify."""
-    weights = share_of_group(data.units)
-    units = round(weights.sum())
-    critical_units = round(weights[policy.critical_mask(classes)[data.labels]].sum())
-    show_heading(f"What {units:,} calibration {data.unit}s can certify, at best")
-    lines = outlooks(policy, units=units, critical_units=critical_units, unit=data.unit)
-    show_table(["Bound", "Outlook"], list(lines.items()))
-    if policy.critical_risk and critical_units < min_units(risk=policy.critical_risk):
-        warn(
-            "Every risk is tested together with the critical bound, so none can be certified. "
-            "Add critical images, or raise --critical-risk."
-        )
-    show_text(bundle_tables.unit_note(data.unit))
+    section, warnings = bundle_tables.outlook(policy, data)
+    show_heading(section.title)
+    show_table(*section.table)
+    for warning in warnings:
+        warn(warning)
+    show_text(section.note)
 
 
 def show_certificates(bundle: Bundle, precision: Precision) -> None:

@@ -75,7 +75,7 @@ def wrap_model(
     warn(NEW_DATA)
     data, parts = job.read(source)
     splits = pipeline.Splits(**{name: data.subset(rows) for name, rows in parts.items()})
-    show_outlook(policy, splits.calibration, declared.classes)
+    show_outlook(policy, splits.calibration)
 
     say(f"Fitting on {len(splits.plugin):,} images")
     base = source.base(splits.plugin, seed=seed)

@@ -9,10 +9,21 @@ from typing import NamedTuple
 from demur.bundle.contents import Bundle
 from demur.certify.calibration import count_outcomes
 from demur.certify.tuning import CRITERIA
+from demur.datasets.labelled import LabelledImages
+from demur.policy.binomial import min_units
 from demur.policy.certificate import certificate_at, likeliest_pass
-from demur.policy.feasibility import percent, risks_to_certify, shortfall
+from demur.policy.feasibility import outlooks, percent, risks_to_certify, shortfall
+from demur.policy.units import share_of_group
 from demur.schema.answer import Unit
-from demur.schema.manifest import Certificate, Graph, Manifest, Precision, Preprocessing, Tuning
+from demur.schema.manifest import (
+    Certificate,
+    Graph,
+    Manifest,
+    Policy,
+    Precision,
+    Preprocessing,
+    Tuning,
+)
 
 NOT_COVERED = (
     "Any single image: the bound is on the average over accepted images.",
@@ -31,6 +42,12 @@ NEW_DATA = (
 class Table(NamedTuple):
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
+
+
+class Section(NamedTuple):
+    title: str
+    table: Table
+    note: str = ""
 
 
 def served_on_cpu(manifest: Manifest) -> Precision:
@@ -69,6 +86,23 @@ def unit_note(unit: Unit) -> str:
         "The unit is the image. No groups were given, so the images are assumed to be "
         "independent; several from one patient, slide or track would weaken the claim."
     )
+
+
+def outlook(policy: Policy, data: LabelledImages) -> tuple[Section, list[str]]:
+    """Say which risks the calibration split `data` is large enough to certify, with warnings."""
+    weights = share_of_group(data.units)
+    units = round(weights.sum())
+    critical_units = round(weights[policy.critical_mask(data.classes)[data.labels]].sum())
+    lines = outlooks(policy, units=units, critical_units=critical_units, unit=data.unit)
+    warnings = []
+    if policy.critical_risk and critical_units < min_units(risk=policy.critical_risk):
+        warnings.append(
+            "Every risk is tested together with the critical bound, so none can be certified. "
+            "Add critical images, or raise --critical-risk."
+        )
+    title = f"What {units:,} calibration {data.unit}s can certify, at best"
+    table = Table(["Bound", "Outlook"], list(lines.items()))
+    return Section(title, table, unit_note(data.unit)), warnings
 
 
 def certificate_table(certificates: Sequence[Certificate]) -> Table:

@@ -1,17 +1,10 @@
 """An evaluation as titled tables of plain text, for the terminal and reports."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from demur.evaluation.results import Comparison, Evaluation, Findings, Rate, ReweightedRisk
 from demur.policy.feasibility import percent
-from demur.reporting.bundle_tables import Table
-
-
-class Section(NamedTuple):
-    title: str
-    table: Table
-    note: str = ""
+from demur.reporting.bundle_tables import Section, Table
 
 
 def sections(findings: Findings) -> Iterator[Section]:

@@ -75,7 +75,7 @@ def _train(call: "Train", place: Worker) -> None:
     splits = Splits.of(data, parts)
     outliers = _read_outliers(call, data, preprocessing, cache_dir)
     _show_splits(splits)
-    show_outlook(policy, splits.calibration, classes)
+    show_outlook(policy, splits.calibration)
     if call.dry_run:
         return
 

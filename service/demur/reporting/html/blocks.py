@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from demur.evaluation.results import ClassResult
-from demur.reporting.evaluation_tables import Section
+from demur.reporting.bundle_tables import Section
 from demur.reporting.html.markup import Content, Markup, tag
 
 
