@@ -20,9 +20,9 @@ import torch
 from safetensors.torch import save_file
 
 from benchmarks.pages import ROOT, write_results
-from demur.cli.data import load_labelled
-from demur.cli.output import progress
+from demur.cli.progress import TerminalProgress
 from demur.datasets import class_names, read_dataset
+from demur.datasets.loading import load_images
 from demur.datasets.splits import split_by_group
 from demur.runtimes import available_cpus
 from demur.schema.manifest import Preprocessing
@@ -40,7 +40,7 @@ WORK = ROOT / "runs" / "wrapping"
 
 def split(folder):
     examples = read_dataset(folder)
-    data = load_labelled(examples, class_names(examples), Preprocessing(size=SIZE))
+    data = load_images(examples, class_names(examples), Preprocessing(size=SIZE))
     parts = split_by_group(data.units, list(map(str, data.labels)), shares=SHARES, seed=0)
     return [data.subset(rows) for rows in parts.values()]
 
@@ -59,7 +59,7 @@ def fine_tune(data):
         optimiser, 2e-3, total_steps=EPOCHS * steps, pct_start=0.1, anneal_strategy="linear"
     )
     epochs = (torch.randperm(len(data))[: steps * BATCH].view(steps, BATCH) for _ in range(EPOCHS))
-    with progress("Fine-tuning", STEPS) as advance:
+    with TerminalProgress().steps("Fine-tuning", STEPS) as advance:
         for step, rows in enumerate(islice(chain.from_iterable(epochs), STEPS), start=1):
             inputs = (augment(pixels[rows], "flips") / 255 - torch.tensor(MEAN)) / torch.tensor(STD)
             logits = network(inputs.permute(0, 3, 1, 2))

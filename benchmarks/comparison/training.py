@@ -8,21 +8,20 @@ import numpy as np
 from benchmarks.comparison.experiments import PREPROCESSING, Experiment
 from benchmarks.comparison.plan import SEED, SIZE, Entry
 from demur.certify.assembly import certify_draft
-from demur.cli.options import listed
 from demur.datasets.labelled import LabelledImages
 from demur.policy.certificate import certificate_at
 from demur.policy.decision import decide
 from demur.scores.combine import combine
 from demur_training.export.draft import export_draft, tune_graphs
-from demur_training.loop.processes import find_place
+from demur_training.loop.processes import find_worker
 from demur_training.loop.run import Run
 from demur_training.methods.options import parse_options, resolve_methods
 from demur_training.recipe import Recipe
-from demur_training.splits import Splits, deal, parse_shares
+from demur_training.splits import draw_splits, named_shares
 
 
 def train_and_score(entry: Entry, experiment: Experiment, out: Path) -> None:
-    methods = resolve_methods(listed(entry.methods))
+    methods = resolve_methods(entry.methods.split(",") if entry.methods else ())
     recipe = Recipe(
         methods=methods,
         options=parse_options(entry.settings, methods),
@@ -33,8 +32,11 @@ def train_and_score(entry: Entry, experiment: Experiment, out: Path) -> None:
         seed=SEED,
     )
     data, policy, test = experiment.train, experiment.policy, experiment.test
-    parts = deal(data, shares=parse_shares("70,4,8,18"), seed=SEED, long_tail=experiment.long_tail)
-    run = Run(recipe, Splits.of(_mislabelled(data, entry.label_noise), parts), find_place("auto"))
+    shares = named_shares([70, 4, 8, 18])
+    splits = draw_splits(data, shares, seed=SEED, long_tail=experiment.long_tail)
+    run = Run(
+        recipe, replace(splits, data=_mislabelled(data, entry.label_noise)), find_worker("auto")
+    )
     trainer = run.trainer()
     trainer.run()
     draft = export_draft(

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 # ONNX Runtime reports usage to its maker unless this is set before its first import.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+from demur.progress import Progress
 from demur.schema.answer import Answer
 from demur.schema.errors import (
     DatasetError,
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
     from demur.client import AsyncClient, Client, UnreachableError
     from demur.inference.model import Model, load
     from demur.schema.upscaled import Upscaled
+    from demur.workflows.calibrate import calibrate
+    from demur.workflows.evaluate import evaluate
+    from demur.workflows.wrap import wrap
 
 __all__ = [
     "Answer",
@@ -36,16 +40,21 @@ __all__ = [
     "Model",
     "ModelError",
     "OverloadedError",
+    "Progress",
     "RiskError",
     "UnreachableError",
     "Upscaled",
     "UsageError",
+    "calibrate",
+    "evaluate",
     "load",
+    "wrap",
 ]
 
 # Imported on first use, so that the server can size thread pools before NumPy starts them.
 _LAZY = {"Model": "demur.inference.model", "load": "demur.inference.model"}
 _LAZY |= dict.fromkeys(("AsyncClient", "Client", "UnreachableError"), "demur.client")
+_LAZY |= {name: f"demur.workflows.{name}" for name in ("calibrate", "evaluate", "wrap")}
 _LAZY["Upscaled"] = "demur.schema.upscaled"
 
 

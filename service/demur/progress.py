@@ -1,8 +1,12 @@
 """How a long job reports to its caller."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import TypeAlias
+
+Advance: TypeAlias = Callable[[int], None]
+Rows: TypeAlias = Sequence[Sequence[str]]
 
 _logger = logging.getLogger("demur.progress")
 _logger.addHandler(logging.NullHandler())  # Without one, Python would print the warnings.
@@ -17,10 +21,33 @@ class Progress:
     def warn(self, message: str) -> None:
         _logger.warning(message)
 
-    def table(self, title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-        self.note("\n".join([title, *("  ".join(row) for row in (header, *rows))]))
+    def table(self, title: str, header: Sequence[str], rows: Rows, note: str = "") -> None:
+        self.note("\n".join([title, *("  ".join(row) for row in (header, *rows)), note]))
 
-    @contextmanager
-    def steps(self, title: str, total: int, *, done: int = 0) -> Iterator[Callable[[int], None]]:
-        """Yield a function that the job calls with how many more of `total` steps are done."""
-        yield lambda _: None
+    def steps(self, title: str, total: int, *, done: int = 0) -> AbstractContextManager[Advance]:
+        """A context with a function, which the job calls with how many more steps are done."""
+        return nullcontext(lambda _: None)
+
+
+SILENT = Progress()
+
+
+class WarningRecorder(Progress):
+    """Passes everything on to `progress`, and keeps the warnings for the job's result."""
+
+    def __init__(self, progress: Progress | None) -> None:
+        self._progress = progress or SILENT
+        self.warnings: list[str] = []
+
+    def note(self, message: str) -> None:
+        self._progress.note(message)
+
+    def warn(self, message: str) -> None:
+        self.warnings.append(message)
+        self._progress.warn(message)
+
+    def table(self, title: str, header: Sequence[str], rows: Rows, note: str = "") -> None:
+        self._progress.table(title, header, rows, note)
+
+    def steps(self, title: str, total: int, *, done: int = 0) -> AbstractContextManager[Advance]:
+        return self._progress.steps(title, total, done=done)

@@ -3,9 +3,9 @@ import re
 import pytest
 
 from demur.bundle.store import read_bundle, write_bundle
-from demur.cli import summary
 from demur.reporting.bundle_tables import NEW_DATA
 from demur.schema.manifest import Policy
+from demur.workflows import publishing
 from support import tiny
 from support.bundles import variant
 
@@ -114,7 +114,7 @@ def test_a_failed_report_keeps_the_bundle_and_drops_the_old_report(
     calibrate, tmp_path, monkeypatch
 ):
     (tmp_path / "site.report.html").write_text("about an earlier bundle")
-    monkeypatch.setattr(summary, "write_report", lambda *_: 1 / 0)
+    monkeypatch.setattr(publishing, "write_report", lambda *_: 1 / 0)
     run = calibrate("--risk", 0.1)
     assert (run.code, "has no report" in run.err) == (0, True)
     assert read_bundle(tmp_path / "site").manifest.policy.risk == 0.1

@@ -44,7 +44,7 @@ def test_what_fits_only_the_other_task_is_refused(demur, pictures, tiny_bundle):
     for call, cause in [
         (("predict", "blood-x4", pictures, "--risk", 0.1), "--risk applies only"),
         (("evaluate", "blood-x4", pictures, "--against", tiny_bundle), "--against applies only"),
-        (("calibrate", "blood-x4", pictures, "--out", "new"), "needs a classifier"),
+        (("calibrate", "blood-x4", pictures, "--out", "new"), "needs a model that classifies"),
         (("predict", tiny_bundle, pictures, "--out", "new"), "writes no files"),
     ]:
         run = demur(*call)

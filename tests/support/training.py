@@ -7,7 +7,7 @@ from demur_training.loop.run import Run
 from demur_training.methods.network import Network
 from demur_training.methods.options import parse_options, resolve_methods
 from demur_training.recipe import Recipe
-from demur_training.splits import Splits, deal, parse_shares
+from demur_training.splits import draw_splits, named_shares
 from support import tiny
 
 
@@ -19,7 +19,7 @@ def recipe(methods="", *settings, epochs=3, backbone="small"):
 
 def make_run(*arguments, device="cpu", **options):
     data = tiny.labelled(300, seed=5)
-    splits = Splits.of(data, deal(data, shares=parse_shares("50,10,20,20"), seed=0))
+    splits = draw_splits(data, named_shares([50, 10, 20, 20]), seed=0)
     return Run(recipe(*arguments, **options), splits, Worker(torch.device(device)))
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from demur.datasets.synthetic.foreign import make_foreign
 from demur.datasets.synthetic.spoilt import SPOILERS, soften, spoil
 from demur_training.loop.augmentation import augment
-from demur_training.splits import deal, parse_shares
+from demur_training.splits import draw_splits, named_shares
 from support import tiny
 from support.pictures import noise
 
@@ -40,8 +40,8 @@ def test_the_weakest_fault_is_still_visible(kind):
 
 
 def test_a_long_tail_thins_only_the_train_split():
-    data, shares = tiny.labelled(600, seed=0), parse_shares("50,10,20,20")
-    full, thin = (deal(data, shares=shares, seed=0, long_tail=ratio) for ratio in (1, 25))
+    data, shares = tiny.labelled(600, seed=0), named_shares([50, 10, 20, 20])
+    full, thin = (draw_splits(data, shares, seed=0, long_tail=r).positions for r in (1, 25))
     assert sorted(np.bincount(data.labels[thin["train"]])) == [4, 20, 100]
     assert set(thin["train"]) < set(full["train"])
     assert all(np.array_equal(full[name], thin[name]) for name in ("tune", "calibration"))

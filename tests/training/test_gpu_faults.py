@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from demur_training.workflows import train_classifier as command
+from demur_training.workflows import train
+from support import tiny
 
 
 def test_more_processes_than_gpus(demur, monkeypatch, tmp_path):
@@ -17,11 +18,12 @@ def test_more_processes_than_gpus(demur, monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("rank", ["0", "1"])
 def test_any_process_says_that_its_gpu_is_full(demur, monkeypatch, tmp_path, rank):
-    def run_out(*_):
+    def run_out(*_, **__):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr(command, "_train", run_out)
+    monkeypatch.setattr(train, "train_classifier", run_out)
     monkeypatch.setenv("RANK", rank)
-    run = demur("train", tmp_path, "--out", tmp_path / "model", "--device", "cpu")
+    data = tiny.write_class_folders(tmp_path / "data", 3, seed=0)
+    run = demur("train", data, "--out", tmp_path / "model", "--device", "cpu")
     assert run.code == 1
     assert "ran out of memory" in run.err

@@ -6,6 +6,7 @@ import pytest
 from onnx import TensorProto, helper
 from scipy.special import expit, softmax
 
+from demur.datasets.splits import Splits
 from demur.runtimes import open_runtime
 from demur.schema.errors import ModelError, UsageError
 from demur.wrapping import onnx_file, pipeline, taps
@@ -15,7 +16,10 @@ from support.foreign_models import WEIGHTS, declared, expected_logits, opened, s
 
 IMAGES = tiny.draw(7, seed=3)[0]
 MEAN, STD = (0.4, 0.5, 0.6), (0.2, 0.25, 0.3)
-SPLITS = pipeline.Splits(*(tiny.labelled(30, seed=seed) for seed in (4, 5, 6)))
+SPLITS = Splits(
+    tiny.labelled(90, seed=4),
+    dict(zip(("plugin", "tune", "calibration"), np.arange(90).reshape(3, 30), strict=True)),
+)
 
 
 @pytest.fixture

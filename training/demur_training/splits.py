@@ -1,12 +1,11 @@
-"""The four splits of a training set, and the outliers that go with them."""
+"""The four splits of a training set."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from demur.datasets.labelled import LabelledImages
-from demur.datasets.splits import split_by_group
+from demur.datasets.splits import Splits
 from demur.schema.arrays import Ints
 from demur.schema.errors import DatasetError, UsageError
 
@@ -14,52 +13,33 @@ SPLITS = ("train", "plugin", "tune", "calibration")
 _MIN_TRAIN = 8
 
 
-@dataclass(frozen=True)
-class Splits:
-    train: LabelledImages
-    plugin: LabelledImages
-    tune: LabelledImages
-    calibration: LabelledImages
-
-    @classmethod
-    def of(cls, data: LabelledImages, parts: Mapping[str, Ints]) -> "Splits":
-        return cls(*(data.subset(parts[name]) for name in SPLITS))
-
-
-def parse_shares(text: str) -> dict[str, float]:
+def named_shares(split: Sequence[float]) -> dict[str, float]:
     """
-    >>> parse_shares("0.6, 0.1, 0.1, 0.2")["tune"]
+    >>> named_shares([0.6, 0.1, 0.1, 0.2])["tune"]
     0.1
     """
-    try:
-        shares = dict(zip(SPLITS, (float(s.strip(" %")) for s in text.split(",")), strict=True))
-    except ValueError:
-        shares = {}
-    if not shares or min(shares.values()) <= 0 or round(sum(shares.values()), 6) not in (1, 100):
+    if len(split) != len(SPLITS) or min(split) <= 0 or round(sum(split), 6) not in (1, 100):
         raise UsageError(
             f"--split takes four positive shares that add up to 100, for {', '.join(SPLITS)}, "
-            f"such as 70,4,8,18; got {text!r}."
+            f"such as 70,4,8,18; got {','.join(f'{share:g}' for share in split)}."
         )
-    return shares
+    return dict(zip(SPLITS, split, strict=True))
 
 
-def deal(
-    data: LabelledImages, *, shares: Mapping[str, float], seed: int, long_tail: float = 1
-) -> dict[str, Ints]:
-    """The positions of each split. `long_tail` thins the train split alone."""
-    parts = split_by_group(
-        data.units, [str(each) for each in data.labels], shares=shares, seed=seed
-    )
-    if len(parts["train"]) < _MIN_TRAIN or not all(len(part) for part in parts.values()):
-        sizes = ", ".join(f"{name} {len(part)}" for name, part in parts.items())
-        raise DatasetError(
-            f"{len(set(data.units))} {data.unit}s are too few to split ({sizes}). "
-            "Add data, or change --split."
-        )
+def draw_splits(
+    data: LabelledImages, shares: Mapping[str, float], *, seed: int, long_tail: float = 1
+) -> Splits:
+    """`long_tail` thins the train split alone, to that imbalance."""
+    fix = "Add data, or change --split."
+    splits = Splits.draw(data, shares, seed=seed, least={"train": _MIN_TRAIN}, fix=fix)
     if long_tail > 1:
-        train = parts["train"]
-        parts["train"] = train[_thin(data.labels[train], ratio=long_tail, seed=seed)]
-    return parts
+        kept = splits.positions["train"][_thin(splits.train.labels, ratio=long_tail, seed=seed)]
+        splits = Splits(data, {**splits.positions, "train": kept})
+    if absent := [name for i, name in enumerate(data.classes) if i not in splits.train.labels]:
+        raise DatasetError(
+            f"No image of {', '.join(absent)} is left to train on. Add some, or use --exclude."
+        )
+    return splits
 
 
 def long_tail_sizes(*, largest: int, classes: int, ratio: float) -> list[int]:

@@ -90,9 +90,9 @@ class Bundle(_Contents[Manifest]):
 
 
 class UpscaleBundle(_Contents[UpscaleManifest]):
-    def version(self) -> str:
+    def version(self, precision: Precision = "float32") -> str:
         """A hash of the graph and all that turns its outputs into an answer."""
-        manifest, graph = self.manifest, self.manifest.graphs["float32"]
+        manifest, graph = self.manifest, self.manifest.graphs[precision]
         parts = (
             manifest.files[graph.file],
             manifest.preprocessing.model_dump(exclude_defaults=True),

@@ -11,6 +11,7 @@ from demur.bundle.contents import Bundle, pack_arrays
 from demur.bundle.probes import probe_pixels
 from demur.bundle.seen import Seen
 from demur.certify.calibration import Tuned, calibrate_graph, tune_graph
+from demur.certify.guards import refuse_seen
 from demur.certify.tuning import Contenders
 from demur.datasets.labelled import LabelledImages
 from demur.inference.scorer import Scorer
@@ -62,6 +63,7 @@ def certify_draft(
     seed: int,
 ) -> Bundle:
     """Calibrate each graph in `tuned` as itself, and pack the bundle. It has no card yet."""
+    refuse_seen(draft.seen, data)
     pixels = probe_pixels(data.store.shape[1])
     probes: dict[str, Outputs] = {"input": {"pixels": pixels}}
     tables: dict[str, Outputs] = {}

@@ -1,18 +1,17 @@
-"""A stored model, made ready to be certified on new data. Its certificates are left behind."""
+"""Certifies a stored model again on new data. None of its old certificates is kept."""
 
 from dataclasses import replace
 
-from pydantic import JsonValue
+import numpy as np
 
 from demur.bundle.contents import Bundle
 from demur.bundle.seen import Seen
 from demur.certify.assembly import Draft, certify_draft, tune_draft
 from demur.certify.calibration import Tuned
 from demur.datasets.labelled import LabelledImages
-from demur.datasets.splits import split_by_group
+from demur.datasets.splits import Splits, split_by_group
 from demur.datasets.synthetic.tuning_outliers import synthetic_outliers
 from demur.policy.gates import critical_gate
-from demur.schema.arrays import Ints
 from demur.schema.errors import DatasetError
 from demur.schema.manifest import Policy, Precision
 
@@ -28,26 +27,23 @@ def recalibrate(bundle: Bundle, data: LabelledImages, *, policy: Policy, seed: i
     return certify_draft(draft, tuned, data, policy=policy, seed=seed)
 
 
-def retune_split(data: LabelledImages, *, seed: int) -> dict[str, Ints]:
+def split(data: LabelledImages, *, retune: bool, seed: int) -> Splits:
+    if not retune:
+        return Splits(data, {"calibration": np.arange(len(data))})
     labels = [data.classes[label] for label in data.labels]
     parts = split_by_group(data.units, labels, shares=_RETUNE_SHARES, seed=seed)
     if not all(len(rows) for rows in parts.values()):
         raise DatasetError(
             f"Too few {data.unit}s to both tune and calibrate. Add more, or drop --retune."
         )
-    return parts
+    return Splits(data, parts)
 
 
 def retune(
-    bundle: Bundle,
-    *,
-    tune: LabelledImages,
-    calibration: LabelledImages,
-    outliers: LabelledImages | None,
-    policy: Policy,
-    seed: int,
+    bundle: Bundle, splits: Splits, *, outliers: LabelledImages | None, policy: Policy, seed: int
 ) -> Bundle:
-    """Make every choice again on `tune`, then certify on `calibration`."""
+    """Make every choice again on the tune split, then certify."""
+    tune = splits.tune
     seen = Seen.of(bundle).including(tune)
     if outliers is None:
         foreign, kind = synthetic_outliers(tune, seed=seed), "synthetic"
@@ -57,14 +53,14 @@ def retune(
     draft = _draft(
         bundle,
         seen,
-        splits={"tune": len(tune), "calibration": len(calibration)},
+        splits=splits.sizes,
         retuned=f"Sources, gates and thresholds were tuned again, with {kind} outliers.",
     )
     tuned = tune_draft(draft, tune, outliers=foreign, policy=policy)
-    return certify_draft(draft, tuned, calibration, policy=policy, seed=seed)
+    return certify_draft(draft, tuned, splits.calibration, policy=policy, seed=seed)
 
 
-def _draft(bundle: Bundle, seen: Seen, *, splits: dict[str, JsonValue], **remarks: str) -> Draft:
+def _draft(bundle: Bundle, seen: Seen, *, splits: dict[str, int], **remarks: str) -> Draft:
     manifest = bundle.manifest
     earlier = manifest.provenance.get("splits")
     contest = manifest.graphs["float32"].tuning.contest
@@ -80,7 +76,7 @@ def _draft(bundle: Bundle, seen: Seen, *, splits: dict[str, JsonValue], **remark
             **remarks,
             "recalibrated": "The model was certified again on new data, and nothing of its "
             "earlier certificates was kept.",
-            "splits": (earlier if isinstance(earlier, dict) else {}) | splits,
+            "splits": {**(earlier if isinstance(earlier, dict) else {}), **splits},
         },
         # A wrapped model must go on serving its own prediction.
         contenders={field: contest.get(field, ()) for field in ("probabilities", "ood")},

@@ -6,15 +6,17 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
-from demur.cli.output import out
-from demur.cli.tables import aligned, column_widths, csv_writer
+from demur.cli.output import out, placement, say
+from demur.cli.tables import aligned, column_widths
 from demur.inference.task import AnswerDict
 from demur.schema.errors import DemurError
+from demur.schema.model_info import AnyInfo, ModelInfo
+from demur.text import csv_writer, one_line
 
 Show: TypeAlias = Callable[[Path, AnswerDict | DemurError], None]
 
 _STYLES = {"retake": "yellow", "refer": "yellow", "error": "red"}
-_CSV_COLUMNS = {
+_CLASSIFY_COLUMNS = {
     "action": "decision.action",
     "label": "label",
     "reasons": "decision.reasons",
@@ -28,6 +30,11 @@ _CSV_COLUMNS = {
     "risk": "guarantee.risk",
     "version": "version",
 }
+_UPSCALE_COLUMNS = {
+    **{name: name for name in ("image", "aleatoric", "epistemic")},
+    **{name: name for name in ("aleatoric_mean", "epistemic_mean", "version")},
+    **{f"ood_{name}": f"ood.{name}" for name in ("flag", "p_value")},
+}
 
 
 def json_lines(file: Path, result: AnswerDict | DemurError) -> None:
@@ -35,22 +42,40 @@ def json_lines(file: Path, result: AnswerDict | DemurError) -> None:
     print(json.dumps({"file": str(file), **body}), flush=True)
 
 
-def csv_rows(classes: Sequence[str]) -> Show:
+def csv_rows(info: AnyInfo) -> Show:
+    columns, classes = _UPSCALE_COLUMNS, []
+    if isinstance(info, ModelInfo):
+        columns, classes = _CLASSIFY_COLUMNS, info.classes
     write = csv_writer(sys.stdout)
-    write(["file", *_CSV_COLUMNS, "error", *(f"p_{name}" for name in classes)])
+    write(["file", *columns, "error", *(f"p_{name}" for name in classes)])
 
     def show(file: Path, result: AnswerDict | DemurError) -> None:
         if isinstance(result, DemurError):
-            blanks = [None] * (len(_CSV_COLUMNS) - 1)
-            write([str(file), "error", *blanks, str(result), *[None] * len(classes)])
+            blanks = ["error" if name == "action" else None for name in columns]
+            write([str(file), *blanks, str(result), *[None] * len(classes)])
         else:
-            cells = [_field(result, path) for path in _CSV_COLUMNS.values()]
-            write([str(file), *cells, None, *result["probabilities"].values()])
+            cells = [_field(result, path) for path in columns.values()]
+            write([str(file), *cells, None, *(result["probabilities"][name] for name in classes)])
 
     return show
 
 
-def table_rows(classes: Sequence[str], files: Sequence[Path]) -> Show:
+def plain_lines(info: AnyInfo, files: Sequence[Path]) -> Show:
+    say(placement(info))
+    return _table_rows(info.classes, files) if isinstance(info, ModelInfo) else _upscaled_line
+
+
+def _upscaled_line(file: Path, result: AnswerDict | DemurError) -> None:
+    if not isinstance(result, DemurError):
+        flagged = result["ood"]["flag"]
+        line = (
+            f"{file} -> {result['image']}  aleatoric {result['aleatoric_mean']:.1f}  "
+            f"epistemic {result['epistemic_mean']:.3g}{'  out_of_distribution' * flagged}"
+        )
+        out.print(one_line(line), style="yellow" if flagged else None)
+
+
+def _table_rows(classes: Sequence[str], files: Sequence[Path]) -> Show:
     header = ["File", "Action", "Label", "Confidence", "Why not"]
     widths = column_widths(
         [

@@ -1,25 +1,14 @@
 """Options that several commands share."""
 
-import unicodedata
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from demur.schema.errors import UsageError
-from demur.schema.manifest import Policy
+from demur.cli.parsing import names
+from demur.schema.manifest import Fit
 from demur.schema.model_info import Device, PrecisionChoice, RuntimeName
-
-EXIT_NOT_CERTIFIED = 3
-_DEFAULT_CRITICAL_RISK = 0.05
-
-
-def _share(value: float | None) -> float | None:
-    if value is not None and not 0 < value < 1:
-        raise typer.BadParameter(f"{value:g} is not between 0 and 1. For 5%, pass 0.05.")
-    return value
-
+from demur.wrapping.conventions import ChannelOrder
 
 Model = Annotated[str, typer.Argument(help="A bundle folder, or a shipped model's name.")]
 Data = Annotated[
@@ -31,10 +20,10 @@ Images = Annotated[
 ]
 Out = Annotated[Path, typer.Option(help="The bundle folder to write.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a bundle that is at --out.")]
-Seed = Annotated[int, typer.Option(min=0, help="Fixes the splits and every other random draw.")]
+Seed = Annotated[int, typer.Option(help="Fixes the splits and every other random draw.")]
 Risk = Annotated[
     float | None,
-    typer.Option(callback=_share, help="Highest error rate among accepted images, such as 0.01."),
+    typer.Option(help="Highest error rate among accepted images, such as 0.01."),
 ]
 Critical = Annotated[
     str | None, typer.Option(metavar="CLASS,..", help="Classes that must not be missed.")
@@ -42,7 +31,6 @@ Critical = Annotated[
 CriticalRisk = Annotated[
     float | None,
     typer.Option(
-        callback=_share,
         help="Highest share of critical images accepted under a safe label. Default: 0.05.",
     ),
 ]
@@ -58,7 +46,6 @@ HeldOutPart = Annotated[
 ServedRisk = Annotated[
     float | None,
     typer.Option(
-        callback=_share,
         help="Use the largest certified risk at or below this. Default: the model's own.",
     ),
 ]
@@ -70,39 +57,20 @@ GraphPrecision = Annotated[
 ]
 
 
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+
+# How a model that was made elsewhere reads its images, for `wrap` and `layers`.
+Size = Annotated[int, typer.Option(help="The side of its input: 8 to 1024 pixels.")]
+Classes = Annotated[
+    str | None,
+    typer.Option(metavar="A,..", help="In the order of its outputs. Default: the data's, sorted."),
+]
+Mean = Annotated[str, typer.Option(help="On the 0 to 1 scale, in the model's channel order.")]
+Std = Annotated[str, typer.Option(help="Likewise. For input from 0 to 255, pass 1/255.")]
+InputChannels = Annotated[ChannelOrder, typer.Option(case_sensitive=False, help="Of its input.")]
+InputFit = Annotated[Fit, typer.Option(help="Stretch each image, or take its central square.")]
+
+
 def listed(text: str | None) -> list[str]:
     """The items of a comma-separated option, each once."""
-    items = (unicodedata.normalize("NFC", item.strip()) for item in (text or "").split(","))
-    return list(dict.fromkeys(item for item in items if item))
-
-
-def named_classes(text: str | None, classes: Sequence[str], *, option: str) -> tuple[str, ...]:
-    names = listed(text)
-    if unknown := [name for name in names if name not in classes]:
-        raise UsageError(
-            f"{option} names {', '.join(unknown)}, but the classes are {', '.join(classes)}."
-        )
-    return tuple(name for name in classes if name in names)
-
-
-def resolve_policy(
-    classes: Sequence[str],
-    *,
-    risk: float | None,
-    critical: str | None,
-    critical_risk: float | None,
-    previous: Policy | None = None,
-) -> Policy:
-    """What is not given stays as in `previous`, or takes its default."""
-    previous = previous or Policy()
-    chosen = previous.critical
-    if critical is not None:
-        chosen = named_classes(critical, classes, option="--critical")
-    if critical_risk is not None and not chosen:
-        raise UsageError("--critical-risk needs critical classes. Name them with --critical.")
-    if len(chosen) == len(classes):
-        raise UsageError("--critical names every class. Leave at least one that is safe.")
-    critical_risk = critical_risk or previous.critical_risk or _DEFAULT_CRITICAL_RISK
-    return Policy(
-        risk=risk or previous.risk, critical=chosen, critical_risk=critical_risk if chosen else None
-    )
+    return list(dict.fromkeys(names(text or "")))

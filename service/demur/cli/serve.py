@@ -12,11 +12,12 @@ import typer
 
 from demur.bundle.locate import SAMPLED_MODEL
 from demur.cli.options import listed
-from demur.cli.output import out, placement, printable, warn
+from demur.cli.output import out, placement, warn
 from demur.schema.errors import UsageError
 from demur.schema.model_info import AnyInfo, Device, ModelInfo, PrecisionChoice, RuntimeName
 from demur.server.settings import Settings
 from demur.server.supervisor import Loaded, supervise
+from demur.text import printable
 
 
 def _flag(name: str, panel: str, help: str, **rules: Any) -> Any:

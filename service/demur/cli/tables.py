@@ -1,57 +1,43 @@
-"""Tables for a terminal and for a spreadsheet. Cells hold users' text, which stays text."""
+"""Tables and paragraphs for a terminal. Cells hold users' text, which stays text."""
 
-import csv
 import textwrap
-from collections.abc import Callable, Iterable, Sequence
-from typing import TextIO
+from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len
 
-from demur.cli.output import out, printable
+from demur.cli.output import out
+from demur.progress import Rows
+from demur.text import one_line
 
 _PROSE_WIDTH = 100
 
 
-def cell(text: str) -> str:
-    return printable(text).replace("\n", "\\n")
-
-
 def column_widths(rows: Iterable[Sequence[str]]) -> list[int]:
-    return [max(cell_len(cell(text)) for text in column) for column in zip(*rows, strict=True)]
+    return [max(cell_len(one_line(text)) for text in column) for column in zip(*rows, strict=True)]
 
 
 def aligned(row: Sequence[str], widths: Sequence[int]) -> str:
     """Rich's own tables cut long cells short, and cannot be printed a row at a time."""
-    cells = zip(map(cell, row), widths, strict=True)
+    cells = zip(map(one_line, row), widths, strict=True)
     return "  ".join(text + " " * (width - cell_len(text)) for text, width in cells).rstrip()
 
 
-def show_heading(text: str) -> None:
-    out.print(f"\n{cell(text)}", style="bold")
+def show_section(
+    title: str = "", table: tuple[Sequence[str], Rows] = ((), ()), note: str = ""
+) -> None:
+    """Each of the three is left out if it is empty."""
+    header, rows = table
+    if title:
+        out.print(f"\n{one_line(title)}", style="bold")
+    if header:
+        widths = column_widths([header, *rows])
+        out.print(f"  {aligned(header, widths)}", style="dim")
+        for row in rows:
+            out.print(f"  {aligned(row, widths)}")
+    if text := one_line(note):
+        out.print(textwrap.fill(text, min(out.width, _PROSE_WIDTH)) if out.is_terminal else text)
 
 
-def show_text(text: str) -> None:
-    width = min(out.width, _PROSE_WIDTH)
-    out.print(textwrap.fill(cell(text), width) if out.is_terminal else cell(text))
-
-
-def show_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    widths = column_widths([header, *rows])
-    out.print(f"  {aligned(header, widths)}", style="dim")
-    for row in rows:
-        out.print(f"  {aligned(row, widths)}")
-
-
-def csv_writer(file: TextIO) -> Callable[[Iterable[object]], None]:
-    """Return `write(row)`. Text that a spreadsheet would run as a formula gets a leading '."""
-    writer = csv.writer(file, lineterminator="\n")
-
-    def harmless(value: object) -> object:
-        if not isinstance(value, str):
-            return value
-        return f"'{cell(value)}" if value.lstrip().startswith((*"=+-@",)) else cell(value)
-
-    def write(row: Iterable[object]) -> None:
-        writer.writerow(map(harmless, row))
-
-    return write
+def show_sections(sections: Iterable[tuple[str, tuple[Sequence[str], Rows], str]]) -> None:
+    for section in sections:
+        show_section(*section)

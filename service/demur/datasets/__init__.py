@@ -3,13 +3,14 @@
 from demur.datasets.decoding import Decoded, decode_all, decode_dataset
 from demur.datasets.examples import Example, class_names, label_indices
 from demur.datasets.folders import find_images
-from demur.datasets.reading import read_dataset
+from demur.datasets.reading import Part, read_dataset
 from demur.datasets.table import Columns
 
 __all__ = [
     "Columns",
     "Decoded",
     "Example",
+    "Part",
     "class_names",
     "decode_all",
     "decode_dataset",

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal, TypeAlias
 
 from demur.datasets.examples import Example
 from demur.datasets.folders import read_class_folders
@@ -10,6 +11,7 @@ from demur.datasets.medmnist import read_medmnist
 from demur.datasets.table import Columns, read_table
 from demur.schema.errors import DatasetError, UsageError
 
+Part: TypeAlias = Literal["train", "val", "test"]
 _USUAL_COLUMNS = Columns()
 
 
@@ -18,13 +20,18 @@ def read_dataset(
     *,
     columns: Columns = _USUAL_COLUMNS,
     parts: Sequence[str] = ("train", "val"),
+    part: Part | None = None,
 ) -> list[Example]:
     """List class folders, a CSV or a MedMNIST `.npz`, in a stable order. No image is decoded.
 
-    `columns` belongs to a CSV. `parts` chooses among an `.npz`'s train, val and test arrays.
+    `columns` belongs to a CSV. `parts` chooses among an `.npz`'s train, val and test arrays,
+    and `part`, which is the user's own choice, overrides it.
     """
     path = Path(path)
     suffix = path.suffix.casefold()
+    if part and (path.is_dir() or suffix != ".npz"):
+        raise UsageError("Only a MedMNIST .npz has parts. Name one, or drop --part.")
+    parts = [part] if part else parts
     try:
         path.stat()
         if path.is_file() and suffix in (".csv", ".tsv", ".txt"):

@@ -2,18 +2,88 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
+
+from demur.datasets.labelled import LabelledImages
+from demur.schema.arrays import Ints
+from demur.schema.errors import DatasetError
+
+
+@dataclass(frozen=True)
+class Splits:
+    """Labelled images, divided by use. A job has only the splits that it needs."""
+
+    data: LabelledImages
+    positions: Mapping[str, Ints]
+
+    @classmethod
+    def draw(
+        cls,
+        data: LabelledImages,
+        shares: Mapping[str, float],
+        *,
+        seed: int,
+        least: Mapping[str, int],
+        fix: str,
+    ) -> Self:
+        """Refuse, with `fix`, a split that is empty or has fewer images than `least` asks."""
+        parts = split_by_group(data.units, list(map(str, data.labels)), shares=shares, seed=seed)
+        refuse_small(parts, least, units=f"{len(set(data.units))} {data.unit}s", fix=fix)
+        return cls(data, parts)
+
+    @cached_property
+    def train(self) -> LabelledImages:
+        return self.data.subset(self.positions["train"])
+
+    @cached_property
+    def plugin(self) -> LabelledImages:
+        return self.data.subset(self.positions["plugin"])
+
+    @cached_property
+    def tune(self) -> LabelledImages:
+        return self.data.subset(self.positions["tune"])
+
+    @cached_property
+    def calibration(self) -> LabelledImages:
+        return self.data.subset(self.positions["calibration"])
+
+    @property
+    def fitted_on(self) -> LabelledImages:
+        """Every split but calibration."""
+        parts = [rows for name, rows in self.positions.items() if name != "calibration"]
+        return self.data.subset(np.concatenate(parts))
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {name: len(rows) for name, rows in self.positions.items()}
+
+    def listing(self) -> Iterator[list[str]]:
+        """Each image's name, label, group and split, in the order of the data."""
+        data = self.data
+        for row, split in sorted((r, name) for name, rows in self.positions.items() for r in rows):
+            group = data.groups[row] if data.groups else ""
+            yield [data.names[row], data.classes[data.labels[row]], group, split]
+
+
+def refuse_small(
+    parts: Mapping[str, Ints], least: Mapping[str, int], *, units: str, fix: str
+) -> None:
+    if any(len(rows) < least.get(name, 1) for name, rows in parts.items()):
+        sizes = ", ".join(f"{name} {len(rows)}" for name, rows in parts.items())
+        raise DatasetError(f"{units} are too few to split ({sizes}). {fix}")
 
 
 def split_by_group(
     groups: Sequence[str], labels: Sequence[str], *, shares: Mapping[str, float], seed: int
-) -> dict[str, NDArray[np.intp]]:
+) -> dict[str, Ints]:
     """Return the row numbers of each split. Shares count groups, not rows.
 
-    The first split gets at least one group of every class. The last split is dealt first, so
+    The first split gets at least one group of every class. The last split is drawn first, so
     it stays the same when only the other shares change. Row order does not matter.
 
     >>> parts = split_by_group("aabbccdd", "xxxxxxxx", shares={"fit": 3, "check": 1}, seed=0)
@@ -28,23 +98,23 @@ def split_by_group(
         counts = Counter(labels[row] for row in rows)
         strata[max(sorted(counts), key=counts.__getitem__)].append(group)
 
-    # Spreading each class evenly over [0, 1] makes every stretch of the deck a fair sample.
+    # Spreading each class evenly over [0, 1] makes every stretch of the order a fair sample.
     position: dict[str, float] = {}
     for label, members in strata.items():
         members.sort(key=lambda group: _draw(seed, group))
         offset = _draw(seed, label)
         position |= {group: (i + offset) / len(members) for i, group in enumerate(members)}
         position[members[-1]] = 1.0
-    deck = sorted(position, key=lambda group: (position[group], group))
+    order = sorted(position, key=lambda group: (position[group], group))
 
     names = list(shares)[::-1]
-    cuts = np.cumsum([0, *(shares[name] for name in names)]) / sum(shares.values()) * len(deck)
-    edges = [*np.minimum(np.rint(cuts[:-1]).astype(int), len(deck) - len(strata)), len(deck)]
-    dealt = {
-        name: sorted(row for group in deck[start:stop] for row in rows_of[group])
+    cuts = np.cumsum([0, *(shares[name] for name in names)]) / sum(shares.values()) * len(order)
+    edges = [*np.minimum(np.rint(cuts[:-1]).astype(int), len(order) - len(strata)), len(order)]
+    drawn = {
+        name: sorted(row for group in order[start:stop] for row in rows_of[group])
         for name, start, stop in zip(names, edges, edges[1:], strict=False)
     }
-    return {name: np.array(dealt[name], dtype=np.intp) for name in shares}
+    return {name: np.array(drawn[name], dtype=np.intp) for name in shares}
 
 
 def _draw(seed: int, key: str) -> float:

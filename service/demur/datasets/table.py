@@ -23,7 +23,7 @@ _HEADINGS = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Columns:
     """The headings of a CSV's columns, where they are not the usual ones."""
 

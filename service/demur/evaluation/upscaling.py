@@ -35,6 +35,13 @@ class Restoration(BaseModel):
     maps: dict[str, MapFigures]
 
 
+class UpscalerFindings(BaseModel):
+    model: str
+    version: str
+    data: Restoration
+    ood: dict[str, Restoration]
+
+
 @dataclass(frozen=True)
 class Measurement:
     """Of one image."""

@@ -1,7 +1,7 @@
 """The one interface to a loaded model, whether it classifies or upscales."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 from demur.bundle.contents import AnyBundle
@@ -30,6 +30,8 @@ class Task(ABC):
     verb: ClassVar[str]
     batch_size: ClassVar[int]
     """How many images to decode and answer together."""
+    pictures: Mapping[str, str] = {}
+    """The fields of an answer that hold a PNG, each with a tag for its file's name."""
     bundle: AnyBundle
     info: AnyInfo
     ood_reference: Floats | None

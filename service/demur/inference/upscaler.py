@@ -78,10 +78,12 @@ class Upscaler(Task):
         chosen, opened = open_graph(bundle, choice)
         graph = manifest.graphs[chosen]
         self.tiler = Tiler(runtime=opened, scale=manifest.scale, reach=manifest.reach)
+        tag = f"x{manifest.scale}"
+        self.pictures = {"image": tag, "aleatoric": "aleatoric", "epistemic": "epistemic"}
         self.ood_reference = np.sort(bundle.arrays(SCORES, f"{chosen}/calibration/")["ood"])
         self.info = UpscalerInfo(
             name=name,
-            version=bundle.version(),
+            version=bundle.version(chosen),
             task=manifest.task,
             scale=manifest.scale,
             max_pixels=MAX_OUTPUT_PIXELS // manifest.scale**2,

@@ -1,16 +1,23 @@
-"""The audit's CSV on its way back from a spreadsheet."""
+"""The audit's CSV sheets: writing them, and reading one back from a spreadsheet."""
 
+import hashlib
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
+from demur.datasets import find_images
 from demur.datasets.examples import composed, listing, loosely
 from demur.datasets.table import read_labels
 from demur.monitoring.audit import Case
+from demur.policy.binomial import max_errors, min_units
+from demur.progress import Progress
+from demur.schema.decision_log import DecisionRecord
 from demur.schema.errors import DatasetError
+from demur.text import csv_writer
 
 KEY_COLUMN = "case"
 NO_CLASS = "other"
+_WHICH_IMAGE = ("file", "id", "time", "source", "image_sha256")
 _NAME = re.compile(r"case-\d{1,9}-of-(?P<size>\d{1,9})-(?P<key>[0-9a-f]{16})")
 
 
@@ -67,3 +74,58 @@ def _class_of(label: str, classes: Collection[str]) -> str:
             if matches:
                 raise DatasetError(f"{label!r} may be {' or '.join(matches)}; spell it exactly")
     raise DatasetError(f"{label[:60]!r} is not one of {', '.join([*classes, NO_CLASS])}")
+
+
+def write_sample(
+    file: Path, cases: Sequence[Case], images: Sequence[Path], progress: Progress
+) -> None:
+    """The model's answers stay out of it, so that they cannot sway whoever labels."""
+    files, size = _by_hash(images), len(cases)
+    rows = [
+        [case_name(case, number=number, size=size), None, *_which_image(case.record, files)]
+        for number, case in enumerate(cases, 1)
+    ]
+    _write(file, [KEY_COLUMN, "label", *_WHICH_IMAGE], rows)
+    if images and (lost := sum(case.record.image_sha256 not in files for case in cases)):
+        progress.warn(
+            f"{lost:,} of the cases have no file under --images. Find them by id or time."
+        )
+    classes = ", ".join(cases[0].record.answer.probabilities)
+    progress.note(f"Wrote {size:,} cases to {file}. Label each as {classes} or {NO_CLASS}.")
+    risk = cases[0].claim.risk
+    if (allowed := max_errors(units=size, risk=risk)) >= 0:
+        progress.note(
+            f"They confirm a risk of {risk:g} if at most {allowed} of the answers are wrong."
+        )
+    else:
+        progress.warn(f"It takes {min_units(risk=risk)} cases to confirm a risk of {risk:g}.")
+
+
+def write_referred(
+    file: Path, records: Iterable[DecisionRecord], images: Sequence[Path], progress: Progress
+) -> None:
+    files = _by_hash(images)
+    rows = [
+        [*_which_image(r, files), r.model, r.version, r.answer.best_guess, "|".join(d.reasons)]
+        for r in records
+        if (d := r.answer.decision).action == "refer"
+    ]
+    _write(file, [*_WHICH_IMAGE, "model", "version", "best_guess", "reasons"], rows)
+    progress.note(f"Wrote {len(rows):,} referred cases to {file}.")
+
+
+def _by_hash(folders: Sequence[Path]) -> dict[str, str]:
+    files = find_images(folders)
+    return {hashlib.sha256(file.read_bytes()).hexdigest(): str(file) for file in files}
+
+
+def _which_image(record: DecisionRecord, files: dict[str, str]) -> list[str | None]:
+    time = record.time.isoformat(timespec="seconds")
+    return [files.get(record.image_sha256), record.id, time, record.source, record.image_sha256]
+
+
+def _write(file: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with file.open("x", encoding="utf-8-sig", newline="") as text:  # Excel needs the mark.
+        write = csv_writer(text)
+        for row in (header, *rows):
+            write(row)

@@ -12,6 +12,7 @@ from demur.schema.arrays import Bools
 FORMAT_VERSION = 1
 
 Precision: TypeAlias = Literal["float32", "int8"]
+Fit: TypeAlias = Literal["resize", "crop"]
 Share: TypeAlias = Annotated[float, Field(gt=0, lt=1)]
 # One plain name, so that a manifest cannot point outside its folder.
 FileName: TypeAlias = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$")]
@@ -26,7 +27,7 @@ class Preprocessing(Record):
 
     size: Annotated[int, Field(gt=0, le=4096)] | None
     """Side of the square input. None keeps each image's own size."""
-    fit: Literal["resize", "crop"] = "resize"
+    fit: Fit = "resize"
     """`resize` stretches the whole picture; `crop` takes its central square."""
     window: tuple[float, float] | None = None
     """The values of a high-bit-depth image that map to 0 and 255. None is the full range."""

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, Self, TypeAlias, get_args
+from typing import Literal, Self, TypeAlias
 
 import numpy as np
 
@@ -18,11 +18,6 @@ _MIXING = {"rgb": np.eye(3), "bgr": np.eye(3)[::-1], "grey": np.array([[0.299], 
 _FLOOR, _COMPLEMENT_FLOOR = 1e-30, 1e-3
 
 
-def require_choice(option: str, value: str, choices: object) -> None:
-    if value not in get_args(choices):
-        raise UsageError(f"--{option} must be {' or '.join(get_args(choices))}, not {value!r}.")
-
-
 @dataclass(frozen=True, kw_only=True)
 class InputForm:
     """The model reads `(pixels @ mixing / 255 - mean) / std`, in `layout`."""
@@ -33,8 +28,6 @@ class InputForm:
     channels: ChannelOrder = "rgb"
 
     def __post_init__(self) -> None:
-        require_choice("layout", self.layout, Layout)
-        require_choice("channels", self.channels, ChannelOrder)
         for option, values in (("--mean", self.mean), ("--std", self.std)):
             if len(values) not in (1, 3) or (self.depth == 1 and len(set(values)) > 1):
                 raise UsageError(f"{option} takes one number, or one for each channel.")
@@ -73,7 +66,6 @@ class OutputForm:
     @classmethod
     def of(cls, values: Floats, *, classes: int, kind: OutputKind) -> Self:
         """Check what the model returned for a few images, a row each, against what is declared."""
-        require_choice("output", kind, OutputKind)
         width = values.shape[1]
         if not fits_classes(width, classes):
             raise UsageError(

@@ -10,6 +10,7 @@ from onnx.version_converter import ConvertError, convert_version
 
 from demur.bundle.probes import probe_pixels
 from demur.datasets.labelled import LabelledImages
+from demur.progress import SILENT, Progress
 from demur.runtimes.base import INPUT_NAME
 from demur.schema.arrays import Floats, Ints, Pixels
 from demur.schema.errors import ModelError, UsageError
@@ -47,7 +48,7 @@ class OnnxFile:
         logits = ProbeSession(self._with_logits(form)).run_singly(pixels)["logits"]
         return np.asarray(logits.argmax(axis=1))
 
-    def base(self, fit: LabelledImages, *, seed: int) -> Base:
+    def base(self, fit: LabelledImages, *, seed: int, progress: Progress = SILENT) -> Base:
         return Base(self._with_logits(self._declared.form), features=self._features)
 
     def _fed(self, form: InputForm) -> Builder:

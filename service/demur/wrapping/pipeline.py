@@ -1,6 +1,5 @@
 """From a model and labelled images that are new to it, to a certified bundle."""
 
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -10,45 +9,23 @@ from demur.bundle.contents import Bundle
 from demur.bundle.seen import Seen
 from demur.certify.assembly import Draft, certify_draft, tune_draft
 from demur.datasets.labelled import LabelledImages
-from demur.datasets.splits import split_by_group
+from demur.datasets.splits import Splits
 from demur.datasets.synthetic.tuning_outliers import synthetic_outliers
 from demur.reporting.bundle_tables import NEW_DATA
 from demur.runtimes import open_runtime
-from demur.schema.arrays import Ints
-from demur.schema.errors import DatasetError
 from demur.schema.manifest import Policy, Preprocessing
 from demur.wrapping import heads
 from demur.wrapping.graphs import Builder
 from demur.wrapping.source import Base, Declared
 from demur.wrapping.taps import TAP, Tapped, tap
 
-SHARES = {"plugin": 20, "tune": 20, "calibration": 60}
 _FROZEN_BACKBONE = (
     "The dropout head behind the uncertainty and C_k was fitted on the features of a frozen "
     "backbone. That makes it weaker than one trained with the network: label noise leaks into "
     "its epistemic scores."
 )
-_MIN_IMAGES = 8
 # More images would not move a small head, and time stays bounded.
 _MAX_FIT_IMAGES = 8000
-
-
-@dataclass(frozen=True)
-class Splits:
-    plugin: LabelledImages
-    tune: LabelledImages
-    calibration: LabelledImages
-
-
-def deal(data: LabelledImages, *, seed: int) -> dict[str, Ints]:
-    parts = split_by_group(data.units, list(map(str, data.labels)), shares=SHARES, seed=seed)
-    if min(map(len, parts.values())) < _MIN_IMAGES:
-        sizes = ", ".join(f"{name} {len(rows)}" for name, rows in parts.items())
-        raise DatasetError(
-            f"{len(set(data.units))} {data.unit}s are too few to split ({sizes}). Each split "
-            f"needs {_MIN_IMAGES} images, and a certificate hundreds. Add data."
-        )
-    return parts
 
 
 def draft_of(
@@ -60,13 +37,12 @@ def draft_of(
     tapped = tap(base, data.pixels(slice(5)))
     methods = [*base.methods, *_add_heads(tapped, data, rng)]
     notes = [NEW_DATA, *base.notes, *[_FROZEN_BACKBONE] * ("dropout" in methods)]
-    seen = Seen.nothing()
     return Draft(
         classes=declared.classes,
         preprocessing=preprocessing,
         methods=["softmax", *methods],
         graphs={"float32": tapped.model.SerializeToString()},
-        seen=seen.including(splits.plugin).including(splits.tune),
+        seen=Seen.nothing().including(splits.fitted_on),
         provenance=_provenance(declared, splits, seed) | {"notes": [*notes]},
         # The model's own prediction is served, and its confidence does not pass for an OOD score.
         contenders={"probabilities": ["softmax"], "ood": methods},
@@ -105,6 +81,6 @@ def _provenance(declared: Declared, splits: Splits, seed: int) -> dict[str, Json
             "output": declared.output,
             "seed": seed,
         },
-        "splits": {name: len(getattr(splits, name)) for name in SHARES},
+        "splits": {**splits.sizes},
         "outliers": "synthetic",
     }

@@ -7,7 +7,9 @@ from typing import Protocol
 from onnx import ModelProto
 
 from demur.datasets.labelled import LabelledImages
+from demur.progress import Progress
 from demur.schema.arrays import Ints, Pixels
+from demur.schema.errors import UsageError
 from demur.wrapping.conventions import InputForm, OutputKind
 
 
@@ -19,6 +21,13 @@ class Declared:
     size: int
     form: InputForm
     output: OutputKind
+
+    def __post_init__(self) -> None:
+        if len(set(self.classes)) < max(len(self.classes), 2):
+            raise UsageError(
+                f"The classes are {', '.join(self.classes)}. Name at least two, each once, in "
+                "--classes."
+            )
 
 
 @dataclass(frozen=True)
@@ -37,4 +46,4 @@ class Source(Protocol):
     def guesses(self, pixels: Pixels, form: InputForm) -> Ints:
         """The model's own predictions, if its input were made as `form` says."""
 
-    def base(self, fit: LabelledImages, *, seed: int) -> Base: ...
+    def base(self, fit: LabelledImages, *, seed: int, progress: Progress) -> Base: ...

@@ -1,105 +1,84 @@
-"""`demur train`: its options. torch is imported only when the command runs."""
+"""`demur train`."""
 
-from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from demur.cli import options
-from demur.schema.errors import UsageError
+from demur.cli import jobs, options
 from demur.schema.model_info import Device
 from demur_training.recipe import Augmentation
 
 
-def require_torch(command: str) -> None:
-    if not all(find_spec(name) for name in ("torch", "timm")):
-        raise UsageError(
-            f'demur {command} needs torch. In the checkout, run: pip install ".[train]"'
-        )
-
-
-@dataclass(kw_only=True)
-class Train:
-    """Train a model, export it and certify it on held-out images."""
-
-    data: options.Data
-    out: options.Out
+def train(
+    data: options.Data,
+    out: options.Out,
     task: Annotated[
         Literal["classify", "upscale"],
         typer.Option(help="upscale trains super-resolution, on any folder of images."),
-    ] = "classify"
+    ] = "classify",
     scale: Annotated[
-        int | None, typer.Option(min=2, max=8, help="With --task upscale, the factor. Default: 4.")
-    ] = None
+        int | None, typer.Option(help="With --task upscale, the factor: 2 to 8. Default: 4.")
+    ] = None,
     methods: Annotated[
         str | None,
         typer.Option(metavar="M,..", help="Default: all five, with Mahalanobis and quality."),
-    ] = None
-    backbone: Annotated[str, typer.Option(help="small, or a pretrained timm model.")] = "small"
+    ] = None,
+    backbone: Annotated[str, typer.Option(help="small, or a pretrained timm model.")] = "small",
     size: Annotated[
-        int | None,
-        typer.Option(min=8, max=1024, help="Input side in pixels. Default: 56, or the backbone's."),
-    ] = None
-    epochs: Annotated[int, typer.Option(min=1)] = 20
+        int | None, typer.Option(help="Input side in pixels. Default: 56, or the backbone's.")
+    ] = None,
+    epochs: int = 20,
     augment: Annotated[
         Augmentation, typer.Option(help="flips only if mirrors and turns keep every label.")
-    ] = "upright"
+    ] = "upright",
     outliers: Annotated[
         Path | None, typer.Option(help="A folder of foreign images. Default: synthetic ones.")
-    ] = None
+    ] = None,
     exclude: Annotated[
         str | None, typer.Option(metavar="CLASS,..", help="Classes to leave out.")
-    ] = None
+    ] = None,
     split: Annotated[
         str, typer.Option(help="Percent for train, plug-in, tune and calibration.")
-    ] = "70,4,8,18"
+    ] = "70,4,8,18",
     long_tail: Annotated[
-        float, typer.Option(min=1, help="Thin the train split to this imbalance, for experiments.")
-    ] = 1
-    settings: Annotated[
+        float, typer.Option(help="Thin the train split to this imbalance, for experiments.")
+    ] = 1,
+    set: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="METHOD.OPTION=VALUE", help="Such as gem.variant=core."),
-    ] = None
+        typer.Option(metavar="METHOD.OPTION=VALUE", help="Such as gem.variant=core."),
+    ] = None,
     window: Annotated[
         str | None,
         typer.Option(metavar="LOW,HIGH", help="The 16-bit values that become black and white."),
-    ] = None
+    ] = None,
     about: Annotated[
-        Path | None,
-        typer.Option(exists=True, dir_okay=False, help="Markdown for the top of the model card."),
-    ] = None
-    risk: options.Risk = None
-    critical: options.Critical = None
-    critical_risk: options.CriticalRisk = None
-    path_column: options.PathColumn = None
-    label_column: options.LabelColumn = None
-    group_column: options.GroupColumn = None
+        Path | None, typer.Option(help="Markdown for the top of the model card.")
+    ] = None,
+    risk: options.Risk = None,
+    critical: options.Critical = None,
+    critical_risk: options.CriticalRisk = None,
+    path_column: options.PathColumn = None,
+    label_column: options.LabelColumn = None,
+    group_column: options.GroupColumn = None,
     torchscript: Annotated[
         bool, typer.Option("--torchscript", help="Export TorchScript as well as ONNX.")
-    ] = False
-    seed: options.Seed = 0
-    device: Annotated[Device, typer.Option(help="Where to train.")] = "auto"
-    resume: Annotated[bool, typer.Option("--resume", help="Go on after a kill.")] = False
-    overwrite: options.Overwrite = False
+    ] = False,
+    seed: options.Seed = 0,
+    device: Annotated[Device, typer.Option(help="Where to train.")] = "auto",
+    resume: Annotated[bool, typer.Option("--resume", help="Go on after a kill.")] = False,
+    overwrite: options.Overwrite = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only say what the data can certify.")
-    ] = False
+    ] = False,
+    tune_only: Annotated[
+        bool, typer.Option("--tune-only", help="Stop before calibration, to try settings.")
+    ] = False,
+) -> None:
+    """Train a model, export it and certify it on held-out images."""
+    from demur.workflows.arguments import require_torch
 
-    def __post_init__(self) -> None:
-        # Typer calls the class, whose fields are the options, so building it runs the command.
-        require_torch("train")
-        if self.task == "upscale":
-            from demur_training.workflows.train_upscaler import train_upscaler
+    require_torch("train")
+    from demur_training import train
 
-            train_upscaler(self)
-        elif self.scale:
-            raise UsageError("--scale is for super-resolution. Add --task upscale.")
-        else:
-            from demur_training.workflows.train_classifier import train
-
-            train(self)
-
-
-train = Train
+    jobs.show_build(jobs.run(train, locals()))

@@ -46,7 +46,7 @@ def export_draft(
         preprocessing=preprocessing,
         methods=network.score_names(),
         graphs=graphs,
-        seen=seen.including(splits.train).including(splits.plugin).including(splits.tune),
+        seen=seen.including(splits.fitted_on),
         torchscript=export_torchscript(network, samples) if torchscript else None,
         provenance=provenance,
     )

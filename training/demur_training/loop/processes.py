@@ -16,7 +16,7 @@ from demur.schema.model_info import Device
 
 @dataclass(frozen=True)
 class Worker:
-    """Where this process trains."""
+    """This process's device, and its rank among those that train together."""
 
     device: torch.device
     rank: int = 0
@@ -28,7 +28,7 @@ class Worker:
         return self.rank == 0
 
 
-def find_place(device: Device) -> Worker:
+def find_worker(device: Device) -> Worker:
     chosen = torch.device(choose_device(device))
     if chosen.type == "cuda":
         chosen = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
@@ -51,11 +51,11 @@ def without_denormals() -> Iterator[None]:
 
 
 @contextmanager
-def joined(place: Worker) -> Iterator[None]:
-    if place.processes == 1:
+def joined(worker: Worker) -> Iterator[None]:
+    if worker.processes == 1:
         yield
         return
-    distributed.init_process_group("nccl" if place.device.type == "cuda" else "gloo")
+    distributed.init_process_group("nccl" if worker.device.type == "cuda" else "gloo")
     try:
         yield
     finally:

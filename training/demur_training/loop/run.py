@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from demur.datasets.labelled import LabelledImages
+from demur.datasets.splits import Splits
 from demur.datasets.synthetic.foreign import make_foreign
 from demur.datasets.synthetic.tuning_outliers import synthetic_outliers
 from demur.schema.arrays import Pixels
@@ -19,7 +20,6 @@ from demur_training.methods.network import Network
 from demur_training.model.device_images import DeviceImages
 from demur_training.model.frozen import Frozen
 from demur_training.recipe import Recipe
-from demur_training.splits import Splits
 
 _SYNTHETIC_OUTLIERS = 4000
 _SYNTHETIC_BYTES = 256 << 20
@@ -30,7 +30,7 @@ _OUTLIER_TUNE_SHARE = 0.2
 class Run:
     recipe: Recipe
     splits: Splits
-    place: Worker
+    worker: Worker
     outliers: LabelledImages | None = None
     """Real outliers in random order: the first fifth tune, and the rest train."""
 
@@ -40,10 +40,10 @@ class Run:
         return Trainer(
             network,
             self.recipe,
-            train=DeviceImages(self.splits.train, self.place.device),
-            tune=DeviceImages(self.splits.tune, self.place.device),
+            train=DeviceImages(self.splits.train, self.worker.device),
+            tune=DeviceImages(self.splits.tune, self.worker.device),
             outliers=self._training_outliers() if network.needs_outliers else None,
-            place=self.place,
+            worker=self.worker,
             checkpoint=checkpoint,
         )
 
@@ -59,7 +59,7 @@ class Run:
             network.trunk,
             int8_twin=int8_twin(network.trunk, self.splits.train),
             train=trainer.train,
-            plugin=DeviceImages(self.splits.plugin, self.place.device),
+            plugin=DeviceImages(self.splits.plugin, self.worker.device),
             tune=trainer.tune,
             real_outliers=self._real_outliers()[1],
             rng=np.random.default_rng([self.recipe.seed, 1]),
@@ -87,4 +87,4 @@ class Run:
         count = min(_SYNTHETIC_OUTLIERS, _SYNTHETIC_BYTES // train.store[0].nbytes)
         sources = train.pixels(rng.permutation(len(train))[:count])
         made = torch.from_numpy(np.stack([make_foreign(image, rng) for image in sources]))
-        return made.to(self.place.device)
+        return made.to(self.worker.device)

@@ -37,15 +37,15 @@ class Trainer:
     train: DeviceImages
     tune: DeviceImages
     outliers: Tensor | None
-    place: Worker
+    worker: Worker
     checkpoint: Checkpoint | None = None
     epochs_done: int = 0
     _best: dict[str, Any] = field(default_factory=lambda: {"loss": math.inf})
 
     def __post_init__(self) -> None:
-        self._batch = min(_BATCH, max(len(self.train) // (8 * self.place.processes), 2))
-        self.steps_per_epoch = len(self.train) // (self._batch * self.place.processes)
-        self.network.to(self.place.device).to(memory_format=torch.channels_last)
+        self._batch = min(_BATCH, max(len(self.train) // (8 * self.worker.processes), 2))
+        self.steps_per_epoch = len(self.train) // (self._batch * self.worker.processes)
+        self.network.to(self.worker.device).to(memory_format=torch.channels_last)
         self._optimiser = Optimiser(self.network)
         for layer in self.network.modules():
             if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
@@ -66,36 +66,36 @@ class Trainer:
     ) -> None:
         """Train the remaining epochs, and leave the network at the best one on tune."""
         objective: nn.Module = Objective(self.network)
-        if self.place.processes > 1:
+        if self.worker.processes > 1:
             objective = DistributedDataParallel(objective, find_unused_parameters=True)
         while self.epochs_done < self.recipe.epochs:
             means = self._epoch(objective.train(), on_step)
             self.epochs_done += 1
-            if self.place.leads:
+            if self.worker.leads:
                 if self.epochs_done >= _CHOOSE_FROM * self.recipe.epochs:
                     means["tune_loss"] = self._keep_if_best()
                 self._save()
                 on_epoch(self.epochs_done, means)
-        if self.place.leads:
+        if self.worker.leads:
             self.network.load_state_dict(self._best["network"])
 
     @without_denormals()
     def _epoch(self, objective: nn.Module, on_step: Callable[[int], None]) -> dict[str, float]:
         # Seeded afresh each epoch, so that a resumed run is the run that was never stopped.
-        place, steps, kind = self.place, self.steps_per_epoch, self.recipe.augment
+        worker, steps, kind = self.worker, self.steps_per_epoch, self.recipe.augment
         shared = np.random.default_rng([self.recipe.seed, self.epochs_done])
         order = torch.from_numpy(shared.permutation(len(self.train)))
-        torch.manual_seed(int(shared.integers(2**62)) + place.rank)
-        batches = order[: steps * place.processes * self._batch].view(place.processes, steps, -1)
+        torch.manual_seed(int(shared.integers(2**62)) + worker.rank)
+        batches = order[: steps * worker.processes * self._batch].view(worker.processes, steps, -1)
         outlier_count = math.ceil(self._batch * (self.network.alone or _DETACHED_OUTLIER_SHARE))
         totals: dict[str, Tensor | float] = defaultdict(float)
-        for step, positions in enumerate(batches[place.rank]):
+        for step, positions in enumerate(batches[worker.rank]):
             progress = (self.epochs_done + step / steps) / self.recipe.epochs
             pixels, labels = self.train.take(positions)
             outliers = None
             if self.outliers is not None:
                 drawn = self.outliers[torch.randint(len(self.outliers), [outlier_count])]
-                outliers = augment(drawn.to(place.device), kind)
+                outliers = augment(drawn.to(worker.device), kind)
             terms = objective(augment(pixels, kind), labels, outliers, progress)
             self._optimiser.step(terms["loss"], progress=progress)
             for name, value in terms.items():

@@ -21,7 +21,7 @@ from demur_training.export.graphs import export_onnx, export_torchscript, freeze
 from demur_training.superres.network import REACH, UpscaleNetwork
 
 
-def release(
+def export_bundle(
     network: UpscaleNetwork,
     calibration: Iterable[Pixels],
     *,

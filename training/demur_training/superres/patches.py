@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from demur.datasets.decoding import digest_of, refuse_unreadable
-from demur.datasets.splits import split_by_group
+from demur.datasets.splits import refuse_small, split_by_group
 from demur.datasets.storage import MEMORY_BUDGET, allocate
 from demur.evaluation.upscaling import shrink
 from demur.images import read_pixels
@@ -37,15 +37,11 @@ class Patches:
     scale: int
     too_small: list[Path]
 
-    def deal(self, shares: Mapping[str, float], *, seed: int) -> dict[str, Ints]:
+    def split(self, shares: Mapping[str, float], *, seed: int) -> dict[str, Ints]:
         """The images of each split. No image has patches in two."""
         keys = [digest.hex() for digest in self.digests]
         parts = split_by_group(keys, [""] * len(keys), shares=shares, seed=seed)
-        if not all(map(len, parts.values())):
-            sizes = ", ".join(f"{name} {len(part)}" for name, part in parts.items())
-            raise DatasetError(
-                f"{len(keys)} images are too few to split ({sizes}). Add some, or change --split."
-            )
+        refuse_small(parts, {}, units=f"{len(keys)} images", fix="Add some, or change --split.")
         return parts
 
     def rows_of(self, images: Ints) -> Ints:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from demur.cli.output import progress
 from demur.datasets.labelled import LabelledImages
+from demur.progress import SILENT, Progress
 from demur.wrapping.taps import is_feature_map
 from demur_training.methods.base import Tensors
 from demur_training.methods.plug_in import EPOCHS, PlugIn, classifier_loss, fit_plug_in
@@ -42,7 +42,7 @@ class Attached(nn.Module):
             "cupid_deviation": moved.deviation,
         }
 
-    def fit(self, data: LabelledImages) -> None:
+    def fit(self, data: LabelledImages, progress: Progress) -> None:
         """The front runs once for each image. A fifth of the batches choose the best epoch."""
         batches = list(self._cut_batches(data))
         check = batches[::_CHECK_EVERY]
@@ -54,7 +54,7 @@ class Attached(nn.Module):
                 self.plug_in, halves.tail, halves.features, labels, output=halves.logits
             )
 
-        with progress(f"Fitting CUPID at {self.cut.name}", EPOCHS) as advance:
+        with progress.steps(f"Fitting CUPID at {self.cut.name}", EPOCHS) as advance:
 
             def validate() -> Tensors:
                 terms = [loss(*each) for each in check]
@@ -85,13 +85,13 @@ class Attached(nn.Module):
                 return
 
 
-def fit_at(cut: Cut, data: LabelledImages, *, seed: int) -> Attached:
+def fit_at(cut: Cut, data: LabelledImages, *, seed: int, progress: Progress = SILENT) -> Attached:
     """The same seed gives every cut the same images in the same batches."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         attached = Attached(cut, classes=len(data.classes))
         torch.manual_seed(seed)
-        attached.fit(data)
+        attached.fit(data, progress)
     return attached
 
 

@@ -8,6 +8,7 @@ import torch
 from pydantic import BaseModel
 
 from demur.datasets.labelled import LabelledImages
+from demur.progress import Progress
 from demur.reporting.html.charts import Axis, Series, chart
 from demur.reporting.html.markup import Markup, tag
 from demur.schema.arrays import Bools, Floats, Pixels
@@ -44,10 +45,11 @@ def compare_cuts(
     known: LabelledImages,
     foreign: Pixels,
     seed: int,
+    progress: Progress,
 ) -> ByDepth:
     layers = []
     for cut in cuts:
-        attached = fit_at(cut, fit, seed=seed)
+        attached = fit_at(cut, fit, seed=seed, progress=progress)
         ours = _scores(attached, known.batches(_BATCH))
         theirs = _scores(attached, np.split(foreign, range(_BATCH, len(foreign), _BATCH)))
         wrong = ours["guess"] != known.labels

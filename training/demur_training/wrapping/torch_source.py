@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from demur.datasets.labelled import LabelledImages
+from demur.progress import SILENT, Progress
 from demur.runtimes import open_runtime
 from demur.schema.arrays import Ints, Pixels
 from demur.schema.errors import ModelError
@@ -32,8 +33,8 @@ class TorchSource:
         logits = [self.model(batch, form) for batch in torch.tensor(pixels).split(_BATCH)]
         return np.asarray(torch.cat(logits).argmax(dim=1).numpy())
 
-    def base(self, fit: LabelledImages, *, seed: int) -> Base:
-        attached = fit_at(self._cut, fit, seed=seed)
+    def base(self, fit: LabelledImages, *, seed: int, progress: Progress = SILENT) -> Base:
+        attached = fit_at(self._cut, fit, seed=seed, progress=progress)
         graph = _export(attached, fit.pixels(slice(None, None, len(fit) // 4)))
         notes = [f"CUPID's plug-in is after the layer {self._cut.name}."]
         notes += [_LINEAR_TAIL] * attached.has_linear_tail()

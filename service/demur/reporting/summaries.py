@@ -1,0 +1,87 @@
+"""What the commands print about a model, as sections of plain text."""
+
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from demur.bundle.contents import Bundle
+from demur.certify.calibration import Tuned
+from demur.evaluation.metrics import accuracy, balanced_accuracy
+from demur.evaluation.results import Findings
+from demur.evaluation.upscaling import UpscalerFindings
+from demur.inference.task import Task
+from demur.reporting import bundle_tables, evaluation_tables, upscaler_card
+from demur.reporting.bundle_tables import Section, Table
+from demur.schema.manifest import Precision
+
+_NO_TABLE = Table([], [])
+
+
+def model(task: Task, *, card: Path) -> list[Section]:
+    info = task.info
+    title = f"{info.name} {info.version}: {info.precision} on {info.runtime}, {info.device}"
+    body = _DESCRIPTIONS[info.task](task.bundle, info.precision)
+    return [Section(title, _NO_TABLE), *body, *_paragraphs(f"The model card is {card}.")]
+
+
+def written(bundle: Bundle, out: object) -> list[Section]:
+    manifest = bundle.manifest
+    claim = bundle_tables.claim(manifest, bundle_tables.served_on_cpu(manifest))
+    graphs = (section for each in manifest.graphs for section in _certificates(bundle, each))
+    return [*graphs, Section(f"Wrote {out}", _NO_TABLE, claim)]
+
+
+def tuned(graphs: Mapping[Precision, Tuned]) -> Iterator[Section]:
+    for precision, each in graphs.items():
+        guesses, labels = each.table.evidence.guess, each.table.labels
+        yield Section(
+            f"The {precision} graph on {len(labels):,} tune images",
+            bundle_tables.source_table(each.tuning),
+            f"Accuracy {accuracy(guesses, labels):.2%}, and balanced accuracy "
+            f"{balanced_accuracy(guesses, labels):.2%}.",
+        )
+
+
+def findings(found: Findings | UpscalerFindings) -> list[Section]:
+    if isinstance(found, Findings):
+        return list(evaluation_tables.sections(found))
+    sets = {"Data": found.data} | {f"OOD: {name}": each for name, each in found.ood.items()}
+    table = upscaler_card.figure_table(sets)
+    return [Section(f"{found.model} {found.version}", table, upscaler_card.METHOD)]
+
+
+def _classifier(bundle: Bundle, precision: Precision) -> Iterator[Section]:
+    manifest, graph = bundle.manifest, bundle.manifest.graphs[precision]
+    unit_note = bundle_tables.unit_note(graph.calibration.unit)
+    yield from _paragraphs(bundle_tables.claim(manifest, precision), unit_note)
+    yield from _certificates(bundle, precision)
+    mix = bundle_tables.class_mix_table(manifest, graph)
+    yield Section("The class mix that the certificates hold for", mix)
+    header, rows = bundle_tables.source_table(graph.tuning)
+    yield Section("Sources", Table(header[:-1], [row[:-1] for row in rows]))
+    if (gates := bundle_tables.gate_table(graph.tuning)).rows:
+        yield Section("Gates", gates)
+    preprocessing = bundle_tables.preprocessing_note(manifest.preprocessing)
+    yield Section("Input and output", _NO_TABLE, preprocessing)
+    yield from _paragraphs(f"Methods: {', '.join(manifest.methods)}.")
+    if nulls := bundle_tables.null_fields(manifest, graph.tuning):
+        yield from _paragraphs(f"Always null in an Answer: {', '.join(nulls)}.")
+
+
+def _certificates(bundle: Bundle, precision: Precision) -> Iterator[Section]:
+    certificates = bundle.manifest.graphs[precision].calibration.certificates
+    yield Section(
+        f"Certificates of the {precision} graph, version {bundle.version(precision)}",
+        bundle_tables.certificate_table(certificates) if certificates else _NO_TABLE,
+    )
+    yield from _paragraphs(*bundle_tables.shortfalls(bundle, precision))
+
+
+def _paragraphs(*texts: object) -> Iterator[Section]:
+    return (Section("", _NO_TABLE, str(text)) for text in texts)
+
+
+_DESCRIPTIONS: dict[str, Callable[[Any, Precision], Iterator[Section]]] = {
+    "classify": _classifier,
+    "upscale": lambda bundle, _: _paragraphs(*upscaler_card.usage_notes(bundle.manifest)),
+}

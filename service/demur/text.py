@@ -1,0 +1,33 @@
+"""Keeps users' text (class names, file names, ids) harmless in a terminal and a spreadsheet."""
+
+import csv
+from collections.abc import Callable, Iterable, Sequence
+from typing import TextIO
+
+_NAMES_SHOWN = 5
+
+
+def printable(text: str) -> str:
+    """Escape control characters, which a terminal would obey."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")
+
+
+def some_of(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + (f" and {more:,} more" if more > 0 else "")
+
+
+def csv_writer(file: TextIO) -> Callable[[Iterable[object]], None]:
+    """Return `write(row)`. Text that a spreadsheet would run as a formula gets a leading '."""
+    writer = csv.writer(file, lineterminator="\n")
+
+    def harmless(value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        return "'" * value.lstrip().startswith((*"=+-@",)) + one_line(value)
+
+    return lambda row: writer.writerow(map(harmless, row))

@@ -1,0 +1,1 @@
+"""One function a job: typed arguments in, a typed result out. None prints or exits."""

@@ -1,0 +1,112 @@
+"""The types of the jobs' arguments. Python callers and the command get the same checks."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterable, Sequence
+from functools import wraps
+from importlib.util import find_spec
+from typing import Annotated, Any, ParamSpec, TypeAlias, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError
+
+from demur.datasets.examples import composed
+from demur.schema.errors import UsageError
+from demur.schema.manifest import Policy
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+_DEFAULT_CRITICAL_RISK = 0.05
+
+
+def _as_list(items: Any) -> list[Any]:
+    if isinstance(items, str | bytes) or not isinstance(items, Iterable):
+        raise ValueError("should be a list")
+    return list(items)
+
+
+def _as_share(share: float) -> float:
+    if not 0 < share < 1:
+        raise ValueError("should be between 0 and 1 (for 5%, pass 0.05)")
+    return share
+
+
+StrPath: TypeAlias = str | os.PathLike[str]
+Paths = Annotated[Sequence[StrPath], BeforeValidator(_as_list)]
+Names = Annotated[Sequence[str], BeforeValidator(lambda x: [composed(str(n)) for n in _as_list(x)])]
+Numbers = Annotated[Sequence[float], BeforeValidator(_as_list)]
+Share = Annotated[float, AfterValidator(_as_share)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Count = Annotated[int, Field(ge=1)]
+Seed = Annotated[int, Field(ge=0)]
+Side = Annotated[int, Field(ge=8, le=1024)]
+
+
+def checked(job: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Check a job's arguments against their annotations, and raise UsageError for a wrong one."""
+    signature = inspect.signature(job)
+
+    @wraps(job)
+    def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        call = signature.bind(*args, **kwargs)
+        for name, value in call.arguments.items():
+            parameter = signature.parameters[name]
+            kind = TypeAdapter(parameter.annotation, config={"arbitrary_types_allowed": True})
+            try:
+                call.arguments[name] = kind.validate_python(value)
+            except ValidationError as error:
+                fault = error.errors()[0]["msg"].removeprefix("Value error, ")
+                shown = _flag(name) if parameter.kind is parameter.KEYWORD_ONLY else name
+                raise UsageError(
+                    f"{shown} {fault.removeprefix('Input ')}, not {value!r:.200}."
+                ) from None
+        return job(*call.args, **call.kwargs)
+
+    return run
+
+
+def refuse_classifier_options(**given: object) -> None:
+    for name, value in given.items():
+        if value:
+            raise UsageError(f"{_flag(name)} applies only to a classifier. Leave it out.")
+
+
+def require_torch(job: str) -> None:
+    if not all(find_spec(name) for name in ("torch", "timm")):
+        raise UsageError(f'demur {job} needs torch. In the checkout, run: pip install ".[train]"')
+
+
+def named_classes(names: Iterable[str], classes: Sequence[str], *, option: str) -> tuple[str, ...]:
+    """`names`, in the order of `classes`."""
+    if unknown := [name for name in names if name not in classes]:
+        raise UsageError(
+            f"{option} names {', '.join(unknown)}, but the classes are {', '.join(classes)}."
+        )
+    return tuple(name for name in classes if name in names)
+
+
+def resolve_policy(
+    classes: Sequence[str],
+    *,
+    risk: float | None,
+    critical: Sequence[str] | None,
+    critical_risk: float | None,
+    previous: Policy | None = None,
+) -> Policy:
+    """What is not given stays as in `previous`, or takes its default."""
+    previous = previous or Policy()
+    chosen = previous.critical
+    if critical is not None:
+        chosen = named_classes(critical, classes, option="--critical")
+    if critical_risk is not None and not chosen:
+        raise UsageError("--critical-risk needs critical classes. Name them with --critical.")
+    if len(chosen) == len(classes):
+        raise UsageError("--critical names every class. Leave at least one that is safe.")
+    critical_risk = critical_risk or previous.critical_risk or _DEFAULT_CRITICAL_RISK
+    return Policy(
+        risk=risk or previous.risk, critical=chosen, critical_risk=critical_risk if chosen else None
+    )
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

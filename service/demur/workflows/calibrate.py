@@ -1,0 +1,98 @@
+"""`demur.calibrate`."""
+
+from pathlib import Path
+
+from demur.bundle.seen import Seen
+from demur.bundle.store import check_destination
+from demur.certify import recalibration
+from demur.certify.guards import refuse_known_outliers, refuse_seen
+from demur.datasets import Columns, Part, read_dataset
+from demur.datasets.loading import UNLABELLED, load_images, read_unlabelled
+from demur.inference.classifier import Classifier
+from demur.inference.graph_choice import RuntimeChoice
+from demur.inference.opening import open_model
+from demur.progress import Progress, WarningRecorder
+from demur.schema.errors import UsageError
+from demur.schema.manifest import Manifest, Policy
+from demur.workflows.arguments import Names, Seed, Share, StrPath, checked, resolve_policy
+from demur.workflows.publishing import BuildResult, publish, show_outlook
+
+
+@checked
+def calibrate(
+    model: StrPath,
+    data: StrPath,
+    *,
+    out: StrPath,
+    retune: bool = False,
+    outliers: StrPath | None = None,
+    risk: Share | None = None,
+    critical: Names | None = None,
+    critical_risk: Share | None = None,
+    seed: Seed = 0,
+    overwrite: bool = False,
+    part: Part | None = None,
+    path_column: str | None = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
+    progress: Progress | None = None,
+) -> BuildResult:
+    """Certify a model on new labelled images, and write the new bundle to `out`.
+
+    The images must be a random sample of what the model will see. The policy stays as it was,
+    except for what is named. If the risk cannot be certified, the bundle is still written.
+    """
+    progress = WarningRecorder(progress)
+    if outliers and not retune:
+        raise UsageError("--outliers is only used to tune. Add --retune, or drop it.")
+    check_destination(Path(out), overwrite=overwrite)
+    # New probes are about to be recorded, so this machine must first reproduce the old ones.
+    task = open_model(model, RuntimeChoice(device="cpu", precision="float32"))
+    bundle = task.require(Classifier).bundle
+    old = bundle.manifest
+    policy = resolve_policy(
+        old.classes, risk=risk, critical=critical, critical_risk=critical_risk, previous=old.policy
+    )
+    columns = Columns(path_column, label_column, group_column)
+    examples = read_dataset(data, columns=columns, part=part, parts=["val"])
+    foreign = None
+    if outliers:
+        foreign = load_images(read_unlabelled(outliers), UNLABELLED, old.preprocessing, progress)
+    images = load_images(examples, old.classes, old.preprocessing, progress)
+    refuse_seen(Seen.of(bundle), images, model=task.info.name)
+    if foreign:
+        refuse_known_outliers(foreign, images)
+
+    splits = recalibration.split(images, retune=retune, seed=seed)
+    show_outlook(policy, splits.calibration, progress)
+    progress.note(f"Calibrating on {len(splits.calibration):,} images.")
+    if retune:
+        renewed = recalibration.retune(bundle, splits, outliers=foreign, policy=policy, seed=seed)
+    else:
+        renewed = recalibration.recalibrate(bundle, images, policy=policy, seed=seed)
+        _report_critical_gate(renewed.manifest, old.policy, progress)
+    counts = renewed.manifest.graphs["float32"].calibration.class_counts
+    if absent := [name for name, n in zip(old.classes, counts, strict=True) if not n]:
+        progress.warn(
+            f"No calibration image is of {', '.join(map(repr, absent))}. The certificates do not "
+            "cover traffic that holds any."
+        )
+    return publish(renewed, splits, out, seed=seed, overwrite=overwrite, progress=progress)
+
+
+def _report_critical_gate(manifest: Manifest, previous: Policy, progress: Progress) -> None:
+    policy = manifest.policy
+    same_classes = policy.critical == previous.critical
+    if not policy.critical or (same_classes and policy.critical_risk == previous.critical_risk):
+        return
+    for precision, graph in manifest.graphs.items():
+        if graph.tuning.sources.deferral:
+            progress.note(
+                f"Refitted the {precision} graph's critical gate on its stored tune scores."
+            )
+        else:
+            progress.warn(
+                f"The {precision} graph has no critical gate now: its stored tune scores are not "
+                "for these critical classes. The critical bound is still tested. Use --retune to "
+                "fit a gate."
+            )

@@ -1,0 +1,131 @@
+"""`demur.evaluate`."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from demur.bundle.seen import Seen
+from demur.certify.guards import refuse_seen
+from demur.datasets import Columns, Example, Part, label_indices, read_dataset
+from demur.datasets.loading import UNLABELLED, load_images, read_unlabelled
+from demur.evaluation.assessment import assess, compare
+from demur.evaluation.model_run import ModelRun
+from demur.evaluation.prevalence import complete_mix, reweight
+from demur.evaluation.results import Findings
+from demur.evaluation.upscaling import UpscalerFindings
+from demur.inference.classifier import Classifier
+from demur.inference.dataset_scores import score_images
+from demur.inference.graph_choice import RuntimeChoice
+from demur.inference.opening import open_model
+from demur.inference.upscaler import Upscaler
+from demur.progress import SILENT, Progress
+from demur.reporting.html.page import write_report
+from demur.reporting.html.report_data import ReportData
+from demur.schema.errors import DemurError, UsageError
+from demur.schema.model_info import Device, PrecisionChoice, RuntimeName
+from demur.workflows.arguments import (
+    Share,
+    StrPath,
+    checked,
+    named_classes,
+    refuse_classifier_options,
+)
+from demur.workflows.evaluate_upscaler import evaluate_upscaler
+
+
+class ReportError(DemurError):
+    """The report could not be written. The figures are not lost: they are in `findings`."""
+
+    def __init__(self, message: str, findings: Findings) -> None:
+        super().__init__(message)
+        self.findings = findings
+
+
+@checked
+def evaluate(
+    model: StrPath,
+    data: StrPath,
+    *,
+    ood: Mapping[str, StrPath] | None = None,
+    against: StrPath | None = None,
+    risk: Share | None = None,
+    allow_seen: bool = False,
+    prevalence: Mapping[str, Annotated[float, Field(ge=0, le=1)]] | None = None,
+    report: StrPath | None = None,
+    thumbnails: bool = False,
+    part: Part | None = None,
+    path_column: str | None = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
+    runtime: RuntimeName = "onnx",
+    device: Device = "auto",
+    precision: PrecisionChoice = "auto",
+    progress: Progress | None = None,
+) -> Findings | UpscalerFindings:
+    """Measure a model on labelled images that it has never seen. `--json` prints the result.
+
+    `ood` names folders of foreign images, and `prevalence` gives classes their shares at a site.
+    """
+    progress, ood = progress or SILENT, ood or {}
+    if report and (Path(report).suffix.lower() not in (".html", ".htm") or Path(report).is_dir()):
+        raise UsageError(f"--report takes a file name that ends in .html, not {str(report)!r}.")
+    if thumbnails and not report:
+        raise UsageError("--thumbnails are part of a report. Add --report FILE.html.")
+    choice = RuntimeChoice(runtime, device, precision)
+    if isinstance(task := open_model(model, choice), Upscaler):
+        refuse_classifier_options(against=against, risk=risk, prevalence=prevalence, report=report)
+        refuse_classifier_options(
+            part=part, path_column=path_column, label_column=label_column, group_column=group_column
+        )
+        return evaluate_upscaler(task, data, ood=ood, allow_seen=allow_seen, progress=progress)
+
+    new = task.require(Classifier)
+    old = None if against is None else open_model(against, choice).require(Classifier)
+    columns, classes = Columns(path_column, label_column, group_column), new.info.classes
+    examples = read_dataset(data, columns=columns, part=part, parts=["test"])
+    foreign = {name: read_unlabelled(folder) for name, folder in ood.items()}
+    for each in filter(None, (new, old)):  # Refuse what can be refused before the long wait.
+        each.certificate(risk)
+        label_indices(examples, each.info.classes)
+    if prevalence:
+        named_classes(prevalence, classes, option="--prevalence")
+        complete_mix(prevalence, classes=classes, labels=label_indices(examples, classes))
+
+    def run(classifier: Classifier, images: Sequence[Example], names: Sequence[str]) -> ModelRun:
+        info, seen = classifier.info, Seen.of(classifier.bundle)
+        loaded = load_images(images, names, info.preprocessing, progress)
+        if not allow_seen:
+            fix = "Use other images, or pass --allow-seen for figures that flatter it."
+            refuse_seen(seen, loaded, model=info.name, fix=fix)
+        scorer, tuning, critical = classifier.scorer, classifier.graph.tuning, classifier.critical
+        with progress.steps("Scoring images", len(loaded)) as advance:
+            scored = score_images(scorer, tuning, loaded, critical=critical, on_progress=advance)
+        return ModelRun.of(classifier, classifier.certificate(risk), loaded, scored, record=seen)
+
+    def run_all(classifier: Classifier) -> tuple[ModelRun, dict[str, ModelRun]]:
+        known = run(classifier, examples, classifier.info.classes)
+        return known, {name: run(classifier, each, UNLABELLED) for name, each in foreign.items()}
+
+    known, others = run_all(new)
+    comparison = None
+    if old:
+        old_known, old_others = run_all(old)
+        comparison = compare(known, old_known, old_figures=assess(old_known, ood=old_others))
+    findings = Findings(
+        **dict(assess(known, ood=others)),
+        against=comparison,
+        prevalence=reweight(known, prevalence) if prevalence else None,
+    )
+    if report:
+        pictured = examples if thumbnails else None
+        page = ReportData(
+            bundle=new.bundle, findings=findings, run=known, foreign=others, pictured=pictured
+        )
+        try:
+            write_report(page, Path(report))
+        except DemurError as error:
+            raise ReportError(str(error), findings) from error
+        progress.note(f"Wrote {report}")
+    return findings

@@ -1,0 +1,114 @@
+"""The last steps of `train`, `wrap` and `calibrate`: the bundle, and the files beside it."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from demur.bundle.contents import Bundle
+from demur.bundle.store import write_bundle
+from demur.certify.calibration import drawn_units
+from demur.datasets.labelled import LabelledImages
+from demur.datasets.splits import Splits
+from demur.policy.certificate import certificate_at
+from demur.policy.feasibility import percent
+from demur.progress import Progress, WarningRecorder
+from demur.reporting import bundle_tables, summaries
+from demur.reporting.bundle_tables import Section
+from demur.reporting.card import model_card
+from demur.reporting.html.page import write_report
+from demur.reporting.html.report_data import ReportData
+from demur.schema.manifest import Certificate, Policy
+from demur.text import csv_writer
+from demur.workflows.arguments import StrPath
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildResult:
+    """What `train`, `wrap` and `calibrate` return. It describes the graph that a CPU serves."""
+
+    splits: Mapping[str, int]
+    """How many images each split has."""
+    warnings: Sequence[str]
+    folder: Path | None = None
+    """The bundle. None if the job was asked to stop before it, or another process writes it."""
+    version: str | None = None
+    certified: bool | None = None
+    """Whether the risk asked for is certified. None if no risk was tested."""
+    certificates: Sequence[Certificate] = ()
+    report: Path | None = None
+    summary: Sequence[Section] = field(default=(), repr=False)
+    """The tables that the command prints at the end."""
+
+
+def beside(out: StrPath, suffix: str) -> Path:
+    """The absolute path `<out><suffix>`, also where `out` is given as `.` or `..`."""
+    folder = Path(os.path.normpath(Path(out).absolute()))
+    return folder.with_name(folder.name + suffix)
+
+
+def show_outlook(policy: Policy, calibration: LabelledImages, progress: Progress) -> None:
+    """Say which risks the calibration split is large enough to certify."""
+    section, warnings = bundle_tables.outlook(policy, calibration)
+    progress.table(section.title, *section.table, section.note)
+    for warning in warnings:
+        progress.warn(warning)
+
+
+def publish(
+    bundle: Bundle,
+    splits: Splits,
+    out: StrPath,
+    *,
+    seed: int,
+    overwrite: bool,
+    progress: WarningRecorder,
+) -> BuildResult:
+    """Write the bundle, its splits and its report. `seed` is the one that it was certified with."""
+    folder = beside(out, "")  # First, because writing may replace the working directory.
+    write_bundle(bundle.with_card(model_card(bundle)), Path(out), overwrite=overwrite)
+    write_splits(folder, ["path", "label", "group", "split"], splits.listing())
+    report = _write_report(bundle, folder, drawn_units(splits.calibration, seed=seed), progress)
+    risk, served = bundle.manifest.policy.risk, bundle_tables.served_on_cpu(bundle.manifest)
+    certificates = bundle.manifest.graphs[served].calibration.certificates
+    if not (certified := certificate_at(certificates, risk) is not None):
+        lowest = f"ask for --risk {certificates[0].risk:g}, or " if certificates else ""
+        progress.warn(
+            f"{percent(risk)} is not certified. To get answers, {lowest}mend the cause that the "
+            "model card gives, and run demur calibrate on a new sample. Do not try seeds until "
+            "one passes: that voids the claim."
+        )
+    return BuildResult(
+        splits=splits.sizes,
+        warnings=progress.warnings,
+        folder=folder,
+        version=bundle.version(served),
+        certified=certified,
+        certificates=certificates,
+        report=report,
+        summary=summaries.written(bundle, out),
+    )
+
+
+def write_splits(folder: Path, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """The list lies beside the bundle, not in it, because file names can identify people."""
+    with beside(folder, ".splits.csv").open("w", encoding="utf-8") as file:
+        write = csv_writer(file)
+        for row in (header, *rows):
+            write(row)
+
+
+def _write_report(
+    bundle: Bundle, folder: Path, units: LabelledImages, progress: Progress
+) -> Path | None:
+    file = beside(folder, ".report.html")
+    try:
+        file.unlink(missing_ok=True)  # An earlier bundle's report must not pass for this one's.
+        write_report(ReportData.of_calibration(bundle, units, name=folder.name), file)
+    except Exception as error:  # Hours of training must not end as a failure over a report.
+        progress.warn(
+            f"The bundle is complete, but has no report: {error} Try demur evaluate --report."
+        )
+        return None
+    progress.note(f"Wrote {file}")
+    return file

@@ -1,0 +1,147 @@
+"""`demur.wrap`."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib.metadata import entry_points
+from pathlib import Path
+
+from demur.bundle.store import check_destination
+from demur.datasets import Columns, Example, Part, class_names, read_dataset
+from demur.datasets.loading import load_images
+from demur.datasets.splits import Splits
+from demur.progress import Progress, WarningRecorder
+from demur.reporting.bundle_tables import NEW_DATA, null_fields
+from demur.schema.errors import UsageError
+from demur.schema.manifest import Fit, Manifest, Preprocessing
+from demur.workflows.arguments import (
+    Names,
+    Numbers,
+    Seed,
+    Share,
+    Side,
+    StrPath,
+    checked,
+    require_torch,
+    resolve_policy,
+)
+from demur.workflows.publishing import BuildResult, publish, show_outlook
+from demur.wrapping import pipeline
+from demur.wrapping.conventions import ChannelOrder, InputForm, Layout, OutputKind
+from demur.wrapping.diagnosis import check_accuracy
+from demur.wrapping.onnx_file import OnnxFile
+from demur.wrapping.source import Declared, Source
+
+_SHARES = {"plugin": 20, "tune": 20, "calibration": 60}
+_MIN_IMAGES = 8
+
+
+@checked
+def wrap(
+    model_file: StrPath | Callable[[Declared], Source],
+    data: StrPath,
+    *,
+    out: StrPath,
+    size: Side,
+    classes: Names | None = None,
+    mean: Numbers = (0, 0, 0),
+    std: Numbers = (1, 1, 1),
+    layout: Layout = "nchw",
+    channels: ChannelOrder = "rgb",
+    fit: Fit = "resize",
+    output: OutputKind = "logits",
+    features: str | None = None,
+    backbone: str | None = None,
+    layer: str | None = None,
+    risk: Share | None = None,
+    critical: Names | None = None,
+    critical_risk: Share | None = None,
+    seed: Seed = 0,
+    overwrite: bool = False,
+    part: Part | None = None,
+    path_column: str | None = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
+    progress: Progress | None = None,
+) -> BuildResult:
+    """Write a certified bundle of an ONNX file, or of a timm `backbone`'s weights, to `out`.
+
+    The images must be new to the model, which demur cannot check. If the risk cannot be
+    certified, the bundle is still written. For a torch module, call `demur_training.wrap`.
+    """
+    progress = WarningRecorder(progress)
+    open_source = model_file
+    if not callable(open_source):  # demur_training.wrap passes the function that opens its module.
+        open_source = _opener(Path(open_source), features=features, backbone=backbone, layer=layer)
+    form = InputForm(mean=tuple(mean), std=tuple(std), layout=layout, channels=channels)
+    columns = Columns(path_column, label_column, group_column)
+    examples = read_dataset(data, columns=columns, part=part, parts=["val"])
+    check_destination(Path(out), overwrite=overwrite)
+    classes = classes or class_names(examples)
+    declared = Declared(classes=classes, size=size, form=form, output=output)
+    policy = resolve_policy(classes, risk=risk, critical=critical, critical_risk=critical_risk)
+    source, preprocessing = open_source(declared), Preprocessing(size=size, fit=fit)
+    progress.warn(NEW_DATA)
+    splits = read_splits(source, declared, examples, preprocessing, seed=seed, progress=progress)
+    show_outlook(policy, splits.calibration, progress)
+
+    progress.note(f"Fitting on {len(splits.plugin):,} images")
+    base = source.base(splits.plugin, seed=seed, progress=progress)
+    for note in base.notes:
+        progress.note(note)
+    draft = pipeline.draft_of(base, declared, preprocessing, splits, seed=seed)
+    progress.note(f"Tuning on {len(splits.tune):,} and calibrating on {len(splits.calibration):,}")
+    bundle = pipeline.certify(draft, splits, policy=policy, seed=seed)
+    _report_missing_heads(bundle.manifest, progress)
+    return publish(bundle, splits, out, seed=seed, overwrite=overwrite, progress=progress)
+
+
+def read_splits(
+    source: Source,
+    declared: Declared,
+    examples: Sequence[Example],
+    preprocessing: Preprocessing,
+    *,
+    seed: int,
+    progress: Progress,
+) -> Splits:
+    """Decode and split the images, and check that the model can classify them."""
+    data = load_images(examples, declared.classes, preprocessing, progress)
+    fix = f"Each split needs {_MIN_IMAGES} images, and a certificate hundreds. Add data."
+    splits = Splits.draw(
+        data, _SHARES, seed=seed, least=dict.fromkeys(_SHARES, _MIN_IMAGES), fix=fix
+    )
+    if doubt := check_accuracy(source, declared.form, splits.plugin):
+        progress.warn(doubt)
+    return splits
+
+
+def _opener(
+    file: Path, *, features: str | None, backbone: str | None, layer: str | None
+) -> Callable[[Declared], Source]:
+    if not file.is_file():
+        raise UsageError(f"{file} is not a file. Name an ONNX model, or weights for --backbone.")
+    if backbone is None:
+        if layer:
+            raise UsageError("CUPID needs a torch model. Add --backbone, or drop --layer.")
+        return partial(OnnxFile, file, features=features)
+    if features:
+        raise UsageError("--features names a node of an ONNX file. Drop it, or --backbone.")
+    require_torch("wrap --backbone")
+    open_timm = entry_points(group="demur.wrappers")["timm"].load()
+    return partial(open_timm, file, backbone=backbone, layer=layer)
+
+
+def _report_missing_heads(manifest: Manifest, progress: Progress) -> None:
+    tuning = manifest.graphs["float32"].tuning
+    nulls = ", ".join(null_fields(manifest, tuning))
+    progress.note(f"These fields of the Answer will be null: {nulls}.")
+    if tuning.gates.ood is None:
+        progress.warn(
+            "THERE IS NO OUT-OF-DISTRIBUTION GATE. The model has no layer with weights before its "
+            "output, so a foreign image is accepted whenever the model is sure of it. Name a "
+            "feature tensor with --features."
+        )
+    if tuning.gates.quality is None:
+        progress.warn(
+            "There is no quality gate, as the model has no early layers. It never says retake."
+        )

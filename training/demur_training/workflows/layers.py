@@ -1,0 +1,64 @@
+"""The job behind `demur layers`."""
+
+from pathlib import Path
+
+from pydantic import FilePath
+
+from demur.datasets import Columns, Part, class_names, read_dataset
+from demur.datasets.loading import UNLABELLED, load_images, read_unlabelled
+from demur.datasets.synthetic.tuning_outliers import synthetic_outliers
+from demur.progress import SILENT, Progress
+from demur.schema.errors import UsageError
+from demur.schema.manifest import Fit, Preprocessing
+from demur.workflows.arguments import Names, Numbers, Seed, Side, StrPath, checked
+from demur.workflows.wrap import read_splits
+from demur.wrapping.conventions import ChannelOrder, InputForm
+from demur.wrapping.source import Declared
+from demur_training.wrapping.cut import Cut
+from demur_training.wrapping.depth import ByDepth, compare_cuts, plot
+from demur_training.wrapping.weights import open_timm
+
+
+@checked
+def compare_layers(
+    weights: FilePath,
+    data: StrPath,
+    *,
+    backbone: str,
+    size: Side,
+    out: Path,
+    layers: Names = (),
+    ood: StrPath | None = None,
+    classes: Names | None = None,
+    mean: Numbers = (0, 0, 0),
+    std: Numbers = (1, 1, 1),
+    channels: ChannelOrder = "rgb",
+    fit: Fit = "resize",
+    seed: Seed = 0,
+    part: Part | None = None,
+    path_column: str | None = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
+    progress: Progress = SILENT,
+) -> ByDepth:
+    if out.suffix.casefold() != ".svg" or not out.parent.is_dir():
+        raise UsageError(f"--out must be an .svg file in a folder that exists, not {str(out)!r}.")
+    form = InputForm(mean=tuple(mean), std=tuple(std), channels=channels)
+    columns = Columns(path_column, label_column, group_column)
+    examples = read_dataset(data, columns=columns, part=part, parts=["val"])
+    classes, preprocessing = classes or class_names(examples), Preprocessing(size=size, fit=fit)
+    declared = Declared(classes=classes, size=size, form=form, output="logits")
+    source = open_timm(weights, declared, backbone=backbone)
+    cuts = [Cut(source.model, name) for name in dict.fromkeys(layers) or source.model.stages()]
+    splits = read_splits(source, declared, examples, preprocessing, seed=seed, progress=progress)
+    if ood:
+        foreign = load_images(read_unlabelled(ood), UNLABELLED, preprocessing, progress).store
+    else:
+        foreign = synthetic_outliers(splits.tune, seed=seed)["foreign"]
+    progress.note(f"Fitting the plug-in at {', '.join(cut.name for cut in cuts)}")
+    result = compare_cuts(
+        cuts, fit=splits.plugin, known=splits.tune, foreign=foreign, seed=seed, progress=progress
+    )
+    out.write_text(plot(result), encoding="utf-8")
+    progress.note(f"Wrote {out}")
+    return result

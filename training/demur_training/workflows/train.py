@@ -1,0 +1,130 @@
+"""`demur_training.train`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+
+from demur.datasets import Columns, class_names, read_dataset
+from demur.progress import Progress, WarningRecorder
+from demur.schema.errors import DatasetError, DeviceError, UsageError
+from demur.schema.model_info import Device
+from demur.workflows import arguments
+from demur.workflows.arguments import Count, Names, Numbers, Seed, Share, Side, StrPath
+from demur.workflows.publishing import BuildResult
+from demur_training.loop.processes import find_worker
+from demur_training.methods.options import parse_options, resolve_methods
+from demur_training.model.backbones import SMALL, default_size
+from demur_training.recipe import Augmentation, Recipe
+from demur_training.splits import named_shares
+from demur_training.workflows.job import TrainingJob
+from demur_training.workflows.train_classifier import train_classifier
+from demur_training.workflows.train_upscaler import train_upscaler
+
+
+@arguments.checked
+def train(
+    data: StrPath,
+    *,
+    out: StrPath,
+    task: Literal["classify", "upscale"] = "classify",
+    scale: Annotated[int, Field(ge=2, le=8)] | None = None,
+    methods: Names | None = None,
+    backbone: str = SMALL,
+    size: Side | None = None,
+    epochs: Count = 20,
+    augment: Augmentation = "upright",
+    outliers: StrPath | None = None,
+    exclude: Names | None = None,
+    split: Numbers = (70, 4, 8, 18),
+    long_tail: Annotated[float, Field(ge=1, allow_inf_nan=False)] = 1,
+    set: Names | None = None,
+    window: Numbers | None = None,
+    about: StrPath | None = None,
+    risk: Share | None = None,
+    critical: Names | None = None,
+    critical_risk: Share | None = None,
+    path_column: str | None = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
+    torchscript: bool = False,
+    seed: Seed = 0,
+    device: Device = "auto",
+    resume: bool = False,
+    overwrite: bool = False,
+    dry_run: bool = False,
+    tune_only: bool = False,
+    progress: Progress | None = None,
+) -> BuildResult:
+    """Train a model, certify it on held-out images, and write its bundle to `out`.
+
+    `set` lists options of the methods, such as "gem.variant=core". If the risk cannot be
+    certified, the bundle is still written. Under torchrun, the first process reports and writes.
+    """
+    if window is not None and not (len(window) == 2 and -np.inf < window[0] < window[1] < np.inf):
+        raise UsageError(f"--window takes two rising numbers, such as 0,4095; got {window}.")
+    if about and not Path(about).is_file():
+        raise UsageError(f"--about takes a Markdown file, and {about} is not a file.")
+    worker = find_worker(device)
+    job = TrainingJob(
+        out=Path(out),
+        shares=named_shares(split),
+        window=(window[0], window[1]) if window else None,
+        about=Path(about).read_text(encoding="utf-8-sig", errors="replace") if about else None,
+        epochs=epochs,
+        torchscript=torchscript,
+        seed=seed,
+        worker=worker,
+        resume=resume,
+        overwrite=overwrite,
+        progress=WarningRecorder(progress if worker.leads else None),
+    )
+    if task == "upscale":
+        refuse = arguments.refuse_classifier_options
+        refuse(methods=methods, set=set, backbone=backbone != SMALL, augment=augment != "upright")
+        refuse(outliers=outliers, exclude=exclude, long_tail=long_tail > 1, dry_run=dry_run)
+        refuse(risk=risk, critical=critical, critical_risk=critical_risk, tune_only=tune_only)
+        refuse(path_column=path_column, label_column=label_column, group_column=group_column)
+        return train_upscaler(job, Path(data), scale=scale, size=size)
+    if scale:
+        raise UsageError("--scale is for super-resolution. Add --task upscale.")
+
+    if not dry_run:
+        job.prepare_destination()
+    examples = read_dataset(data, columns=Columns(path_column, label_column, group_column))
+    excluded = arguments.named_classes(exclude or (), class_names(examples), option="--exclude")
+    examples = [example for example in examples if example.label not in excluded]
+    if len(classes := class_names(examples)) < 2:
+        raise DatasetError(f"Training needs at least two classes, and has {list(classes)}.")
+    policy = arguments.resolve_policy(
+        classes, risk=risk, critical=critical, critical_risk=critical_risk
+    )
+    chosen, usual_size = resolve_methods(methods or ()), default_size(backbone)
+    if backbone == SMALL and isinstance(first := examples[0].source, np.ndarray):
+        usual_size = min(usual_size, len(first))  # Enlarging small arrays would add nothing.
+    recipe = Recipe(
+        methods=chosen,
+        options=parse_options(set or (), chosen),
+        backbone=backbone,
+        size=size or usual_size,
+        epochs=epochs,
+        augment=augment,
+        seed=seed,
+    )
+    try:
+        return train_classifier(
+            job,
+            examples,
+            recipe,
+            policy,
+            outliers=outliers,
+            long_tail=long_tail,
+            dry_run=dry_run,
+            tune_only=tune_only,
+        )
+    except torch.OutOfMemoryError as error:
+        raise DeviceError(
+            "The GPU ran out of memory. Free it, or choose a smaller --size or --backbone."
+        ) from error
