@@ -9,7 +9,6 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 from support import server, tiny
 from support.pictures import encode
@@ -103,15 +102,3 @@ def test_the_robot(tmp_path, monkeypatch):
     printed = follow(ROOT / "docs/robot.md", tmp_path, monkeypatch)
     assert "out of reach: needs 299 accepted groups" in printed
     assert printed.splitlines()[-1].startswith(("slow down", "ask for help"))
-
-
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda p: p.name
-)
-def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        linked = page.parent / target if target else page
-        assert linked.exists()
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
-            assert anchor in {re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings}

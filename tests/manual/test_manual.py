@@ -1,0 +1,52 @@
+"""The manual stays short, its links work, and its comparison is the stored one."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from benchmarks.comparison.tables import tables
+from benchmarks.pages import read_results
+
+ROOT = Path(__file__).parents[2]
+README = ROOT / "README.md"
+PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
+WORD_LIMIT = 15_000
+
+
+def prose(page):
+    """The page without its code blocks, where a comment would pass for a heading."""
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
+def links(page):
+    """Each relative link, as the file that it names and its anchor, if any."""
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+        yield (page.parent / target).resolve() if target else page, anchor
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_the_manual_is_short():
+    words = {page.name: len(page.read_text().split()) for page in PAGES}  # as `wc -w` counts
+    assert sum(words.values()) < WORD_LIMIT, words
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for linked, anchor in links(page):
+        assert linked.exists()
+        assert not anchor or anchor in anchors(linked), f"{linked.name}#{anchor}"
+
+
+def test_the_readme_links_to_every_page():
+    assert {page.resolve() for page in PAGES[1:]} <= {linked for linked, _ in links(README)}
+
+
+def test_the_comparison_shows_the_stored_results():
+    page = (ROOT / "docs/comparison.md").read_text()
+    shown = dict(re.findall(r"<!-- (\w+) -->\n(.*?)\n<!-- /\1 -->", page, re.DOTALL))
+    assert shown == tables(read_results("comparison"))
