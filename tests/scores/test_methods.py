@@ -20,14 +20,13 @@ def scores_of(method, **outputs):
 
 
 def gem(alpha, pi, rho=1.0):
-    probabilities = [0.839789, 0.140845, 0.019366]
     return scores_of(
         "gem",
         gem_alpha=alpha,
         gem_pi=pi,
         gem_rho=rho,
         gem_energy=0,
-        gem_probabilities=probabilities,
+        gem_probabilities=[0.2, 0.7, 0.1],
     )
 
 
@@ -36,7 +35,8 @@ def test_gem_mixture():
     assert_allclose(found.uncertainty.aleatoric, 0.624345, atol=1e-6)
     assert_allclose(found.uncertainty.epistemic, 0.243135, atol=1e-6)
     assert_allclose(found.details["evidence"], 8.5)
-    assert_allclose(found.details["confidence"], 0.839789)
+    # The gated guess sets the confidence. The Dirichlet mixture alone would give 0.6625.
+    assert_allclose(found.details["confidence"], 0.7)
     assert_allclose(found.ood, 0.260870, atol=1e-6)
 
 
@@ -49,7 +49,8 @@ def test_gem_density_moves_vacuity_alone():
     near, far = (gem([[8, 1, 1], [1, 2, 1]], [0.75, 0.25], rho) for rho in (1, 0.1))
     assert_allclose(far.ood, 0.779221, atol=1e-6)
     assert far.uncertainty == near.uncertainty
-    assert_allclose(far.probabilities, near.probabilities)
+    moved = {name for name, value in far.details.items() if value != near.details[name]}
+    assert moved == {"density", "vacuity"}
 
 
 @given(arrays(float, (3, 3), elements=st.sampled_from([-10, 10]) | st.floats(-10, 10)))

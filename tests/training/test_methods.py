@@ -11,17 +11,20 @@ import torch
 
 from demur.bundle.store import write_bundle
 from demur.certify.assembly import certify_draft
-from demur.inference.classifier import load
+from demur.heads.mahalanobis import fit_mahalanobis
+from demur.inference.model import load
 from demur.inference.scorer import Scorer
 from demur.runtimes import open_runtime
 from demur.schema.errors import ModelError, UsageError
 from demur.schema.manifest import Policy
 from demur_training.export.draft import check_same_decisions, export_draft, tune_graphs
-from demur_training.export.graphs import check_parity, export_onnx, export_torchscript, freeze
+from demur_training.export.graphs import check_parity, export_onnx, export_torchscript
 from demur_training.export.quantise import quantise
 from demur_training.methods import METHODS
 from demur_training.methods.network import Objective
 from demur_training.methods.options import parse_options, resolve_methods
+from demur_training.model.frozen import freeze
+from demur_training.model.int8_twin import int8_twin
 from support import tiny
 from support.training import fitted, make_run, untrained
 
@@ -49,7 +52,9 @@ def test_every_method_has_a_case():
     assert covered == set(METHODS)
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case", [c if "quality" in c else pytest.param(c, marks=pytest.mark.slow) for c in CASES]
+)
 def test_alone_it_learns_and_both_runtimes_serve_it(case, tmp_path):
     run = make_run(*case.split())
     draft = export_draft(run, fitted(run), tiny.PREPROCESSING, torchscript=True, provenance={})
@@ -110,7 +115,7 @@ def test_the_int8_graph_follows_the_float_one_and_ignores_its_batch():
     run = make_run("softmax")
     network = fitted(run)
     graph = export_onnx(network, PIXELS)
-    small = quantise(graph, network.trunk, run.splits.train)
+    small = quantise(graph, network.int8_twin, side=tiny.SIZE)
     full, int8 = (open_runtime(each, device="cpu") for each in (graph, small))
     logits = int8.run(PIXELS)["logits"]
     assert len(small) < len(graph) / 2
@@ -120,7 +125,22 @@ def test_the_int8_graph_follows_the_float_one_and_ignores_its_batch():
 
 def test_a_plug_in_on_feature_maps_is_not_quantised():
     network = untrained("cupid").eval()
-    assert quantise(export_onnx(network, PIXELS), network.trunk, tiny.labelled(9, seed=0)) is None
+    twin = int8_twin(network.trunk, tiny.labelled(9, seed=0))
+    assert quantise(export_onnx(network, PIXELS), twin, side=tiny.SIZE) is None
+
+
+def test_torch_computes_the_distance_that_was_fitted():
+    run = make_run("mahalanobis", "mahalanobis.first_stage_share=0.4", epochs=1)
+    network, train = fitted(run), run.splits.train
+    features = network.trunk(torch.tensor(train.pixels(slice(None))))
+    layers = [features.stage_means[0].numpy(), features.projection.numpy()]
+    wanted = 0
+    for end, each in fit_mahalanobis(layers, train.labels, first_share=0.4).items():
+        points = layers[end] / np.linalg.norm(layers[end], axis=1, keepdims=True)
+        white = (points - each.origin) @ each.whitening
+        wanted += np.linalg.norm(white[:, None] - each.centres, axis=2).min(axis=1)
+    found = network.methods["mahalanobis"](features)["mahalanobis"]
+    assert found.numpy() == pytest.approx(wanted, rel=1e-2)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 Pixels: TypeAlias = NDArray[np.uint8]
 """RGB, channels last: (height, width, 3), or (batch, height, width, 3)."""
 Floats: TypeAlias = NDArray[np.float64]
+Vectors: TypeAlias = NDArray[np.float32]
 Ints: TypeAlias = NDArray[np.intp]
 Bools: TypeAlias = NDArray[np.bool_]
 Outputs: TypeAlias = Mapping[str, NDArray[Any]]

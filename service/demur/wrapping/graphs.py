@@ -1,80 +1,15 @@
-"""Adding to an ONNX graph, in whichever opset from 9 on it already has."""
+"""Runs, inspects and renames the tensors of an ONNX graph that was made elsewhere."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Self, TypeAlias
 
 import numpy as np
 import onnxruntime as ort
-from numpy.typing import ArrayLike, NDArray
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, helper
 
 from demur.runtimes import available_cpus
 from demur.runtimes.base import INPUT_NAME
 from demur.schema.arrays import Outputs, Pixels
 from demur.schema.errors import ModelError
-
-Value: TypeAlias = str | ArrayLike
-"""A tensor's name, or a constant."""
-
-_AXES_BECAME_AN_INPUT = 18
-_FIRST_IR_WITH_CONSTANTS = 4
-
-
-class Builder:
-    """Appends to `model` in place. `scope` keeps its names apart from all others."""
-
-    def __init__(self, model: ModelProto, scope: str) -> None:
-        self.model, self.graph, self.scope = model, model.graph, scope
-
-    @classmethod
-    def blank(cls, like: ModelProto, *, size: int, scope: str) -> Self:
-        """A graph with only the input of every bundle, which can hold the nodes of `like`."""
-        pixels = helper.make_tensor_value_info(
-            INPUT_NAME, TensorProto.UINT8, ["batch", size, size, 3]
-        )
-        model = helper.make_model(
-            helper.make_graph([], "wrapped", [pixels], []),
-            opset_imports=like.opset_import,
-            functions=like.functions,
-            ir_version=max(like.ir_version, _FIRST_IR_WITH_CONSTANTS),
-        )
-        return cls(model, scope)
-
-    def op(self, kind: str, *inputs: Value, **attributes: Any) -> str:
-        result = f"{self.scope}/{len(self.graph.node)}"
-        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
-        self.graph.node.append(helper.make_node(kind, names, [result], **attributes))
-        return result
-
-    def reduce(self, kind: str, value: str, axis: int, *, keep: bool = False) -> str:
-        if opset(self.model) >= _AXES_BECAME_AN_INPUT:
-            return self.op(kind, value, [axis], keepdims=int(keep))
-        return self.op(kind, value, axes=[axis], keepdims=int(keep))
-
-    def dense(self, value: str, weights: ArrayLike, bias: ArrayLike) -> str:
-        return self.op("Add", self.op("MatMul", value, weights), bias)
-
-    def include(self, other: GraphProto, feed: str) -> None:
-        """Copy in the nodes of `other`, with `feed` as its input."""
-        self.graph.node.append(helper.make_node("Identity", [feed], [other.input[0].name]))
-        self.graph.node.extend(other.node)
-        self.graph.initializer.extend(other.initializer)
-        self.graph.sparse_initializer.extend(other.sparse_initializer)
-
-    def output(self, name: str, value: str, shape: Sequence[int]) -> None:
-        """`shape` is that of one image's values."""
-        shaped = self.op("Reshape", value, [-1, *shape])
-        self.graph.node.append(helper.make_node("Identity", [shaped], [name]))
-        self.graph.output.append(
-            helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *shape])
-        )
-
-    def _constant(self, value: ArrayLike) -> str:
-        array = np.asarray(value)
-        array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
-        name = f"{self.scope}/constant{len(self.graph.initializer)}"
-        self.graph.initializer.append(numpy_helper.from_array(array, name))
-        return name
 
 
 class ProbeSession:
@@ -107,13 +42,9 @@ class ProbeSession:
             ) from error
         return dict(zip(self._names, arrays, strict=True))
 
-    def run_singly(self, pixels: Pixels) -> dict[str, NDArray[Any]]:
+    def run_singly(self, pixels: Pixels) -> Outputs:
         runs = [self.run(image[None]) for image in pixels]
         return {name: np.concatenate([run[name] for run in runs]) for name in self._names}
-
-
-def opset(model: ModelProto) -> int:
-    return max((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), default=0)
 
 
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:

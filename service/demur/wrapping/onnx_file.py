@@ -10,12 +10,13 @@ from onnx.version_converter import ConvertError, convert_version
 
 from demur.bundle.probes import probe_pixels
 from demur.datasets.labelled import LabelledImages
+from demur.heads.builder import Builder, opset
 from demur.progress import SILENT, Progress
 from demur.runtimes.base import INPUT_NAME
 from demur.schema.arrays import Floats, Ints, Pixels
 from demur.schema.errors import ModelError, UsageError
 from demur.wrapping.conventions import InputForm, OutputForm, fits_classes
-from demur.wrapping.graphs import Builder, ProbeSession, add_prefix, opset
+from demur.wrapping.graphs import ProbeSession, add_prefix
 from demur.wrapping.source import Base, Declared
 
 PREFIX = "model/"

@@ -11,13 +11,15 @@ from demur.certify.assembly import Draft, certify_draft, tune_draft
 from demur.datasets.labelled import LabelledImages
 from demur.datasets.splits import Splits
 from demur.datasets.synthetic.tuning_outliers import synthetic_outliers
+from demur.heads.builder import Builder
+from demur.heads.dropout import SAMPLES, fit_dropout
+from demur.heads.mahalanobis import fit_mahalanobis
+from demur.heads.quality import add_mean_colour, fit_quality
 from demur.reporting.bundle_tables import NEW_DATA
 from demur.runtimes import open_runtime
 from demur.schema.manifest import Policy, Preprocessing
-from demur.wrapping import heads
-from demur.wrapping.graphs import Builder
 from demur.wrapping.source import Base, Declared
-from demur.wrapping.taps import TAP, Tapped, tap
+from demur.wrapping.taps import TAP, Tapped, read_taps, tap
 
 _FROZEN_BACKBONE = (
     "The dropout head behind the uncertainty and C_k was fitted on the features of a frozen "
@@ -59,16 +61,27 @@ def _add_heads(tapped: Tapped, data: LabelledImages, rng: np.random.Generator) -
     """Put the heads' outputs in the place of the taps, and return their methods."""
     if not (taps := tapped.taps):
         return []
-    read = partial(tapped.read, open_runtime(tapped.model.SerializeToString(), device="cpu"))
-    vectors, build = read(data.batches()), Builder(tapped.model, "heads")
-    outputs = build.graph.output
-    for each in [each for each in outputs if each.name.startswith(TAP)]:
-        outputs.remove(each)
-    heads.add_dropout(build, taps[-1], vectors[-1], data.labels, classes=len(data.classes), rng=rng)
-    heads.add_mahalanobis(build, taps, vectors, data.labels)
+    build, classes = Builder(tapped.model, "heads"), len(data.classes)
+    build.output(colour := f"{TAP}colour", add_mean_colour(build), [3])
+    runtime = open_runtime(tapped.model.SerializeToString(), device="cpu")
+    read = partial(read_taps, runtime, [*taps, colour])
+    *layers, colours = read(data.batches())
+    for each in [each for each in build.graph.output if each.name.startswith(TAP)]:
+        build.graph.output.remove(each)
+
+    sampled = fit_dropout(layers[-1], data.labels, classes=classes, rng=rng)
+    build.output("dropout_logits", sampled.add_to(build, taps[-1]), [SAMPLES, classes])
+    ends = fit_mahalanobis(layers, data.labels)
+    distances = [distance.add_to(build, taps[end]) for end, distance in ends.items()]
+    build.output("mahalanobis", build.op("Sum", *distances), [])
     if len(taps) == 1:  # Blur and noise show in early layers. The last has learnt to ignore them.
         return ["dropout", "mahalanobis"]
-    heads.add_quality(build, taps, vectors, data=data, read=read, rng=rng)
+    known = np.hstack([*layers, colours])
+    quality = fit_quality(
+        data, known, lambda batches: np.hstack(read(batches)), max_copies=2000, rng=rng
+    )
+    summary = build.op("Concat", *taps, colour, axis=1)
+    build.output("quality_logits", quality.add_to(build, summary), [3])
     return ["dropout", "mahalanobis", "quality"]
 
 

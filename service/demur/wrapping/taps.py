@@ -1,19 +1,19 @@
-"""Finding a graph's features, and making it return them for a batch of any size."""
+"""Adds taps to a graph: outputs with the channel means of some of its inner layers."""
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from onnx import GraphProto, ModelProto, TensorProto, helper
 
 from demur.bundle.probes import disagreement
+from demur.heads.builder import Builder
 from demur.runtimes import Runtime
 from demur.runtimes.base import INPUT_NAME
-from demur.schema.arrays import Outputs, Pixels
+from demur.schema.arrays import Outputs, Pixels, Vectors
 from demur.schema.errors import InferenceError, ModelError, UsageError
-from demur.wrapping.graphs import Builder, ProbeSession, add_prefix, reads
+from demur.wrapping.graphs import ProbeSession, add_prefix, reads
 from demur.wrapping.source import Base
 
 # Wider features are averaged in runs of neighbours: a covariance grows with the square.
@@ -23,8 +23,6 @@ _EARLY_DEPTHS = (0, 0.25, 0.5, 0.75)
 TAP = "tap/"
 _FEATURES = f"{TAP}features"
 
-Vectors = NDArray[np.float32]
-
 
 @dataclass(frozen=True)
 class Tapped:
@@ -32,16 +30,17 @@ class Tapped:
     taps: Sequence[str]
     """Outputs with a vector for each image, shallowest first. The last is the features."""
 
-    def read(self, runtime: Runtime, batches: Iterable[Pixels]) -> list[Vectors]:
-        parts = [[run[tap].copy() for tap in self.taps] for run in map(runtime.run, batches)]
-        vectors = [np.concatenate(each) for each in zip(*parts, strict=True)]
-        if not all(np.isfinite(each).all() for each in vectors):
-            raise InferenceError("The model's features hold NaN or infinity. Check --std.")
-        return vectors
+
+def read_taps(runtime: Runtime, taps: Sequence[str], batches: Iterable[Pixels]) -> list[Vectors]:
+    parts = [[run[tap].copy() for tap in taps] for run in map(runtime.run, batches)]
+    vectors = [np.concatenate(each) for each in zip(*parts, strict=True)]
+    if not all(np.isfinite(each).all() for each in vectors):
+        raise InferenceError("The model's features hold NaN or infinity. Check --std.")
+    return vectors
 
 
 def tap(base: Base, sample: Pixels) -> Tapped:
-    """Changes `base.model`. `sample` holds a few different images."""
+    """Add taps to `base.model`, and make it take any batch. `sample` is a few different images."""
     model = base.model
     tensors = _choose_tensors(model.graph, base.features)
     found = ProbeSession(model, list(tensors.values())).run(sample[:1])
@@ -95,7 +94,7 @@ def _choose_tensors(graph: GraphProto, features: str | None) -> dict[str, str]:
 
 
 def is_feature_map(shape: Sequence[int]) -> bool:
-    """Images are square, so maps are. Any other tensor is taken to end in its channels.
+    """Whether the shape is (batch, channels, side, side). Others are taken to end in channels.
 
     >>> is_feature_map((1, 64, 7, 7)), is_feature_map((1, 7, 7, 64)), is_feature_map((1, 50, 384))
     (True, False, False)

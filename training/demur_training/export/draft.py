@@ -1,4 +1,4 @@
-"""From a fitted network to graphs whose every choice is made, ready to be calibrated."""
+"""Exports a fitted network, and tunes each of its graphs."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -36,7 +36,8 @@ def export_draft(
     splits = run.splits
     samples = splits.train.pixels(slice(None, None, len(splits.train) // 5))
     graphs: dict[Precision, bytes] = {"float32": export_onnx(network, samples)}
-    if small := quantise(graphs["float32"], network.trunk, splits.train):
+    twin = network.int8_twin
+    if twin and (small := quantise(graphs["float32"], twin, side=run.recipe.size)):
         graphs["int8"] = small
     seen = Seen.nothing()
     if run.outliers is not None:

@@ -9,10 +9,9 @@ import torch
 from torch import nn
 
 # torch 2.16 no longer exports these from `torch.jit`.
-from torch.jit._freeze import freeze as freeze_script
+from torch.jit._freeze import freeze
 from torch.jit._serialization import save
 from torch.jit._trace import trace
-from torch.nn.utils import parametrize
 
 from demur.bundle.probes import disagreement
 from demur.runtimes import Runtime, open_runtime
@@ -22,15 +21,6 @@ from demur.schema.errors import ModelError
 
 _OPSET = 18
 _SAMPLED = ("dropout_logits", "mc_dropout_logits", "ensemble_logits")
-
-
-def freeze(network: nn.Module) -> None:
-    """Switch to inference, with spectral norm folded into the weights."""
-    network.eval()
-    for module in list(network.modules()):
-        if parametrize.is_parametrized(module):
-            parametrize.remove_parametrizations(module, "weight")
-    network.requires_grad_(False)
 
 
 def export_onnx(network: nn.Module, examples: Pixels, *, any_size: bool = False) -> bytes:
@@ -70,7 +60,7 @@ def export_torchscript(network: nn.Module, examples: Pixels) -> bytes:
     with warnings.catch_warnings(action="ignore"):  # torch deprecates tracing
         traced = trace(network, torch.tensor(examples[:2]), strict=False, check_trace=False)
         # Freezing drops what only training needs.
-        save(freeze_script(traced), buffer)
+        save(freeze(traced), buffer)
     graph = _without_debug_records(buffer)
     check_parity(network, open_runtime(graph, runtime="torchscript", device="cpu"), examples)
     return graph

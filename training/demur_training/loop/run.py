@@ -11,14 +11,13 @@ from demur.datasets.splits import Splits
 from demur.datasets.synthetic.foreign import make_foreign
 from demur.datasets.synthetic.tuning_outliers import synthetic_outliers
 from demur.schema.arrays import Pixels
-from demur_training.export.graphs import freeze
-from demur_training.export.quantise import int8_twin
 from demur_training.loop.checkpoint import Checkpoint
 from demur_training.loop.processes import Worker
 from demur_training.loop.trainer import Trainer
 from demur_training.methods.network import Network
 from demur_training.model.device_images import DeviceImages
-from demur_training.model.frozen import Frozen
+from demur_training.model.frozen import Frozen, freeze
+from demur_training.model.int8_twin import int8_twin
 from demur_training.recipe import Recipe
 
 _SYNTHETIC_OUTLIERS = 4000
@@ -55,9 +54,10 @@ class Run:
         # These statistics must describe the features that the exported graph will compute.
         torch.backends.cudnn.allow_tf32 = False
         torch.manual_seed(self.recipe.seed)
+        network.int8_twin = int8_twin(network.trunk, self.splits.train)
         frozen = Frozen(
             network.trunk,
-            int8_twin=int8_twin(network.trunk, self.splits.train),
+            int8_twin=network.int8_twin,
             train=trainer.train,
             plugin=DeviceImages(self.splits.plugin, self.worker.device),
             tune=trainer.tune,

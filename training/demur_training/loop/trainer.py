@@ -54,7 +54,8 @@ class Trainer:
                     max(20 / (self.steps_per_epoch * self.recipe.epochs), 0.1), 0.6
                 )
         if self.checkpoint and (state := self.checkpoint.load()):
-            self.network.load_state_dict(state["network"])
+            # An older checkpoint also holds heads that were yet to be fitted.
+            self.network.load_state_dict(state["network"], strict=False)
             self._optimiser.load_state_dict(state["optimiser"])
             self.epochs_done, self._best = state["epochs_done"], state["best"]
 
@@ -77,7 +78,7 @@ class Trainer:
                 self._save()
                 on_epoch(self.epochs_done, means)
         if self.worker.leads:
-            self.network.load_state_dict(self._best["network"])
+            self.network.load_state_dict(self._best["network"], strict=False)
 
     @without_denormals()
     def _epoch(self, objective: nn.Module, on_step: Callable[[int], None]) -> dict[str, float]:

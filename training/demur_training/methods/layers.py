@@ -1,9 +1,10 @@
 """Building blocks that several heads share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
@@ -35,6 +36,11 @@ def side_by_side(perceptrons: Sequence[nn.Module]) -> nn.Sequential:
         else:
             joined.append(layers[0])
     return joined
+
+
+def constants(arrays: Iterable[ArrayLike]) -> nn.ParameterList:
+    """Hold fitted arrays as float32 weights, which every export then carries."""
+    return nn.ParameterList(torch.tensor(each).float() for each in arrays).requires_grad_(False)
 
 
 def unit_length(vectors: Tensor) -> Tensor:
@@ -79,16 +85,5 @@ class ClassDistances(nn.Module):
         self.centres.copy_((means - origin) @ whitening)
 
     def forward(self, features: Tensor) -> Tensor:
-        offsets = self._whiten(features)[:, None] - self.centres
+        offsets = ((features - self.origin) @ self.whitening)[:, None] - self.centres
         return (offsets * offsets).sum(dim=2)
-
-    def nearest(self, features: Tensor) -> Tensor:
-        """The distance, not squared, to the nearest mean. One product finds which that is."""
-        white, centres = self._whiten(features), self.centres
-        closeness = nn.functional.linear(white, centres, -(centres * centres).sum(dim=1) / 2)
-        offsets = white - centres.index_select(0, closeness.argmax(dim=1))
-        distance: Tensor = torch.linalg.vector_norm(offsets, dim=1, keepdim=True)
-        return distance
-
-    def _whiten(self, features: Tensor) -> Tensor:
-        return (features - self.origin) @ self.whitening

@@ -23,6 +23,7 @@ class Network(nn.Module):
         backbone = create_backbone(recipe.backbone, recipe.size)
         mean, std = backbone.normalisation or _grey_statistics(train)
         self.trunk = Trunk(backbone, classes=classes, mean=mean, std=std)
+        self.int8_twin: Trunk | None = None  # set once the trunk is frozen
         self.alone = sum(METHODS[name].classifies for name in recipe.methods) == 1
         counts = np.bincount(train.labels, minlength=classes).tolist()
         setup = Setup(self.trunk, counts, self.alone)

@@ -1,4 +1,4 @@
-"""What a method gets once the trunk is frozen."""
+"""Freezes a network, and reads the features that its remaining heads are fitted on."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -6,14 +6,24 @@ from itertools import cycle
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
 
-from demur.schema.arrays import Pixels
+from demur.schema.arrays import Pixels, Vectors
 from demur_training.model.device_images import DeviceImages
 from demur_training.model.trunk import Features, Trunk
 
 # More images would not move a mean or a covariance, and memory stays bounded.
 _MAX_IMAGES = 12_000
+
+
+def freeze(network: nn.Module) -> None:
+    """Switch to inference, with spectral norm folded into the weights."""
+    network.eval()
+    for module in list(network.modules()):
+        if parametrize.is_parametrized(module):
+            parametrize.remove_parametrizations(module, "weight")
+    network.requires_grad_(False)
 
 
 @dataclass(frozen=True)
@@ -40,10 +50,8 @@ class Frozen:
 
     def gather_pixels(
         self, batches: Iterable[Pixels], read: Callable[[Features], Tensor]
-    ) -> Tensor:
-        """For unusual images, on which int8 strays furthest: its twin takes every other batch."""
-        device, trunks = (
-            self.train.labels.device,
-            cycle([self.trunk, self.int8_twin or self.trunk]),
-        )
-        return torch.cat([read(next(trunks)(torch.tensor(b, device=device))) for b in batches])
+    ) -> Vectors:
+        """Read odd images. int8 strays furthest on them, so its twin takes every other batch."""
+        trunks = cycle([self.trunk, self.int8_twin or self.trunk])
+        pixels = (torch.tensor(batch, device=self.train.labels.device) for batch in batches)
+        return torch.cat([read(next(trunks)(batch)) for batch in pixels]).numpy(force=True)

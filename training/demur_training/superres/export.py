@@ -17,7 +17,8 @@ from demur.runtimes import open_runtime
 from demur.schema.arrays import Pixels
 from demur.schema.manifest import MapScales, Preprocessing, UpscaleGraph, UpscaleManifest
 from demur.scores.upscale import scale_around
-from demur_training.export.graphs import export_onnx, export_torchscript, freeze
+from demur_training.export.graphs import export_onnx, export_torchscript
+from demur_training.model.frozen import freeze
 from demur_training.superres.network import REACH, UpscaleNetwork
 
 

@@ -1,0 +1,61 @@
+"""The Mahalanobis distance to the nearest class, at a network's first and last layers.
+
+The last layer knows what the classes look like, and is nearly blind to colour and noise. The
+first is the reverse. Its smaller share lets a drifting stain or camera show in the p-values.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from demur.heads.builder import Builder
+from demur.schema.arrays import Floats, Ints, Vectors
+
+FIRST_SHARE = 0.2
+
+
+class ClassDistance(NamedTuple):
+    """The nearest of `centres` is the one with the largest `white @ centres.T + offsets`."""
+
+    origin: Floats
+    whitening: Floats
+    centres: Floats
+    offsets: Floats
+
+    def add_to(self, build: Builder, value: str) -> str:
+        if len(self.origin) > 2:
+            length = build.reduce("ReduceL2", value, 1, keep=True)
+            value = build.op("Div", value, build.op("Add", length, 1e-12))
+        white = build.op("MatMul", build.op("Sub", value, self.origin), self.whitening)
+        closeness = build.dense(white, self.centres.T, self.offsets)
+        centre = build.op("Gather", self.centres, build.op("ArgMax", closeness, axis=1, keepdims=0))
+        return build.reduce("ReduceL2", build.op("Sub", white, centre), 1)
+
+
+def fit_mahalanobis(
+    layers: Sequence[Vectors], labels: Ints, *, first_share: float = FIRST_SHARE
+) -> dict[int, ClassDistance]:
+    """Fit a distance for layers 0 and -1, or for a lone layer. A typical image's sum to about 1."""
+    share = first_share if len(layers) > 1 else 0
+    ends = {0: _fit(layers[0], labels, share=share, shrinkage=0.001)} if share else {}
+    return ends | {-1: _fit(layers[-1], labels, share=1 - share, shrinkage=0.03)}
+
+
+def _fit(vectors: Vectors, labels: Ints, *, share: float, shrinkage: float) -> ClassDistance:
+    count, width = vectors.shape
+    points = vectors.astype(np.float64)
+    if width > 2:  # Fewer numbers than that say little by their direction alone.
+        points /= np.linalg.norm(points, axis=1, keepdims=True) + 1e-12
+    present, member = np.unique(labels, return_inverse=True)
+    means = np.stack([points[labels == label].mean(axis=0) for label in present])
+    residuals = points - means[member]
+    covariance = residuals.T @ residuals / count
+    # A few hundred images leave most directions of a wide layer unmeasured, so it shrinks more.
+    ridge = max(0.05 * width / count, shrinkage) * covariance.diagonal().mean() + 1e-9
+    whitening = np.linalg.inv(np.linalg.cholesky(covariance + ridge * np.eye(width))).T
+    whitening *= share / max(np.median(np.linalg.norm(residuals @ whitening, axis=1)), 1e-3)
+    # Centred, so that float32 does not subtract large, nearly equal numbers.
+    origin = means.mean(axis=0)
+    centres = (means - origin) @ whitening
+    return ClassDistance(origin, whitening, centres, -(centres**2).sum(axis=1) / 2)

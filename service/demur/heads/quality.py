@@ -1,0 +1,47 @@
+"""The quality head: known, spoilt or foreign, from layers' channel means and the mean colour."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+from numpy.random import Generator
+from onnx import TensorProto
+
+from demur.datasets.labelled import LabelledImages
+from demur.datasets.synthetic.quality_examples import altered_copies
+from demur.heads.builder import Builder
+from demur.heads.perceptron import Perceptron, fit_perceptron
+from demur.runtimes.base import INPUT_NAME
+from demur.schema.arrays import Pixels, Vectors
+from demur.scores.quality import FOREIGN, KNOWN
+
+# Green, and how far red and blue are from it. In logarithms, darkness is then the first axis and
+# a tint is across it. A backbone that never saw a dark picture confuses the two.
+COLOUR_AXES = np.array([(0, 1, 0), (1, -1, 0), (0, -1, 1)], np.float32).T
+_BATCH = 64
+
+
+def add_mean_colour(build: Builder) -> str:
+    rows = build.reduce("ReduceMean", build.op("Cast", INPUT_NAME, to=TensorProto.FLOAT), 1)
+    colour = build.op("Add", build.reduce("ReduceMean", rows, 1), 1.0)
+    return build.op("MatMul", build.op("Log", colour), COLOUR_AXES)
+
+
+def fit_quality(
+    data: LabelledImages,
+    known: Vectors,
+    read: Callable[[Iterable[Pixels]], Vectors],
+    *,
+    max_copies: int,
+    outliers: Pixels | None = None,
+    rng: Generator,
+) -> Perceptron:
+    """Fit on `known`, the features of `data`, and on those that `read` gives for altered copies."""
+    count = min(2 * len(data), max_copies)
+    copies = altered_copies(data, count=count, batch=_BATCH, rng=rng)
+    examples = [(known, KNOWN), *((read(batches), label) for batches, label in copies)]
+    if outliers is not None:
+        real = outliers[:count]
+        examples.append((read(np.array_split(real, 1 + len(real) // _BATCH)), FOREIGN))
+    inputs = np.vstack([vectors for vectors, _ in examples])
+    labels = np.concatenate([np.full(len(vectors), label) for vectors, label in examples])
+    return fit_perceptron(inputs, labels, width=64, classes=3, rng=rng)
