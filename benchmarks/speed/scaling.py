@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.serving import DEMUR
-from demur.cli.jobs import EXIT_NOT_CERTIFIED
+from demur.cli.options import EXIT_NOT_CERTIFIED
 from demur.datasets import read_dataset
 
 COUNTS = (400, 4000)

@@ -155,3 +155,9 @@ for sys.argv[1:] in {[list(map(str, command)) for command in commands]}:
 assert not {{"torch", "demur_training"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_every_commands_help_needs_no_torch():
+    script = "import sys; sys.modules['torch'] = None; from demur.cli import main; main()"
+    listed = subprocess.check_output([sys.executable, "-c", script, "--help"], text=True)
+    assert all(f" {name} " in listed for name in ("serve", "calibrate", "train", "layers"))

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from demur_training.workflows import train
+from demur_training.workflows import train_classifier
 from support import tiny
 
 
@@ -21,7 +21,7 @@ def test_any_process_says_that_its_gpu_is_full(demur, monkeypatch, tmp_path, ran
     def run_out(*_, **__):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr(train, "train_classifier", run_out)
+    monkeypatch.setattr(train_classifier, "train_classifier", run_out)
     monkeypatch.setenv("RANK", rank)
     data = tiny.write_class_folders(tmp_path / "data", 3, seed=0)
     run = demur("train", data, "--out", tmp_path / "model", "--device", "cpu")

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+SMALL = "small"
+"""The built-in backbone."""
 Augmentation: TypeAlias = Literal["flips", "upright"]
 
 

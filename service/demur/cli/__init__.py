@@ -1,7 +1,7 @@
 """The `demur` command.
 
-Each command's module is imported only when it runs or its help is shown, and imports what is
-slow inside the command, so that `demur serve` never pays for the others.
+A command's module is imported only when it runs or its help is shown, so that `demur serve` never
+pays for the others.
 """
 
 import sys
@@ -36,7 +36,7 @@ def _build_app(wanted: str | None) -> typer.Typer:
         commands |= {entry.name: entry for entry in entry_points(group=_PLUG_IN_GROUP)}
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_root)
-    for name in [wanted] if wanted in commands else commands:
+    for name in [wanted] if wanted in commands else [] if wanted == "--version" else commands:
         app.command(name)(commands[name].load())
     return app
 

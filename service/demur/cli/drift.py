@@ -1,16 +1,17 @@
 """`demur drift`."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 import typer
 
-from demur.cli import jobs, options
+from demur.cli.command import command
+from demur.cli.options import EXIT_NOT_CERTIFIED, Json
 from demur.cli.output import show_json
 from demur.cli.tables import show_section
+from demur.monitoring.drift import DriftReport
+from demur.policy.drift import WINDOW
 from demur.schema.errors import DatasetError
-
-if TYPE_CHECKING:
-    from demur.monitoring.drift import DriftReport
+from demur.workflows import drift as workflow
 
 _VERDICTS = {
     "quiet": "No drift. That does not confirm the certificate: only labels do. See demur audit.",
@@ -19,27 +20,18 @@ _VERDICTS = {
 }
 
 
-def drift(
-    model: options.Model,
-    images: options.Images,
-    as_json: options.Json = False,
-    runtime: options.GraphRuntime = "onnx",
-    device: options.GraphDevice = "auto",
-    precision: options.GraphPrecision = "auto",
-) -> None:
+@command(workflow.drift)
+def drift(run: Callable[[], DriftReport], as_json: Json = False) -> None:
     """Say whether unlabelled images are like the calibration set. If not, the exit code is 3."""
-    from demur.policy.drift import WINDOW
-    from demur.workflows.drift import drift
-
-    report = jobs.run(drift, locals())
+    report = run()
     (show_json if as_json else _show)(report)
     if report.verdict == "too_few_images":
         raise DatasetError(f"A verdict needs {WINDOW} images, not {report.images}. Add more.")
     if report.verdict == "drift":
-        raise typer.Exit(jobs.EXIT_NOT_CERTIFIED)
+        raise typer.Exit(EXIT_NOT_CERTIFIED)
 
 
-def _show(report: "DriftReport") -> None:
+def _show(report: DriftReport) -> None:
     shares = {"Accepted": report.accept_rate}
     shares |= {f"Class {name}": share for name, share in report.class_mix.items()}
     rows = [

@@ -1,27 +1,21 @@
 """`demur inspect`."""
 
-from typing import Annotated
+from collections.abc import Callable
 
-import typer
-
-from demur.cli import jobs, options
+from demur.cli.command import command
+from demur.cli.options import Json
 from demur.cli.output import show_json
 from demur.cli.tables import show_sections
+from demur.workflows import inspect as workflow
 
 
-def inspect(
-    model: options.Model,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print what GET /v1/models/NAME returns.")
-    ] = False,
-    runtime: options.GraphRuntime = "onnx",
-    device: options.GraphDevice = "auto",
-    precision: options.GraphPrecision = "auto",
-) -> None:
-    """Check that a model loads here, and show what it is certified for."""
-    from demur.workflows.inspect import inspect
+@command(workflow.inspect)
+def inspect(run: Callable[[], workflow.Inspection], as_json: Json = False) -> None:
+    """Check that a model loads here, and show what it is certified for.
 
-    info, summary = jobs.run(inspect, locals())
+    The JSON is what GET /v1/models/NAME returns.
+    """
+    info, summary = run()
     if as_json:
         show_json(info)
     else:

@@ -1,10 +1,12 @@
-"""From the text of an option to the value that its job takes."""
+"""From the text of an option to the value that its workflow takes."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from datetime import datetime
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from demur.schema.errors import UsageError
 
@@ -16,9 +18,21 @@ def names(text: str) -> list[str]:
     return [item for item in items if item]
 
 
-def numbers(text: str, *, option: str, example: str) -> list[float]:
+def listed(text: str | None) -> list[str]:
+    """The items of a comma-separated option, each once."""
+    return list(dict.fromkeys(names(text or "")))
+
+
+def moment(text: str) -> datetime:
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        raise UsageError(f"--since {text!r} is not like 2026-03-31 or 2026-03-31T14:00.") from None
+
+
+def numbers(option: str, example: str, text: str) -> list[float]:
     """
-    >>> numbers("[0.5, 1/4 .125]", option="--std", example="")
+    >>> numbers("--std", "1,1,1", "[0.5, 1/4 .125]")
     [0.5, 0.25, 0.125]
     """
     items = text.strip("[]() ").replace(",", " ").split()
@@ -59,3 +73,21 @@ def _by_name(pairs: Iterable[tuple[str, Value]], *, option: str) -> dict[str, Va
             raise UsageError(f"{option} names {name!r} twice. Name each once.")
         found[name] = value
     return found
+
+
+class Parser(NamedTuple):
+    metavar: str
+    parse: Callable[[str], object]
+
+
+PARSERS = {
+    **dict.fromkeys(("classes", "critical", "exclude"), Parser("CLASS,..", names)),
+    **dict.fromkeys(("layers", "methods"), Parser("NAME,..", names)),
+    "mean": Parser("N,N,N", partial(numbers, "--mean", "0.485,0.456,0.406")),
+    "std": Parser("N,N,N", partial(numbers, "--std", "0.229,0.224,0.225")),
+    "split": Parser("N,N,N,N", lambda text: numbers("--split", "70,4,8,18", text.replace("%", ""))),
+    "window": Parser("LOW,HIGH", partial(numbers, "--window", "0,4095")),
+    "prevalence": Parser("CLASS=SHARE,..", class_shares),
+    "since": Parser("TIME", moment),
+}
+"""The options that are typed as one text, and reach their workflow as something else."""

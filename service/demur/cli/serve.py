@@ -11,8 +11,8 @@ from urllib.parse import quote
 import typer
 
 from demur.bundle.locate import SAMPLED_MODEL
-from demur.cli.options import listed
 from demur.cli.output import out, placement, warn
+from demur.cli.parsing import listed
 from demur.schema.errors import UsageError
 from demur.schema.model_info import AnyInfo, Device, ModelInfo, PrecisionChoice, RuntimeName
 from demur.server.settings import Settings

@@ -34,6 +34,8 @@ from demur.workflows.arguments import (
 )
 from demur.workflows.evaluate_upscaler import evaluate_upscaler
 
+AnyFindings = Findings | UpscalerFindings
+
 
 class ReportError(DemurError):
     """The report could not be written. The figures are not lost: they are in `findings`."""
@@ -63,7 +65,7 @@ def evaluate(
     device: Device = "auto",
     precision: PrecisionChoice = "auto",
     progress: Progress | None = None,
-) -> Findings | UpscalerFindings:
+) -> AnyFindings:
     """Measure a model on labelled images that it has never seen. `--json` prints the result.
 
     `ood` names folders of foreign images, and `prevalence` gives classes their shares at a site.

@@ -60,3 +60,13 @@ def joined(worker: Worker) -> Iterator[None]:
         yield
     finally:
         distributed.destroy_process_group()
+
+
+@contextmanager
+def explaining_full_gpu() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise DeviceError(
+            "The GPU ran out of memory. Free it, or choose a smaller --size or --backbone."
+        ) from error

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from demur.schema.errors import ModelError, UsageError
-
-SMALL = "small"
+from demur_training.recipe import SMALL
 
 
 class Backbone(nn.Module):

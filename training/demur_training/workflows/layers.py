@@ -1,6 +1,7 @@
-"""The job behind `demur layers`."""
+"""The job behind `demur layers`. torch is imported only when it runs."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import FilePath
 
@@ -10,13 +11,13 @@ from demur.datasets.synthetic.tuning_outliers import synthetic_outliers
 from demur.progress import SILENT, Progress
 from demur.schema.errors import UsageError
 from demur.schema.manifest import Fit, Preprocessing
-from demur.workflows.arguments import Names, Numbers, Seed, Side, StrPath, checked
+from demur.workflows.arguments import Names, Numbers, Seed, Side, StrPath, checked, require_torch
 from demur.workflows.wrap import read_splits
 from demur.wrapping.conventions import ChannelOrder, InputForm
 from demur.wrapping.source import Declared
-from demur_training.wrapping.cut import Cut
-from demur_training.wrapping.depth import ByDepth, compare_cuts, plot
-from demur_training.wrapping.weights import open_timm
+
+if TYPE_CHECKING:
+    from demur_training.wrapping.depth import ByDepth
 
 
 @checked
@@ -27,7 +28,7 @@ def compare_layers(
     backbone: str,
     size: Side,
     out: Path,
-    layers: Names = (),
+    layers: Names | None = None,
     ood: StrPath | None = None,
     classes: Names | None = None,
     mean: Numbers = (0, 0, 0),
@@ -40,7 +41,12 @@ def compare_layers(
     label_column: str | None = None,
     group_column: str | None = None,
     progress: Progress = SILENT,
-) -> ByDepth:
+) -> "ByDepth":
+    require_torch("layers")
+    from demur_training.wrapping.cut import Cut
+    from demur_training.wrapping.depth import compare_cuts, plot
+    from demur_training.wrapping.weights import open_timm
+
     if out.suffix.casefold() != ".svg" or not out.parent.is_dir():
         raise UsageError(f"--out must be an .svg file in a folder that exists, not {str(out)!r}.")
     form = InputForm(mean=tuple(mean), std=tuple(std), channels=channels)
@@ -49,7 +55,7 @@ def compare_layers(
     classes, preprocessing = classes or class_names(examples), Preprocessing(size=size, fit=fit)
     declared = Declared(classes=classes, size=size, form=form, output="logits")
     source = open_timm(weights, declared, backbone=backbone)
-    cuts = [Cut(source.model, name) for name in dict.fromkeys(layers) or source.model.stages()]
+    cuts = [Cut(source.model, name) for name in dict.fromkeys(layers or source.model.stages())]
     splits = read_splits(source, declared, examples, preprocessing, seed=seed, progress=progress)
     if ood:
         foreign = load_images(read_unlabelled(ood), UNLABELLED, preprocessing, progress).store

@@ -1,27 +1,20 @@
-"""`demur_training.train`."""
+"""`demur_training.train`. torch is imported only when it runs, so that its help needs none."""
 
 from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
-import torch
 from pydantic import Field
 
 from demur.datasets import Columns, class_names, read_dataset
 from demur.progress import Progress, WarningRecorder
-from demur.schema.errors import DatasetError, DeviceError, UsageError
+from demur.schema.errors import DatasetError, UsageError
 from demur.schema.model_info import Device
 from demur.workflows import arguments
 from demur.workflows.arguments import Count, Names, Numbers, Seed, Share, Side, StrPath
 from demur.workflows.publishing import BuildResult
-from demur_training.loop.processes import find_worker
-from demur_training.methods.options import parse_options, resolve_methods
-from demur_training.model.backbones import SMALL, default_size
-from demur_training.recipe import Augmentation, Recipe
+from demur_training.recipe import SMALL, Augmentation, Recipe
 from demur_training.splits import named_shares
-from demur_training.workflows.job import TrainingJob
-from demur_training.workflows.train_classifier import train_classifier
-from demur_training.workflows.train_upscaler import train_upscaler
 
 
 @arguments.checked
@@ -63,6 +56,14 @@ def train(
     `set` lists options of the methods, such as "gem.variant=core". If the risk cannot be
     certified, the bundle is still written. Under torchrun, the first process reports and writes.
     """
+    arguments.require_torch("train")
+    from demur_training.loop.processes import explaining_full_gpu, find_worker
+    from demur_training.methods.options import parse_options, resolve_methods
+    from demur_training.model.backbones import default_size
+    from demur_training.workflows.job import TrainingJob
+    from demur_training.workflows.train_classifier import train_classifier
+    from demur_training.workflows.train_upscaler import train_upscaler
+
     if window is not None and not (len(window) == 2 and -np.inf < window[0] < window[1] < np.inf):
         raise UsageError(f"--window takes two rising numbers, such as 0,4095; got {window}.")
     if about and not Path(about).is_file():
@@ -113,7 +114,7 @@ def train(
         augment=augment,
         seed=seed,
     )
-    try:
+    with explaining_full_gpu():
         return train_classifier(
             job,
             examples,
@@ -124,7 +125,3 @@ def train(
             dry_run=dry_run,
             tune_only=tune_only,
         )
-    except torch.OutOfMemoryError as error:
-        raise DeviceError(
-            "The GPU ran out of memory. Free it, or choose a smaller --size or --backbone."
-        ) from error
