@@ -1,0 +1,62 @@
+"""`demur_training.train`, called from Python."""
+
+import pytest
+
+import demur
+import demur_training
+from demur.inference.scorer import Scorer
+from support import tiny
+
+QUICK = {"size": 16, "epochs": 2, "methods": ["softmax", "mahalanobis"], "device": "cpu"}
+
+
+def test_a_dry_run_returns_the_splits_and_writes_nothing(lab, tmp_path):
+    result = demur_training.train(
+        lab, out=tmp_path / "m", split=[50, 10, 20, 20], exclude=["red"], dry_run=True
+    )
+    assert result.splits == {"train": 150, "plugin": 30, "tune": 60, "calibration": 60}
+    assert (result.folder, result.certified, list(tmp_path.iterdir())) == (None, None, [])
+
+
+def test_tuning_alone_scores_no_calibration_image_and_can_be_finished(lab, tmp_path, monkeypatch):
+    scored = []
+
+    def score(scorer, pixels, real=Scorer.score):
+        scored.append(len(pixels))
+        return real(scorer, pixels)
+
+    monkeypatch.setattr(Scorer, "score", score)
+    out = tmp_path / "m"
+    tried = demur_training.train(lab, out=out, risk=0.3, tune_only=True, **QUICK)
+    assert (tried.folder, sum(scored)) == (None, 0)
+    assert "36 tune images" in tried.summary[0].title
+    assert [file.name for file in tmp_path.iterdir()] == ["m.checkpoint"]
+
+    result = demur_training.train(lab, out=out, risk=0.3, resume=True, **QUICK)
+    assert sum(scored) >= result.splits["calibration"]
+    assert (result.certified, result.version) == (True, demur.load(out).info.version)
+    assert demur.load(out).predict(tiny.BLUE, channels="rgb").best_guess == "blue"
+    assert not list(tmp_path.glob("*.checkpoint"))
+
+
+@pytest.mark.parametrize(
+    ("wrong", "words"),
+    [
+        ({"epochs": 0}, "--epochs"),
+        ({"size": 4}, "--size"),
+        ({"split": "70,4,8,18"}, "--split should be a list"),
+        ({"split": [70, 30]}, "four positive shares"),
+        ({"split": [70, float("nan"), 8, 18]}, "four positive shares"),
+        ({"window": [4095, 0]}, "two rising numbers"),
+        ({"methods": "gem"}, "--methods should be a list"),
+        ({"set": ["gem.colour=red"]}, "not an option"),
+        ({"about": "no-such.md"}, "not a file"),
+        ({"long_tail": 0.5}, "--long-tail"),
+        ({"task": "upscale", "critical": ["red"]}, "--critical applies only"),
+    ],
+    ids=str,
+)
+def test_a_wrong_argument_is_named(lab, tmp_path, wrong, words):
+    with pytest.raises(demur.UsageError, match=words):
+        demur_training.train(lab, out=tmp_path / "m", **wrong)
+    assert not list(tmp_path.iterdir())
