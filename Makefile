@@ -2,13 +2,16 @@ PYTHON ?= python3
 # Without cached bytecode, every start takes several times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint
+.PHONY: run test test-all lint
 
 # Serves the shipped models. Pass flags as in: make run ARGS="--port 8080"
 run: .venv/installed
 	.venv/bin/demur serve $(ARGS)
 
 test: .venv-dev/installed
+	.venv-dev/bin/pytest -m "not slow" $(ARGS)
+
+test-all: .venv-dev/installed
 	.venv-dev/bin/pytest $(ARGS)
 
 lint: .venv-dev/installed

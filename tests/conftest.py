@@ -18,6 +18,16 @@ settings.load_profile("demur")
 ARCHIVES = Path(os.environ.get("DEMUR_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI has the images, the programs and the pretrained models, so only a GPU may be missing."""
+    report = yield
+    is_ci = os.environ.get("CI") == "true" and ARCHIVES.is_dir()
+    if is_ci and report.skipped and "GPU" not in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", f"CI may not skip this: {report.longrepr}"
+    return report
+
+
 @dataclass
 class Run:
     code: int
@@ -52,8 +62,8 @@ def tiny_bundle(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def real_data(tmp_path_factory):
-    """A folder with blood/, signs/ and photos/ in it."""
-    archives = sorted(ARCHIVES.glob("*.tar.gz"))
+    """A folder with blood/test, blood/other-lab, signs/ and photos/ in it."""
+    archives = [a for name in ("blood-test", "signs", "photos") for a in ARCHIVES.glob(f"{name}.*")]
     if not archives:
         pytest.skip("needs the image archives: set DEMUR_TEST_DATA to their folder")
     folder = tmp_path_factory.mktemp("data")

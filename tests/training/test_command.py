@@ -10,8 +10,8 @@ import sys
 import numpy as np
 import pytest
 
-import demur
-from support import tiny
+from demur import load
+from support import pretrained, tiny
 from support.server import wait_until
 
 DEMUR = (sys.executable, "-m", "demur.cli")
@@ -20,6 +20,7 @@ ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1"}
 
 
 def train(*arguments, launcher=DEMUR):
+    """In a process of its own, on one thread, so that two runs give the same bytes."""
     command = [*launcher, "train", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, env=ONE_THREAD, check=False)
 
@@ -44,7 +45,7 @@ def trained(images, tmp_path_factory):
 
 def test_the_default_network_gives_the_whole_answer(trained):
     image = tiny.draw(1, seed=11)[0][0]
-    answer = demur.load(trained[0]).predict(image, channels="rgb")
+    answer = load(trained[0]).predict(image, channels="rgb")
     assert answer.label == "red"
     assert {"gem", "marvel", "cupid"} <= set(answer.methods)
     assert answer.uncertainty.epistemic > 0
@@ -61,7 +62,7 @@ def test_splits_lie_beside_the_bundle_and_no_checkpoint_is_left(trained):
     assert not list(out.parent.glob("*.checkpoint*"))
 
 
-def test_a_killed_run_resumes_to_the_same_model(trained, tmp_path):
+def test_a_killed_run_resumes_to_the_same_model(demur, trained, tmp_path):
     whole, arguments = trained
     out = tmp_path / "colours"
     command = [*DEMUR, "train", *map(str, arguments), "--out", out]
@@ -71,28 +72,28 @@ def test_a_killed_run_resumes_to_the_same_model(trained, tmp_path):
         process.send_signal(signal.SIGKILL)
     assert not out.exists()
 
-    refused = train(*arguments, "--out", out)
-    assert (refused.returncode, "--resume" in refused.stderr) == (2, True)
-    other = train(*arguments, "--out", out, "--resume", "--augment", "flips")
-    assert (other.returncode, "other augment" in other.stderr) == (2, True)
+    refused = demur("train", *arguments, "--out", out)
+    assert (refused.code, "--resume" in refused.err) == (2, True)
+    other = demur("train", *arguments, "--out", out, "--resume", "--augment", "flips")
+    assert (other.code, "other augment" in other.err) == (2, True)
     resumed = train(*arguments, "--out", out, "--resume")
     assert "Resuming after epoch" in resumed.stderr
-    assert demur.load(out).info.version == demur.load(whole).info.version
+    assert load(out).info.version == load(whole).info.version
 
 
-def test_a_bundle_is_not_overwritten_unasked(trained):
+def test_a_bundle_is_not_overwritten_unasked(demur, trained):
     out, arguments = trained
-    result = train(*arguments, "--out", out)
-    assert (result.returncode, "--overwrite" in result.stderr) == (2, True)
+    result = demur("train", *arguments, "--out", out)
+    assert (result.code, "--overwrite" in result.err) == (2, True)
 
 
-def test_an_uncertified_bundle_is_written_with_exit_code_3(tmp_path):
+def test_an_uncertified_bundle_is_written_with_exit_code_3(demur, tmp_path):
     pixels, labels = tiny.draw(120, seed=0)
     np.savez(tmp_path / "set.npz", train_images=pixels, train_labels=labels[:, None])
     options = ("--methods", "dropout", "--epochs", 1, "--exclude", "2", "--window", "0,4095")
-    result = train(tmp_path / "set.npz", "--out", tmp_path / "model", *options)
-    assert result.returncode == 3, result.stderr
-    model = demur.load(tmp_path / "model")
+    result = demur("train", tmp_path / "set.npz", "--out", tmp_path / "model", *options)
+    assert result.code == 3, result.err
+    model = load(tmp_path / "model")
     assert model.info.classes == ["0", "1"]
     assert (model.info.preprocessing.size, model.info.preprocessing.window) == (16, (0, 4095))
     assert "uncertified" in model.predict(pixels[0], channels="rgb").decision.reasons
@@ -110,32 +111,31 @@ def test_two_processes_share_the_training(images, tmp_path):
     assert result.returncode == 0, result.stderr
     assert result.stderr.count("Epoch 4/4") == 1
     assert manifest(tmp_path / "model")["provenance"]["outliers"] == "20 given images"
-    assert demur.load(tmp_path / "model").predict(tiny.BLUE, channels="rgb").best_guess == "blue"
+    assert load(tmp_path / "model").predict(tiny.BLUE, channels="rgb").best_guess == "blue"
 
 
-def test_a_dry_run_refuses_outliers_that_are_also_labelled_data(images, tmp_path):
+def test_a_dry_run_refuses_outliers_that_are_also_labelled_data(demur, images, tmp_path):
     options = (*QUICK, "--outliers", images / "red", "--dry-run")
-    result = train(images, "--out", tmp_path / "model", *options)
-    assert result.returncode == 1
-    assert "150 of the outliers are also in the labelled data" in result.stderr
+    result = demur("train", images, "--out", tmp_path / "model", *options)
+    assert result.code == 1
+    assert "150 of the outliers are also in the labelled data" in result.err
 
 
-def test_a_pretrained_timm_backbone(images, tmp_path):
+def test_a_pretrained_timm_backbone(demur, images, tmp_path):
+    pretrained.require("timm/resnet18.a1_in1k")
     options = ("--backbone", "resnet18.a1_in1k", "--epochs", 2, "--size", 32, "--risk", 0.5)
-    result = train(images, "--out", tmp_path / "model", *options)
-    if "timm cannot load" in result.stderr:
-        pytest.skip("needs to download resnet18.a1_in1k from the Hugging Face Hub")
-    assert result.returncode == 0, result.stderr
-    answer = demur.load(tmp_path / "model").predict(tiny.draw(2, seed=11)[0][1], channels="rgb")
+    result = demur("train", images, "--out", tmp_path / "model", *options)
+    assert result.code == 0, result.err
+    answer = load(tmp_path / "model").predict(tiny.draw(2, seed=11)[0][1], channels="rgb")
     assert answer.best_guess == "green"
 
 
-def test_a_dry_run_on_the_signs_explains_why_1_percent_is_out_of_reach(real_data, tmp_path):
-    result = train(
-        real_data / "signs/train.csv", "--out", tmp_path / "x", "--dry-run", "--size", 16
+def test_a_dry_run_on_the_signs_explains_why_1_percent_is_out_of_reach(demur, real_data, tmp_path):
+    result = demur(
+        "train", real_data / "signs/train.csv", "--out", tmp_path / "x", "--dry-run", "--size", 16
     )
-    assert result.returncode == 0, result.stderr
-    lines = {" ".join(line.split()) for line in result.stdout.splitlines()}
+    assert result.code == 0, result.err
+    lines = {" ".join(line.split()) for line in result.out.splitlines()}
     assert (
         "risk 1% out of reach: needs 299 accepted groups with no error, and there are only 235"
     ) in lines

@@ -12,7 +12,7 @@ from torch import nn
 import demur_training
 from demur import ModelError, UsageError, load
 from demur_training.wrapping.weights import load_timm
-from support import tiny
+from support import pretrained, tiny
 from support.foreign_models import declared
 
 NEW = tiny.draw(40, seed=21)[0]
@@ -68,6 +68,7 @@ def few(tmp_path_factory):
 @pytest.fixture(scope="module")
 def resnet(tmp_path_factory):
     """The pretrained ResNet-18 with a new head, and its weights file."""
+    pretrained.require("timm/resnet18.a1_in1k")
     module = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=3).eval()
     fit_head(module.fc, lambda x: module.forward_head(module.forward_features(as_input(x)), True))
     file = tmp_path_factory.mktemp("resnet") / "weights.safetensors"
@@ -110,6 +111,7 @@ def test_a_resnet_is_wrapped_from_its_name_and_weights(tmp_path, few, resnet, de
 def test_dinov2_with_a_linear_head_is_cut_between_its_blocks(tmp_path, few):
     from transformers import Dinov2ForImageClassification
 
+    pretrained.require("facebook/dinov2-small")
     # The first three of its twelve blocks are enough to tell colours apart.
     module = Dinov2ForImageClassification.from_pretrained(
         "facebook/dinov2-small", num_labels=3, num_hidden_layers=3
