@@ -108,7 +108,7 @@ class Client:
                 reply: httpx.Response | httpx.RequestError = self._http.request(**request)
             except httpx.RequestError as error:
                 reply = error
-            if attempt >= self._retries or not _is_passing(reply):
+            if attempt >= self._retries or not _is_transient(reply):
                 break
             time.sleep(_pause(reply, attempt))
         return _read(kind, reply)
@@ -152,7 +152,7 @@ class AsyncClient:
                 reply: httpx.Response | httpx.RequestError = await self._http.request(**request)
             except httpx.RequestError as error:
                 reply = error
-            if attempt >= self._retries or not _is_passing(reply):
+            if attempt >= self._retries or not _is_transient(reply):
                 break
             await asyncio.sleep(_pause(reply, attempt))
         return _read(kind, reply)
@@ -220,7 +220,7 @@ def _problem(reply: httpx.Response) -> Problem | None:
         return None
 
 
-def _is_passing(reply: httpx.Response | httpx.RequestError) -> bool:
+def _is_transient(reply: httpx.Response | httpx.RequestError) -> bool:
     if isinstance(reply, httpx.RequestError):
         return isinstance(reply, _LOST_CONNECTION)
     # A 5xx that is not demur's own comes from a proxy that has lost a replica.
@@ -257,7 +257,7 @@ def _read(kind: type[Body], reply: httpx.Response | httpx.RequestError) -> Body:
 
 
 def _typed(problem: Problem) -> DemurError:
-    """A code that has no class of its own, as a newer server's may not, gets the nearest one."""
+    """The error for a problem. An unknown code, from a newer server, gets the nearest class."""
     nearest = UsageError if problem.status < 500 else DemurError
     kind = OverloadedError if problem.status == 503 else _ERRORS.get(problem.code, nearest)
     error = kind(problem.detail)

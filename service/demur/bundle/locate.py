@@ -1,4 +1,4 @@
-"""From what a user calls a model to bundle folders."""
+"""Finds the bundle folders that a path or a shipped model's name stands for."""
 
 import os
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Synthetic images with known outputs, which prove that a runtime computes the certified graph."""
+"""Synthetic images with stored outputs, to check that a runtime computes the certified graph."""
 
 import numpy as np
 

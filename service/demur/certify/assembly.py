@@ -1,5 +1,4 @@
-"""From graphs and held-out data to a certified bundle. Training, wrapping and calibrating
-all end here."""
+"""Tunes and calibrates graphs, and packs them as a bundle: for train, wrap and calibrate."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -84,7 +84,7 @@ def _draft(bundle: Bundle, seen: Seen, *, splits: dict[str, int], **remarks: str
 
 
 def _kept_tuning(bundle: Bundle, precision: Precision, policy: Policy) -> Tuned:
-    """The stored choices, with the critical gate refitted to `policy` or, failing that, dropped."""
+    """The stored choices, with the critical gate refitted to `policy`, or else dropped."""
     manifest = bundle.manifest
     tuning, table = manifest.graphs[precision].tuning, bundle.scores(precision, "tune")
     sources, contest = tuning.sources, dict(tuning.contest)

@@ -70,7 +70,7 @@ def refuse_unreadable(problems: Sequence[str], *, total: int) -> None:
 
 
 def digest_of(pixels: Pixels) -> bytes:
-    """Bundles store hashes of this, so it must never change."""
+    """Identify an image by its pixels. Bundles store hashes of this, so it must never change."""
     return hashlib.sha256(pixels.data).digest()
 
 

@@ -50,7 +50,7 @@ def label_indices(examples: Iterable[Example], classes: Sequence[str]) -> Ints:
 
 
 def composed(text: str) -> str:
-    """macOS stores "é" as two characters, and other systems as one."""
+    """Spell accents one way: macOS stores "é" as two characters, and other systems as one."""
     return unicodedata.normalize("NFC", text)
 
 

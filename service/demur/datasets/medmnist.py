@@ -89,7 +89,7 @@ def _class_names(archive: zipfile.ZipFile) -> list[str] | None:
 
 
 def _load(archive: zipfile.ZipFile, key: str) -> NDArray[Any]:
-    """Unlike `np.load`, this checks the header first and keeps a large array on disk."""
+    """Read one array. Unlike `np.load`, check its header first, and keep a large one on disk."""
     if f"{key}.npy" not in archive.namelist():
         held = [name.removesuffix(".npy") for name in archive.namelist()[:12]]
         raise DatasetError(

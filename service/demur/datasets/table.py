@@ -51,7 +51,7 @@ def read_table(file: Path, columns: Columns) -> list[Example]:
             problems.append(f"line {line}: {error}")
         else:
             examples.append(Example(name, file.parent / name, values["label"], values.get("group")))
-    # One letter in two cases is an alphabet. Ids that differ in their zeros are different ids.
+    # Labels such as a and A may be two classes, and group ids such as 01 and 1 two groups.
     labels = (example.label for example in examples if not re.fullmatch(r"\D", example.label))
     problems += _respellings("labels", labels, loosely)
     problems += _respellings("groups", (example.group or "" for example in examples), str.casefold)
@@ -110,7 +110,7 @@ def _rows(
 
 
 def _find_header(text: str, columns: Columns) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
-    """The header is the first row that names the path and the label. It settles the separator."""
+    """Find the header, which is the first row that names both columns, and so the separator."""
     candidates = []
     for separator in _SEPARATORS:
         for line, cells in islice(_rows(text, separator), _HEADER_ROWS):

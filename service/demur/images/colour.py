@@ -35,7 +35,7 @@ def to_srgb(image: Image.Image, profile: bytes | None = None) -> Image.Image:
 
 @lru_cache(maxsize=4)
 def _transform_to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """Return None if the profile changes nothing."""
+    """Return the profile's transform to sRGB, or None if it changes nothing."""
     try:
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         if source.profile.xcolor_space.strip() != _PROFILE_SPACES[mode]:
@@ -46,7 +46,7 @@ def _transform_to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform 
             "The image's ICC colour profile is damaged, so its colours are unknown. "
             "Save it again as sRGB, or remove the profile."
         ) from error
-    # The many sRGB profiles differ by rounding, which must not tell twins apart.
+    # The many sRGB profiles differ by rounding, which must not change an image's pixels.
     colours = np.array([list(product(range(0, 256, 17), repeat=3))], np.uint8)
     chart = Image.fromarray(colours).convert(mode)
     change = np.asarray(transform.apply(chart), np.int16) - np.asarray(chart.convert("RGB"))

@@ -1,4 +1,4 @@
-"""Files with more than 8 bits a sample. Pillow clips grey ones and halves colour ones."""
+"""Reads files with more than 8 bits a sample, of which Pillow would clip or drop some."""
 
 import re
 import sys
@@ -59,7 +59,7 @@ def _narrow(
 
 
 def _colour_samples(image: ImageFile.ImageFile, twin: ImageFile.ImageFile) -> NDArray[np.uint16]:
-    """Pillow keeps each sample's high byte. Told the wrong byte order, it keeps the low one."""
+    """Read 16-bit colour in two passes: Pillow keeps one byte a sample, chosen by byte order."""
     layout = _layout(image.tile[0].args)
     if layout == "LA;16B":
         twin.tile = [tile._replace(args="RGBA") for tile in twin.tile]  # All four bytes as stored.
@@ -83,7 +83,7 @@ def _colour_samples(image: ImageFile.ImageFile, twin: ImageFile.ImageFile) -> ND
 
 
 def _narrow_ppm(image: ImageFile.ImageFile, data: bytes, window: Window | None) -> Pixels | None:
-    """Pillow rescales these one sample at a time, in Python, and so hides the stored values."""
+    """Read the stored values, which Pillow would rescale one sample at a time, in Python."""
     codec, _, offset, args = image.tile[0]
     if codec == "raw":
         return narrow_grey(image, window=window)

@@ -181,7 +181,7 @@ def _narrow(values: NDArray[Any], bits: int, window: Window | None) -> Pixels:
 
 
 def _frame_tags(dataset: Dataset, index: int, sequence: str) -> Dataset:
-    """Enhanced multi-frame files keep rescale and window per frame, or shared by all frames."""
+    """Find a frame's rescale or window, which a multi-frame file may keep for each frame."""
     own = dataset.get("PerFrameFunctionalGroupsSequence") or []
     shared = dataset.get("SharedFunctionalGroupsSequence") or []
     for group in (*own[index : index + 1], *shared):

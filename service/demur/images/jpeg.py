@@ -34,7 +34,7 @@ class _Header(NamedTuple):
 
 
 def open_jpeg(data: bytes, *, frame: int | None, max_pixels: int) -> OpenedImage:
-    """A phone's MPO is read as its first picture: the others are previews or depth maps."""
+    """Open a JPEG. Of a phone's MPO only the first picture is read; the rest are previews."""
     choose_frame(frame, has_several=False)
     header = _plain_header(data) or _any_header(data)
     count = count_pixels(*header.size, max_pixels=max_pixels)
@@ -94,7 +94,7 @@ def _read(data: bytes, header: _Header, preprocessing: Preprocessing) -> Pixels:
 
 
 def _decode(data: bytes, header: _Header, scale: int) -> Image.Image:
-    """What `draft` and `load` do, in one call, and strict even if LOAD_TRUNCATED_IMAGES is set."""
+    """Decode at reduced size, and refuse a cut file even if LOAD_TRUNCATED_IMAGES is set."""
     width, height = header.size
     reduced_size = -(-width // scale), -(-height // scale)
     stored_mode = "CMYK;I" if header.mode == "CMYK" else header.mode

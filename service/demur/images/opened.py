@@ -12,7 +12,7 @@ MAX_SIDE = 65_535
 
 
 class OpenedImage:
-    """`pixel_count` is how many pixels `read` has to decode."""
+    """An image that is ready to decode. `pixel_count` says how much work that is."""
 
     __slots__ = ("_decode", "pixel_count")
 

@@ -1,5 +1,7 @@
-"""Scores and verdicts to Answers, as plain dictionaries: validating each would cost more than
-the graph. The tests hold them to the schema."""
+"""Builds Answers from scores and verdicts.
+
+They are plain dictionaries, because validating each would cost more than the graph.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass

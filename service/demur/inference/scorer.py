@@ -1,4 +1,4 @@
-"""Pixels to scores. Needs no calibration."""
+"""Runs a graph and computes each method's scores. No threshold is involved."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

@@ -29,7 +29,7 @@ MAX_OUTPUT_PIXELS = 4096 * 4096
 
 @dataclass(frozen=True, kw_only=True)
 class Tiler:
-    """Each tile is run with a margin of `reach`, so its pixels are those of one whole pass."""
+    """Enlarges an image in tiles. A margin of `reach` makes the result that of one whole pass."""
 
     runtime: Runtime
     scale: int
@@ -39,7 +39,7 @@ class Tiler:
     def enlarge(
         self, pixels: Pixels, *, before_tile: Callable[[], None] = lambda: None
     ) -> Enlargement:
-        """`before_tile` may raise, to give up work that nobody waits for."""
+        """Enlarge one image. `before_tile` may raise to cancel the work."""
         height, width = pixels.shape[:2]
         shape = height * self.scale, width * self.scale
         whole = Enlargement(
@@ -146,7 +146,7 @@ class Upscaler(Task):
 
 
 def _map_png(values: Map, scale: MapScale) -> bytes:
-    """The scale goes inside too, so that a saved file can be read without its answer."""
+    """Encode a map, with its scale inside, so that the file can be read without its answer."""
     notes = PngInfo()
     notes.add_text("low", repr(scale.low))
     notes.add_text("high", repr(scale.high))

@@ -34,7 +34,7 @@ class Case(NamedTuple):
 
     @property
     def key(self) -> str:
-        """The same for an image sent twice, which is one case and not two."""
+        """Identifies the case. An image that was sent twice has one key."""
         parts = (*self.claim, self.record.image_sha256, self.record.answer.label)
         return hashlib.sha256("\n".join(map(str, parts)).encode()).hexdigest()[:16]
 
@@ -88,7 +88,7 @@ def draw(cases: Iterable[Case], *, size: int, seed: int) -> list[Case]:
 
 
 def assess(labelled: list[tuple[Case, str]], *, sampled: int) -> AuditReport:
-    """People skip the hard images, so a case with no label must not help either bound."""
+    """Bound the live risk. People skip hard images, so an unlabelled case helps neither bound."""
     mistakes = [
         Mistake(id=case.record.id, answered=case.record.answer.best_guess, truth=truth)
         for case, truth in labelled

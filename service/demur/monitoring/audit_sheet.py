@@ -22,7 +22,7 @@ _NAME = re.compile(r"case-\d{1,9}-of-(?P<size>\d{1,9})-(?P<key>[0-9a-f]{16})")
 
 
 def case_name(case: Case, *, number: int, size: int) -> str:
-    """No spreadsheet takes it for a number or a date, and its `size` shows up deleted rows."""
+    """Name a row so that no spreadsheet reads a number or a date. `size` reveals deleted rows."""
     return f"case-{number:0{len(str(size))}}-of-{size}-{case.key}"
 
 
@@ -79,7 +79,7 @@ def _class_of(label: str, classes: Collection[str]) -> str:
 def write_sample(
     file: Path, cases: Sequence[Case], images: Sequence[Path], progress: Progress
 ) -> None:
-    """The model's answers stay out of it, so that they cannot sway whoever labels."""
+    """Write the sheet to label. It omits the model's answers, which could sway the labeller."""
     files, size = _by_hash(images), len(cases)
     rows = [
         [case_name(case, number=number, size=size), None, *_which_image(case.record, files)]

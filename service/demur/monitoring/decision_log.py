@@ -101,7 +101,7 @@ def read_logs(files: Iterable[Path], *, warn: Callable[[str], None]) -> Iterator
 
 
 def _drop_torn_line(file: int) -> int:
-    """A kill can cut a write short. That answer was never sent. Return the new length."""
+    """Remove a last line that a kill cut short, whose answer was never sent. Return the length."""
     if not _RECORD_START.startswith(os.pread(file, len(_RECORD_START), 0)):
         raise OSError(0, "the file holds something else")
     size = end = os.fstat(file).st_size

@@ -21,7 +21,7 @@ _STARVED = 0.05
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """It ends after `requests` or `duration` seconds, whichever comes first."""
+    """A load, which ends after `requests` or `duration` seconds, whichever comes first."""
 
     concurrency: int
     rate: float | None
@@ -72,7 +72,7 @@ def run_load(
 
 
 class _TimedSelector(selectors.DefaultSelector):
-    """CPU time would miss a generator that is short of a CPU. Time spent waiting does not."""
+    """Measures how long the load generator is idle. CPU time would miss one that lacks a CPU."""
 
     waited = 0.0
 

@@ -35,7 +35,7 @@ def open_runtime(
 
 
 def onnx_stays_on_cpu(device: Device) -> bool:
-    """Whether that is certain without opening a graph."""
+    """Whether ONNX Runtime is sure to use the CPU, judged without opening a graph."""
     from demur.runtimes.onnx import lists_cuda
 
     return device == "cpu" or (device == "auto" and not lists_cuda())

@@ -1,4 +1,4 @@
-"""What every runtime offers."""
+"""The interface of a runtime, and a run that checks its outputs."""
 
 from typing import Protocol
 

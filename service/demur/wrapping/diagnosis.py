@@ -1,4 +1,4 @@
-"""Does the model work as it was described? If not, which description would work?"""
+"""Checks that a model classifies as it was described, and suggests flags if it does not."""
 
 import shlex
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ class Remedy:
 
 
 def check_accuracy(source: Source, form: InputForm, data: LabelledImages) -> str | None:
-    """Raise near chance. Return a warning if other flags would do clearly better."""
+    """Raise if accuracy is near chance. Return a warning if other flags do clearly better."""
     # Classes take turns, so that rare ones are there and each half of the sample has them all.
     order = np.argsort(data.labels, kind="stable")
     turn = np.arange(len(data)) - data.labels[order].searchsorted(data.labels[order])

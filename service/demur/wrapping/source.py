@@ -15,7 +15,7 @@ from demur.wrapping.conventions import InputForm, OutputKind
 
 @dataclass(frozen=True, kw_only=True)
 class Declared:
-    """What the user says of the model."""
+    """The model's classes, input and output, as the user describes them."""
 
     classes: Sequence[str]
     size: int

@@ -84,7 +84,7 @@ class UpscaleNetwork(nn.Module):
         )
 
     def start_variance_at(self, variance: float) -> None:
-        """It would otherwise start a hundred times too high, and spend its few steps falling."""
+        """Set the first predicted variance, which would otherwise be a hundred times too high."""
         # The inverse of `bounded_log_var`, short of its floor.
         raw = 7 * math.atanh(max((math.log(variance) + 3) / 7, -0.95))
         assert self.variance.bias is not None
@@ -122,7 +122,7 @@ class UpscaleNetwork(nn.Module):
 
 
 def served_outputs(*, output: Tensor, perturbed: Tensor, log_var: Tensor) -> Tensors:
-    """In 8-bit levels, unclipped. In [0, 1] the maps would be under the probes' tolerance."""
+    """The graph's outputs, in 8-bit levels: in [0, 1] the maps would be too small to probe."""
     return {
         "image": 255 * output.permute(0, 2, 3, 1),
         "aleatoric": 255**2 * log_var.exp().mean(dim=1),

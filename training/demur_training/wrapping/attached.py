@@ -21,7 +21,7 @@ Batch = tuple[Halves, Tensor]
 
 
 class Attached(nn.Module):
-    """Its `forward` is the graph that is exported: the front once, and the tail twice."""
+    """A model with its plug-in, for export. The layers after the cut run twice."""
 
     def __init__(self, cut: Cut, *, classes: int) -> None:
         super().__init__()
@@ -86,7 +86,7 @@ class Attached(nn.Module):
 
 
 def fit_at(cut: Cut, data: LabelledImages, *, seed: int, progress: Progress = SILENT) -> Attached:
-    """The same seed gives every cut the same images in the same batches."""
+    """Fit a plug-in at `cut`. One seed gives every cut the same images in the same batches."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         attached = Attached(cut, classes=len(data.classes))

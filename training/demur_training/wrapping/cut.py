@@ -31,7 +31,7 @@ class Halves:
 
 
 class Cut:
-    """A layer that runs several times is cut after its first run."""
+    """A model, split after the layer `name`; after its first run, if it runs several times."""
 
     def __init__(self, model: FrozenModel, name: str) -> None:
         self.model, self.name, self._layer = model, name, model.layer(name)
@@ -159,5 +159,5 @@ def _can_change(value: object) -> TypeGuard[Tensor]:
 
 
 def _fresh(value: object) -> object:
-    """`skip += x` must not spoil the skip for the next run."""
+    """Copy a recorded tensor, so that `skip += x` cannot change it for the next run."""
     return value.clone() if _can_change(value) else value
