@@ -73,6 +73,7 @@ def query(tiny_bundle, tmp_path_factory):
 
 
 @pytest.mark.parametrize("panel", PANELS, ids=lambda panel: panel["title"])
+@pytest.mark.slow
 def test_every_query_of_every_panel_has_data(query, panel):
     for target in panel["targets"]:
         expression = target["expr"].replace("$model", "tiny").replace("$__rate_interval", "5m")
@@ -82,11 +83,13 @@ def test_every_query_of_every_panel_has_data(query, panel):
         assert set(legend) <= set(rows[0]["metric"])
 
 
+@pytest.mark.slow
 def test_drifted_traffic_raises_the_alert_for_its_source(query):
     (alert,) = wait_until(lambda: query('ALERTS{alertname="DemurDrift"}'))
     assert (alert["metric"]["model"], alert["metric"]["source"]) == ("tiny", "bench")
 
 
+@pytest.mark.slow
 def test_the_rules_select_only_series_that_exist(query):
     text = " ".join(rule["expr"] for rule in RULES)
     for selector in set(re.findall(r"demur[_:][\w:]+(?:{.*?})?", text)):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tritonclient.utils import InferenceServerException
 
 from demur.schema.errors import UsageError
-from demur.server.tensors import read_request
+from demur.server.http.tensors import read_request
 from support import tiny
 from support.server import serve
 

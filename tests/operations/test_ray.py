@@ -17,6 +17,7 @@ INSIDE = 'ip link set lo up && env -u PYTHONDONTWRITEBYTECODE "$@"; exit $?'
 
 
 @pytest.mark.skipif(not find_spec("ray"), reason="needs the extra `ray`")
+@pytest.mark.slow
 def test_two_replicas_add_up_and_a_kill_loses_no_request(tiny_bundle):
     require("ip")
     if subprocess.run([require("unshare"), *NAMESPACES, "true"]).returncode:

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from demur.server.batcher import Batcher
+from demur.server.core.batcher import Batcher
 from demur.server.errors import DeadlineError
 
 

@@ -5,9 +5,11 @@ import tracemalloc
 
 import pytest
 
-from demur.server.capacity import Allowance
-from demur.server.exchange import Exchange, Intake
-from demur.server.forms import read_image
+from demur.server.core.limits import Limits
+from demur.server.http.forms import read_image
+from demur.server.http.request import IncomingRequest
+from demur.server.metrics.store import MetricStore
+from demur.server.settings import Settings
 
 PIECE = bytes(range(256)) * 256
 COUNT = 100
@@ -30,11 +32,10 @@ def test_a_body_in_pieces_is_read_whole_and_held_once(kind, head, tail):
         async def receive():
             return next(pending)
 
-        queue, held = (Allowance([0], limit=1 << 30, unit="") for _ in range(2))
-        intake = Intake(queue=queue, bytes_in_flight=held, max_body_bytes=1 << 30, read_timeout=60)
-        with Exchange(intake, {"headers": [(b"content-type", kind)]}, receive) as exchange:
+        limits = Limits(Settings(), MetricStore())
+        with IncomingRequest(limits, {"headers": [(b"content-type", kind)]}, receive) as request:
             tracemalloc.start()
-            body = await read_image(exchange)
+            body = await read_image(request)
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
         return body == PIECE * COUNT, peak / len(body)

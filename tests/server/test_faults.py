@@ -74,6 +74,7 @@ def test_500_connections_at_once_get_200_or_503_in_real_batches(server):
     assert server.predict(RED).status_code == 200
 
 
+@pytest.mark.slow
 def test_five_times_the_sustainable_load_for_a_minute(strict):
     began = time.monotonic()
     strict.predict_batch([RED] * 20)

@@ -63,6 +63,7 @@ def test_a_batch_is_refused_at_its_first_image_too_many(strict):
         assert refusal(connection) == (413, "too_many_images")
 
 
+@pytest.mark.slow
 def test_stalled_clients_are_cut_off_and_hold_nobody_up(strict):
     with ExitStack() as stack:
         silent, half_head, half_body, refused = (
@@ -144,6 +145,7 @@ def test_uploads_never_touch_the_disk(server):
     wait_until(lambda: server.metric("demur_in_flight_bytes") == 0)
 
 
+@pytest.mark.slow
 def test_abandoned_uploads_do_not_pile_up_in_memory(server, large):
     worker = server.workers()[0]
     upload = wire.post(large + bytes(25 << 20))

@@ -6,9 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from demur.policy.drift import drift_limit
-from demur.server import tally
-from demur.server.instruments import Family, Histogram, Totals
-from demur.server.tally import Tally
+from demur.server.metrics.instruments import Family, Histogram, add_up
+from demur.server.metrics.store import SIZE, MetricStore
 from support import tiny
 
 
@@ -70,11 +69,11 @@ def test_unknown_models_and_routes_create_no_series(server):
 @given(st.lists(st.tuples(st.integers(0, 2), st.sampled_from([-1, 0, 0.05, 0.07, 1, 3]))))
 def test_histograms_add_up_across_workers(observations):
     family = Family("x", "histogram", "", edges=(0, 0.05, 1))
-    tallies = [Tally() for _ in range(3)]
-    histograms = [Histogram(family, each, {}) for each in tallies]
+    stores = [MetricStore() for _ in range(3)]
+    histograms = [Histogram(family, each, {}) for each in stores]
     for worker, value in observations:
         histograms[worker].observe(value)
-    (metric,) = Totals([family], tallies).collect()
+    (metric,) = add_up([family], [each.read() for each in stores])
     values = [value for _, value in observations]
     buckets = [sum(value <= edge for value in values) for edge in (0, 0.05, 1, 99)]
     expected = [*buckets, len(values), pytest.approx(sum(values))]
@@ -83,14 +82,14 @@ def test_histograms_add_up_across_workers(observations):
 
 def test_a_successor_keeps_the_counts_and_drops_the_gauges():
     counter, gauge = Family("c", "counter", ""), Family("g", "gauge", "")
-    memory = mmap.mmap(-1, tally.SIZE)
-    first = Tally(memory)
+    memory = mmap.mmap(-1, SIZE)
+    first = MetricStore(memory)
     counter.cells(first, {})[0] += 2
     gauge.cells(first, {"version": "old"})[0] = 1
-    Tally(memory).withdraw_gauges()
-    second = Tally(memory)
+    MetricStore(memory).clear_gauges()
+    second = MetricStore(memory)
     gauge.cells(second, {"version": "new"})[0] = 1
     counter.cells(second, {})[0] += 3
-    metrics = Totals([counter, gauge], [first]).collect()
+    metrics = add_up([counter, gauge], [first.read()])
     found = [(sample.labels, sample.value) for metric in metrics for sample in metric.samples]
     assert found == [({}, 5), ({"version": "new"}, 1)]

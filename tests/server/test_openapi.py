@@ -7,7 +7,7 @@ from pathlib import Path
 import jsonschema_rs
 import pytest
 
-from demur.server.metrics import FAMILIES
+from demur.server.metrics.families import FAMILIES
 from demur.server.settings import Settings
 from support import tiny
 from support.server import environment, run_serve
@@ -15,6 +15,7 @@ from support.server import environment, run_serve
 DOCS = Path(__file__).parents[2] / "docs"
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_nothing(server, tmp_path):
     (tmp_path / "schemathesis.toml").write_text(
         '[checks]\nnot_a_server_error.expected-statuses = ["2xx", "4xx", "504"]'  # a deadline of 0

@@ -59,6 +59,7 @@ def test_a_killed_worker_is_replaced_and_no_count_or_record_is_lost(tiny_bundle,
         wait_until(lambda: all(map(is_gone, workers)))
 
 
+@pytest.mark.slow
 def test_sigterm_under_load_turns_readyz_503_and_loses_no_request(slow_bundle, tmp_path):
     log = tmp_path / "log.jsonl"
     with serve(slow_bundle, "--workers", 2, "--decision-log", log) as server:
@@ -85,6 +86,7 @@ def test_sigterm_under_load_turns_readyz_503_and_loses_no_request(slow_bundle, t
         assert "Traceback" not in server.output()
 
 
+@pytest.mark.slow
 def test_a_stalled_upload_cannot_hold_up_ctrl_c(tiny_bundle):
     with serve(tiny_bundle, "--shutdown-timeout", 0.2) as server, server.connect() as connection:
         connection.sendall(wire.post(RED)[:-10])
@@ -96,6 +98,7 @@ def test_a_stalled_upload_cannot_hold_up_ctrl_c(tiny_bundle):
         assert "Traceback" not in server.output()
 
 
+@pytest.mark.slow
 def test_the_port_of_another_demur_is_not_shared(tiny_bundle):
     with socket.create_server(("127.0.0.1", 0), reuse_port=True) as first:  # as its workers listen
         second = run_serve(tiny_bundle, "--workers", 2, "--port", first.getsockname()[1])
@@ -124,11 +127,11 @@ def point_outside(folder):
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (shutil.rmtree, "no folder or shipped model"),
+        pytest.param(shutil.rmtree, "no folder or shipped model", marks=pytest.mark.slow),
         (truncate, "model.onnx does not match"),
-        (loosen, "it was altered"),
-        (from_the_future, "Upgrade demur"),
-        (point_outside, "../x"),
+        pytest.param(loosen, "it was altered", marks=pytest.mark.slow),
+        pytest.param(from_the_future, "Upgrade demur", marks=pytest.mark.slow),
+        pytest.param(point_outside, "../x", marks=pytest.mark.slow),
     ],
 )
 def test_one_bad_bundle_stops_the_server_with_its_cause(tiny_bundle, tmp_path, damage, cause):

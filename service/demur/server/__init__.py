@@ -1,1 +1,1 @@
-"""The HTTP service. `app.create_app` builds it, and `supervisor.supervise` runs it in workers."""
+"""The service. `app.create_app` builds it, and `process.supervisor` runs it in workers."""

@@ -1,6 +1,5 @@
-"""The FastAPI application."""
+"""Builds the FastAPI application."""
 
-from collections.abc import Iterable
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
@@ -9,26 +8,25 @@ from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
 from demur.schema.errors import DemurError, UsageError
-from demur.server import openapi
-from demur.server.console_files import console_routes
+from demur.server.core.bundles import bundle_paths, read_bundles
+from demur.server.core.service import Service
 from demur.server.errors import MalformedRequestError, MethodNotAllowedError, NotFoundError
-from demur.server.front import Front
-from demur.server.open_inference import open_inference_routes
-from demur.server.replies import problem_reply
-from demur.server.routes import model_routes, operations_routes
-from demur.server.service import Service
+from demur.server.http import openapi
+from demur.server.http.console import console_routes
+from demur.server.http.dispatcher import Dispatcher
+from demur.server.http.open_inference import open_inference_routes
+from demur.server.http.replies import problem_reply
+from demur.server.http.routes import model_routes, operations_routes
+from demur.server.metrics.store import MetricStore
 from demur.server.settings import Settings
-from demur.server.tally import Tally
 
 
-def create_app(
-    settings: Settings, *, tally: Tally | None = None, peers: Iterable[Tally] = ()
-) -> FastAPI:
-    """Load the models and build an app for any ASGI server. Its Service is `app.state.service`.
+def create_app(settings: Settings) -> FastAPI:
+    """Load and check the models, and return an app that any ASGI server can run."""
+    return build_app(Service(settings, read_bundles(bundle_paths(settings)), MetricStore()))
 
-    `/metrics` adds `peers`, which is iterated at each scrape, to the app's own `tally`.
-    """
-    service = Service(settings, tally=tally or Tally(), peers=peers)
+
+def build_app(service: Service) -> FastAPI:
     app: FastAPI = FastAPIOffline(
         title="demur",
         summary="An image classifier that knows when to say no.",
@@ -43,7 +41,7 @@ def create_app(
     app.include_router(model_routes(service))
     app.include_router(operations_routes(service))
     app.include_router(open_inference_routes(service))
-    if settings.console:
+    if service.settings.console:
         app.include_router(console_routes())
 
     async def reply_with_problem(request: Request, error: Exception) -> Response:
@@ -56,10 +54,10 @@ def create_app(
         app.add_exception_handler(kind, reply_with_problem)
 
     describe, build = app.openapi, app.build_middleware_stack
-    needs_key = bool(settings.api_keys)
+    needs_key = bool(service.settings.api_keys)
     app.openapi = lambda: openapi.complete(describe(), needs_key=needs_key)  # type: ignore[method-assign]
     # `add_middleware` would put it behind FastAPI's own layers.
-    app.build_middleware_stack = lambda: Front(build(), service)  # type: ignore[method-assign]
+    app.build_middleware_stack = lambda: Dispatcher(build(), service)  # type: ignore[method-assign]
     return app
 
 

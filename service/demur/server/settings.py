@@ -1,61 +1,110 @@
 """What a server can be told. `demur serve` has a flag and a variable for each field."""
 
-from dataclasses import dataclass, field
+import os
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from functools import partial
 from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, InstanceOf, PositiveInt, TypeAdapter, ValidationError
 
 from demur.runtimes import available_cpus
 from demur.schema.errors import UsageError
 from demur.schema.model_info import Device, PrecisionChoice, RuntimeName
 
+LISTS = ("models", "api_keys", "sources")
+_Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+_Share = Annotated[float, Field(gt=0, lt=1)]
+_Text = Annotated[str, Field(min_length=1)]
+_HINTS = dict.fromkeys(LISTS, " Pass a list of strings, none of them empty.")
+_HINTS["max_risk"] = " For 5%, pass 0.05."
 _MEBIBYTE = 1 << 20
+
+
+def _setting(group: str, default: object, help: str, *, repr: bool = True) -> Any:
+    return field(default=default, repr=repr, metadata={"group": group, "help": help})
+
+
+_models, _process, _limit, _access, _records = (
+    partial(_setting, group) for group in ("Models", "Process", "Limits", "Access", "Records")
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Limits on the queue and on bytes in flight apply to each worker. Times are in seconds."""
+    """Raises a UsageError for a value of the wrong type or out of its range."""
 
-    models: tuple[str, ...] = ()
-    require_models: bool = False
-    runtime: RuntimeName = "onnx"
-    device: Device = "auto"
-    precision: PrecisionChoice = "auto"
+    models: tuple[_Text | InstanceOf[os.PathLike[str]], ...] = ()
+    require_models: bool = _models(False, "Fail if no model is named. For production.")
+    runtime: RuntimeName = _models("onnx", "torchscript runs code from the bundle.")
+    device: Device = _models("auto", "cuda fails without CUDA, where auto takes the CPU.")
+    precision: PrecisionChoice = _models("auto", "auto takes int8 on a CPU, if the bundle has it.")
 
-    host: str = "127.0.0.1"
-    port: int = 8000
-    workers: int = 1
-    threads: int | None = None
-    batch_size: int = 32
+    host: str = _process("127.0.0.1", "0.0.0.0 opens the server to the network.")
+    port: Annotated[int, Field(ge=0, le=65535)] = _process(8000, "0 takes a free one.")
+    workers: PositiveInt = _process(1, "One a CPU gives the most throughput.")
+    threads: PositiveInt | None = _process(None, "For each worker. Default: CPUs / workers.")
+    batch_size: PositiveInt = _process(32, "Most images in one pass of the graph.")
+    drain_time: _Seconds = _process(1.0, "Seconds to serve on after SIGTERM.")
+    shutdown_timeout: _Seconds = _process(20.0, "Seconds, after that, to finish.")
 
-    max_body_bytes: int = 32 * _MEBIBYTE
-    max_pixels: int = 64_000_000
-    max_batch_images: int = 64
-    max_queue: int = 256
-    max_bytes_in_flight: int = 256 * _MEBIBYTE
-    read_timeout: float = 30.0
+    max_body_bytes: PositiveInt = _limit(32 * _MEBIBYTE, "Of one request.")
+    max_pixels: PositiveInt = _limit(64_000_000, "Of one image.")
+    max_batch_images: PositiveInt = _limit(64, "In one request to the batch route.")
+    max_queue: PositiveInt = _limit(256, "Images waiting in one worker.")
+    max_bytes_in_flight: PositiveInt = _limit(256 * _MEBIBYTE, "Of all the bodies in one worker.")
+    read_timeout: Annotated[_Seconds, Field(ge=0.1)] = _limit(30.0, "Seconds to send a body.")
 
-    api_keys: tuple[str, ...] = field(default=(), repr=False)
-    tls_cert: Path | None = None
-    tls_key: Path | None = None
-    max_risk: float | None = None
-    console: bool = True
+    api_keys: tuple[_Text, ...] = _access((), "Required on every route with data.", repr=False)
+    tls_cert: Path | None = _access(None, "A PEM certificate chain.")
+    tls_key: Path | None = _access(None, "Its private key.")
+    max_risk: _Share | None = _access(None, "The highest risk that a caller can get.")
+    console: bool = _access(True, "A page at / to try the models on.")
 
-    sources: tuple[str, ...] = ()
-    decision_log: Path | None = None
-    access_log: bool = False
-    drain_time: float = 1.0
-    shutdown_timeout: float = 20.0
+    sources: tuple[_Text, ...] = _records((), "What ?source= may label metrics with.")
+    decision_log: Path | None = _records(None, "Append every answer to this file.")
+    access_log: bool = _records(False, "Log a line for each request.")
 
     def __post_init__(self) -> None:
+        for each in fields(self):
+            value = checked(each.name, getattr(self, each.name), each.type)
+            object.__setattr__(self, each.name, value)
         if self.require_models and not self.models:
             raise UsageError(
                 "No model is named, and --require-models forbids serving the shipped ones "
                 "instead. Pass a bundle folder, or set DEMUR_MODELS."
             )
-        if self.max_risk is not None and not 0 < self.max_risk < 1:
-            raise UsageError("--max-risk must be between 0 and 1. For 5%, pass 0.05.")
         if self.tls_key and not self.tls_cert:
             raise UsageError("--tls-key needs its certificate. Pass --tls-cert too.")
 
     @property
     def threads_per_worker(self) -> int:
         return self.threads or max(1, available_cpus() // self.workers)
+
+
+def parse_settings(options: Mapping[str, Any]) -> Settings:
+    """Build Settings from a command's options, where a list may be text with commas."""
+    given = dict(options)
+    for name in LISTS:
+        if isinstance(text := given.get(name), str):
+            items = (unicodedata.normalize("NFC", item.strip()) for item in text.split(","))
+            given[name] = [*dict.fromkeys(filter(None, items))]
+    if "api_keys" in given and not given["api_keys"]:
+        raise UsageError(
+            "api_keys (--api-keys, DEMUR_API_KEYS) is set but empty, which would leave the server "
+            "open. Give it a key, or unset it."
+        )
+    return Settings(**given)
+
+
+def checked(name: str, value: object, kind: Any) -> Any:
+    """Return `value` as a `kind`, or raise a UsageError that names the setting."""
+    try:
+        # pydantic would take True for 1.
+        return TypeAdapter(kind).validate_python(value, strict=isinstance(value, bool))
+    except ValidationError as error:
+        shown = "what was given" if name == "api_keys" else repr(value)
+        fix = f"{error.errors()[0]['msg']}.{_HINTS.get(name, '')}"
+        raise UsageError(f"The setting {name} cannot be {shown}. {fix}") from None

@@ -1,0 +1,1 @@
+"""Models, decoding, batching and limits. Nothing here knows of HTTP."""

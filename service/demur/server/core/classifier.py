@@ -1,0 +1,110 @@
+"""A classifier in service: image bytes are decoded, batched, answered, logged and counted."""
+
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from time import perf_counter
+from timeit import timeit
+
+import numpy as np
+
+from demur.inference.classifier import Classifier
+from demur.inference.task import AnswerDict, Query
+from demur.monitoring.decision_log import DecisionLog
+from demur.schema.arrays import Pixels
+from demur.schema.manifest import Certificate
+from demur.server.core.batcher import Batcher
+from demur.server.core.model import RequestContext, ServedModel, SharedResources, TimedAnswer
+from demur.server.core.options import Options
+from demur.server.errors import RiskNotAllowedError
+from demur.server.metrics.recorders import ClassifierMetrics
+from demur.server.metrics.store import MetricStore
+
+logger = logging.getLogger("demur")
+# A graph that answers one image this fast runs on the event loop.
+_INLINE_SECONDS = 0.005
+
+
+@dataclass(slots=True)
+class _Job:
+    pixels: Pixels
+    query: Query
+    source: str | None
+    digest: str
+    queued: float
+    stages: tuple[float, ...]
+
+
+class ServedClassifier(ServedModel):
+    task: Classifier
+
+    def __init__(self, task: Classifier, shared: SharedResources) -> None:
+        super().__init__(task, shared)
+        self._certificate_at = lru_cache(maxsize=64)(task.certificate)
+        self._default = task.certificate()
+        if (ceiling := self._settings.max_risk) and ceiling < task.info.risk:
+            self._default = task.certificate(ceiling)
+            self.info = task.info.model_copy(update={"risk": ceiling})
+        if self._default is None:
+            warning = "%r is not certified at a risk of %g, and refers every image."
+            logger.warning(warning, task.info.name, task.info.risk)
+        self._is_quick = self._warm_up() < _INLINE_SECONDS and self.info.device == "cpu"
+
+    def start(self, store: MetricStore) -> None:
+        task, settings = self.task, self._settings
+        self._metrics = ClassifierMetrics(store, task, settings.sources, self._default)
+        self._batcher: Batcher[_Job, AnswerDict] = Batcher(
+            lambda jobs: task.answer([job.pixels for job in jobs], [job.query for job in jobs]),
+            partial(_record, self._metrics, self._log),
+            max_size=settings.batch_size,
+            executor=None if self._is_quick else ThreadPoolExecutor(1, "inference"),
+        )
+
+    def _certificate(self, options: Options) -> Certificate | None:
+        if options.risk is None:
+            return self._default
+        if (ceiling := self._settings.max_risk) and options.risk > ceiling:
+            raise RiskNotAllowedError(
+                f"This server allows a risk of at most {ceiling:g}, not {options.risk:g}."
+            )
+        return self._certificate_at(options.risk)
+
+    async def _answer(
+        self, image: bytes, options: Options, query: Query, request: RequestContext
+    ) -> TimedAnswer:
+        decoder, deadline, began = self._decoder, request.deadline, perf_counter()
+        pixels = await decoder.read(image, self.info.preprocessing, options, deadline=deadline)
+        digest = await decoder.sha256(image, deadline=deadline) if self._log else ""
+        queued = perf_counter()
+        stages = request.read_seconds, queued - began
+        job = _Job(pixels, query, options.source, digest, queued, stages)
+        answer = await self._batcher.submit(job, deadline=deadline)
+        return answer, job.stages
+
+    def _warm_up(self) -> float:
+        """Return the seconds that one image takes, at best: other processes only add to it."""
+        size = self.info.preprocessing.size or 1
+        pixels = [np.full((size, size, 3), 128, np.uint8)]
+        answer = partial(self.task.answer, pixels, [Query("warm-up", self._default)])
+        times: list[float] = []
+        while len(times) < 10 and sum(times) < 0.2:
+            times.append(timeit(answer, number=1))
+        return min(times)
+
+
+def _record(
+    metrics: ClassifierMetrics,
+    log: DecisionLog | None,
+    done: list[tuple[_Job, AnswerDict]],
+    began: float,
+    ended: float,
+) -> None:
+    if log:
+        log.write((answer, job.digest, job.source) for job, answer in done)
+    metrics.batch.observe(len(done))
+    for job, answer in done:
+        metrics.answers[job.source].record(answer)
+        job.stages += began - job.queued, ended - began
+        for histogram, seconds in zip(metrics.stages, job.stages, strict=True):
+            histogram.observe(seconds)

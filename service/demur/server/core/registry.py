@@ -1,0 +1,43 @@
+"""The models that one worker serves, by name."""
+
+from typing import Any
+
+from demur.inference.graph_choice import RuntimeChoice
+from demur.inference.opening import open_bundle
+from demur.schema.errors import UnknownModelError
+from demur.server.core.bundles import Bundles
+from demur.server.core.classifier import ServedClassifier
+from demur.server.core.model import ServedModel, SharedResources
+from demur.server.core.upscaler import ServedUpscaler
+from demur.server.metrics.store import MetricStore
+
+_BY_TASK: dict[str, Any] = {"classify": ServedClassifier, "upscale": ServedUpscaler}
+
+
+class ModelRegistry:
+    def __init__(self, shared: SharedResources, store: MetricStore) -> None:
+        self._shared, self._store = shared, store
+        self.models: dict[str, ServedModel] = {}
+
+    def get(self, name: str) -> ServedModel:
+        if model := self.models.get(name):
+            return model
+        raise UnknownModelError(
+            f"No model named {name[:100]!r} is served. Served: {', '.join(self.models)}."
+        )
+
+    def load(self, bundles: Bundles) -> dict[str, ServedModel]:
+        """Open, check and warm up every model, or raise. None is served until `install`."""
+        settings, models = self._shared.settings, {}
+        for name, (bundle, pinned) in bundles.items():
+            kind = _BY_TASK[bundle.manifest.task]
+            precision = pinned or (settings.precision if kind.obeys_precision else "auto")
+            threads = settings.threads_per_worker
+            choice = RuntimeChoice(settings.runtime, settings.device, precision, threads)
+            models[name] = kind(open_bundle(bundle, name=name, choice=choice), self._shared)
+        return models
+
+    def install(self, models: dict[str, ServedModel]) -> None:
+        for model in models.values():
+            model.start(self._store)
+        self.models = models

@@ -1,0 +1,50 @@
+"""Everything that one worker holds: its models, limits and metrics."""
+
+import logging
+
+from threadpoolctl import threadpool_limits
+
+from demur.monitoring.decision_log import DecisionLog
+from demur.schema.errors import DemurError, Problem
+from demur.server.core.bundles import Bundles
+from demur.server.core.decoder import Decoder
+from demur.server.core.limits import Limits
+from demur.server.core.model import SharedResources
+from demur.server.core.registry import ModelRegistry
+from demur.server.metrics.recorders import ServerMetrics
+from demur.server.metrics.store import MetricStore
+from demur.server.settings import Settings
+
+logger = logging.getLogger("demur")
+
+
+class Service:
+    """Loads and checks every model, or raises. Use it from one event loop."""
+
+    def __init__(
+        self, settings: Settings, bundles: Bundles, store: MetricStore, *peers: MetricStore
+    ) -> None:
+        self.settings = settings
+        self.metrics = ServerMetrics(store, peers)
+        self.limits = Limits(settings, store)
+        threads = settings.threads_per_worker
+        decoder = Decoder(threads=threads, max_pixels=settings.max_pixels)
+        log = DecisionLog(settings.decision_log) if settings.decision_log else None
+        shared = SharedResources(settings, self.limits.queue, decoder, log)
+        self.registry = ModelRegistry(shared, store)
+        self.registry.install(self.registry.load(bundles))
+        # The scores' arrays are too small to share out, and BLAS threads spin while they wait.
+        threadpool_limits({"blas": 1, "openmp": threads})
+        self.metrics.count_start()
+
+    def report(self, error: Exception) -> Problem:
+        """Count an error, and return what the client may know of it."""
+        if isinstance(error, DemurError):
+            known = error
+        else:
+            logger.error("A request failed unexpectedly", exc_info=error)
+            known = DemurError("The server failed unexpectedly. Its log has the cause.")
+        # The traceback's frames hold the upload, often in a cycle that only a collection frees.
+        error.__traceback__ = error.__cause__ = error.__context__ = None
+        self.metrics.count_error(known)
+        return known.problem()

@@ -1,0 +1,51 @@
+"""Serves the console's files. They hold no data of the site's, so they need no API key."""
+
+import json
+from functools import cache, partial
+from pathlib import Path
+
+from fastapi import APIRouter, Request, Response
+
+from demur.bundle.locate import SAMPLED_MODEL, sample_images
+
+_TYPES = {
+    ".css": "text/css",
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".json": "application/json",
+    ".png": "image/png",
+    ".svg": "image/svg+xml",
+}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob: data:; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+
+
+@cache
+def console_files() -> dict[str, bytes]:
+    """Return each file's contents by its URL path. No request can name a file on the disk."""
+    folder, samples = Path(__file__).parents[1] / "console", sample_images()
+    files = {f"/console/{file.name}": file for file in folder.iterdir() if file.suffix in _TYPES}
+    files["/"] = files.pop("/console/index.html")
+    files |= {f"/console/samples/{file.name}": file for file in samples}
+    listing = json.dumps({"model": SAMPLED_MODEL, "files": [file.name for file in samples]})
+    contents = {path: file.read_bytes() for path, file in files.items()}
+    return contents | {"/console/samples.json": listing.encode()}
+
+
+def console_routes() -> APIRouter:
+    router = APIRouter()
+    for path, content in console_files().items():
+        reply = partial(_reply, content, _TYPES[Path(path).suffix or ".html"])
+        router.add_route(path, reply, methods=["GET"], name=path, include_in_schema=False)
+    return router
+
+
+async def _reply(content: bytes, media_type: str, _: Request) -> Response:
+    return Response(content, headers=_HEADERS, media_type=media_type)

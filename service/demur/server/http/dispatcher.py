@@ -1,0 +1,32 @@
+"""What every request meets first: the key check, and a short cut for single images."""
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from demur.server.core.service import Service
+from demur.server.http.api_keys import ApiKeys
+from demur.server.http.console import console_files
+from demur.server.http.predict import answer_one, route_of
+from demur.server.http.replies import problem_reply
+
+
+class Dispatcher:
+    """Answers single images itself, ahead of FastAPI's middleware, routing and validation."""
+
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app = app
+        self._service = service
+        self._keys = ApiKeys(service.settings.api_keys) if service.settings.api_keys else None
+        self._console = console_files() if service.settings.console else {}
+        self._models = {route_of(model): model for model in service.registry.models.values()}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        handler = self._app
+        if scope["type"] == "http":
+            try:
+                if self._keys and scope["path"] not in self._console:
+                    self._keys.check(scope)
+                if scope["method"] == "POST" and (model := self._models.get(scope["path"])):
+                    handler = await answer_one(self._service, model, scope, receive)
+            except Exception as error:
+                handler = problem_reply(self._service.report(error), scope)
+        await handler(scope, receive, send)

@@ -1,0 +1,51 @@
+"""Responses, built from bytes."""
+
+from pydantic_core import to_json
+from starlette.responses import Response
+from starlette.types import Scope
+
+from demur.schema.errors import Problem
+from demur.server.http.request import MAX_ID_BYTES
+
+PROBLEM_TYPE = "application/problem+json"
+_HEADERS_BY_STATUS = {
+    401: [(b"www-authenticate", b"Bearer")],
+    408: [(b"connection", b"close")],
+    503: [(b"retry-after", b"1")],
+}
+
+
+class Reply(Response):
+    """A Response without the cost of encoding and inspecting its headers."""
+
+    background = None
+
+    def __init__(self, status: int, body: bytes, headers: list[tuple[bytes, bytes]]) -> None:
+        headers.append((b"content-length", b"%d" % len(body)))
+        self.status_code = status
+        self.body = body
+        self.raw_headers = headers
+
+
+def answer_reply(document: object, *, id: str, timing: bytes) -> Reply:
+    headers = [
+        (b"content-type", b"application/json"),
+        (b"x-request-id", id.encode()),
+        (b"server-timing", timing),
+    ]
+    return Reply(200, to_json(document), headers)
+
+
+def problem_reply(problem: Problem, scope: Scope) -> Reply:
+    kind, document = PROBLEM_TYPE, problem.model_dump()
+    if scope["path"].split("/")[1:2] == ["v2"]:  # The Open Inference Protocol's clients read this.
+        kind, document["error"] = "application/json", problem.detail
+    headers = [(b"content-type", kind.encode())]
+    headers += _HEADERS_BY_STATUS.get(problem.status, ())
+    if problem.status == 401 and b"x-api-key" not in dict(scope["headers"]):
+        # This makes a browser ask for the key. The console has a form of its own.
+        headers.append((b"www-authenticate", b'Basic realm="demur"'))
+    headers += (
+        h for h in scope["headers"] if h[0] == b"x-request-id" and len(h[1]) <= MAX_ID_BYTES
+    )
+    return Reply(problem.status, to_json(document), headers)

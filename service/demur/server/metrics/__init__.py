@@ -1,0 +1,1 @@
+"""Prometheus metrics, added up over workers or replicas."""

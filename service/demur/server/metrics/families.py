@@ -1,0 +1,52 @@
+"""Every metric that the server exports."""
+
+from collections.abc import Iterable
+from types import SimpleNamespace
+
+from prometheus_client import generate_latest
+
+from demur.policy.drift import LOW_P_VALUE, WINDOW
+from demur.server.metrics.instruments import Family, add_up
+from demur.server.metrics.store import Readings
+
+_SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+_NATS = (0.0001, 0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.4, 0.7, 1, 1.5, 2.5)
+_P_VALUES = (0.001, 0.01, LOW_P_VALUE, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)
+
+FAMILIES = (
+    DECISIONS := Family("demur_decisions", "counter", "Answers, by action."),
+    DECISION_REASONS := Family("demur_reasons", "counter", "Reasons for not accepting an image."),
+    PREDICTIONS := Family("demur_predictions", "counter", "Answers, by best guess."),
+    UPSCALES := Family("demur_upscales", "counter", "Images upscaled, by their OOD flag."),
+    P_VALUE := Family("demur_ood_p_value", "histogram", "OOD p-values.", _P_VALUES),
+    ALEATORIC := Family("demur_aleatoric_nats", "histogram", "Aleatoric uncertainty.", _NATS),
+    EPISTEMIC := Family("demur_epistemic_nats", "histogram", "Epistemic uncertainty.", _NATS),
+    CLASS_DOUBT := Family("demur_class_uncertainty_nats", "counter", "C_k, summed over answers."),
+    REQUEST := Family("demur_request_seconds", "histogram", "Time to answer a request.", _SECONDS),
+    STAGE := Family("demur_stage_seconds", "histogram", "An image's time in a stage.", _SECONDS),
+    BATCH := Family("demur_batch_size", "histogram", "Images a pass.", (1, 2, 4, 8, 16, 32, 64)),
+    ERRORS := Family("demur_errors", "counter", "Failed requests, and failed images in batches."),
+    QUEUE := Family("demur_queue_images", "gauge", "Images admitted and not yet answered."),
+    IN_FLIGHT := Family("demur_in_flight_bytes", "gauge", "Request bodies held in memory."),
+    WORKERS := Family("demur_workers", "gauge", "Workers that have loaded their models."),
+    STARTS := Family("demur_worker_starts", "counter", "Workers started, replacements included."),
+    INFO := Family("demur_model_info", "gauge", "A model in service, and its device.", merge=max),
+    RISK := Family("demur_certified_risk", "gauge", "The default certificate's risk.", merge=max),
+    ACCEPT_RATE := Family(
+        "demur_expected_accept_rate", "gauge", "Share of calibration accepted.", merge=max
+    ),
+    CLASS_SHARE := Family(
+        "demur_expected_class_share", "gauge", "The calibration set's class mix.", merge=max
+    ),
+    DRIFT_LIMIT := Family(
+        "demur_drift_limit",
+        "gauge",
+        f"Drift is a higher share of p <= {LOW_P_VALUE} among {WINDOW} or more answers.",
+        merge=max,
+    ),
+)
+
+
+def exposition(workers: Iterable[Readings]) -> bytes:
+    """Return the body of a scrape."""
+    return generate_latest(SimpleNamespace(collect=lambda: add_up(FAMILIES, workers)))

@@ -1,0 +1,116 @@
+"""Records errors, timings and answers. Only the event loop's thread may use these classes."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import get_args
+
+from demur.inference.classifier import Classifier
+from demur.inference.task import AnswerDict, Task
+from demur.policy.decision import REASONS
+from demur.policy.drift import drift_limit
+from demur.schema.answer import Action
+from demur.schema.errors import BundleError, DatasetError, DemurError, DeviceError, ModelError
+from demur.schema.manifest import Certificate
+from demur.server.metrics import families
+from demur.server.metrics.instruments import Family, Histogram
+from demur.server.metrics.store import Cells, MetricStore
+
+STAGES = ("read", "decode", "queue", "inference")
+
+
+class ServerMetrics:
+    """Records into `store`, and reports its sum with `peers`, the other workers' stores."""
+
+    def __init__(self, store: MetricStore, peers: Iterable[MetricStore]) -> None:
+        self.store = store
+        self._peers = peers
+        for kind in _request_errors():
+            self._errors(kind)
+
+    def count_start(self) -> None:
+        families.WORKERS.cells(self.store, {})[0] = 1
+        families.STARTS.cells(self.store, {})[0] += 1
+
+    def count_error(self, error: DemurError) -> None:
+        self._errors(type(error))[0] += 1
+
+    def exposition(self) -> bytes:
+        return families.exposition(store.read() for store in (self.store, *self._peers))
+
+    def _errors(self, kind: type[DemurError]) -> Cells:
+        return families.ERRORS.cells(self.store, {"code": kind.code, "status": str(kind.status)})
+
+
+class ModelMetrics:
+    """The series that a model has whatever its task."""
+
+    def __init__(self, store: MetricStore, task: Task, sources: Sequence[str]) -> None:
+        info = task.info
+        model = {"model": info.name}
+        self.labels = model | {"version": info.version}
+        # None stands for a request that names no source.
+        self.labels_by_source: dict[str | None, dict[str, str]] = {
+            None: self.labels | ({"source": "unnamed"} if sources else {}),
+            **{name: self.labels | {"source": name} for name in sources},
+        }
+        self.request = Histogram(families.REQUEST, store, model)
+        self.stages = [Histogram(families.STAGE, store, model | {"stage": s}) for s in STAGES]
+        placement = {"runtime": info.runtime, "device": info.device, "precision": info.precision}
+        families.INFO.cells(store, self.labels | placement)[0] = 1
+        if (reference := task.ood_reference) is not None:
+            limit = drift_limit(calibration_size=len(reference))
+            families.DRIFT_LIMIT.cells(store, self.labels)[0] = limit
+
+
+class ClassifierMetrics(ModelMetrics):
+    def __init__(
+        self, store: MetricStore, task: Classifier, sources: Sequence[str], used: Certificate | None
+    ) -> None:
+        super().__init__(store, task, sources)
+        info, labels = task.info, self.labels
+        self.batch = Histogram(families.BATCH, store, {"model": info.name})
+        by_source = self.labels_by_source.items()
+        self.answers = {name: AnswerMetrics(store, info.classes, each) for name, each in by_source}
+        families.ACCEPT_RATE.cells(store, labels)[0] = used.accept_rate if used else 0
+        if used:
+            families.RISK.cells(store, labels)[0] = used.risk
+        calibrated = sum(info.class_counts.values())
+        for name, count in info.class_counts.items():
+            families.CLASS_SHARE.cells(store, labels | {"class": name})[0] = count / calibrated
+
+
+class AnswerMetrics:
+    """The series of one model version and one source."""
+
+    def __init__(self, store: MetricStore, classes: Sequence[str], labels: dict[str, str]) -> None:
+        def by(family: Family, label: str, values: Iterable[str]) -> dict[str, Cells]:
+            return {value: family.cells(store, labels | {label: value}) for value in values}
+
+        self._actions = by(families.DECISIONS, "action", get_args(Action))
+        self._reasons = by(families.DECISION_REASONS, "reason", REASONS)
+        self._guesses = by(families.PREDICTIONS, "class", classes)
+        self._class_doubt = by(families.CLASS_DOUBT, "class", classes)
+        self._p_value = Histogram(families.P_VALUE, store, labels)
+        self._aleatoric = Histogram(families.ALEATORIC, store, labels)
+        self._epistemic = Histogram(families.EPISTEMIC, store, labels)
+
+    def record(self, answer: AnswerDict) -> None:
+        decision = answer["decision"]
+        self._actions[decision["action"]][0] += 1
+        for reason in decision["reasons"]:
+            self._reasons[reason][0] += 1
+        self._guesses[answer["best_guess"]][0] += 1
+        if ood := answer["ood"]:
+            self._p_value.observe(ood["p_value"])
+        if uncertainty := answer["uncertainty"]:
+            self._aleatoric.observe(uncertainty["aleatoric"])
+            self._epistemic.observe(uncertainty["epistemic"])
+            if per_class := uncertainty["per_class"]:
+                for name, cells in self._class_doubt.items():
+                    cells[0] += per_class[name]["c"]
+
+
+def _request_errors(kind: type[DemurError] = DemurError) -> Iterator[type[DemurError]]:
+    if kind not in (DatasetError, ModelError, BundleError, DeviceError):
+        yield kind
+    for subclass in kind.__subclasses__():
+        yield from _request_errors(subclass)

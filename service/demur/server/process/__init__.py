@@ -1,0 +1,1 @@
+"""The processes of `demur serve`: one supervisor and its workers."""

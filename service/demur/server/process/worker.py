@@ -1,0 +1,149 @@
+"""One worker process: uvicorn on a socket that the supervisor gave it."""
+
+import asyncio
+import ctypes
+import gc
+import logging
+import os
+import signal
+import socket
+from contextlib import suppress
+from multiprocessing.connection import Connection as Pipe
+from time import monotonic
+from types import FrameType
+
+import uvicorn
+
+from demur.schema.errors import UsageError
+from demur.server.app import build_app
+from demur.server.core.service import Service
+from demur.server.http.connection import Connection
+from demur.server.http.dispatcher import Dispatcher
+from demur.server.http.predict import route_of
+
+logger = logging.getLogger("demur")
+# Longer than a load balancer's usual 60, so that it never reuses a connection as that closes.
+_KEEP_ALIVE_SECONDS = 75
+_SECONDS_FOR_FIRST_BYTES = 0.25
+# glibc keeps what a burst of large uploads has freed, hundreds of megabytes, until it is asked.
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+
+
+def _configure(service: Service) -> uvicorn.Config:
+    settings = service.settings
+    logging.getLogger("uvicorn.access").setLevel(logging.INFO)
+    config = uvicorn.Config(
+        Dispatcher(build_app(service), service),  # The app's own sits behind FastAPI's call.
+        http=Connection,
+        ws="none",
+        log_config=None,
+        access_log=settings.access_log,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=settings.shutdown_timeout,  # type: ignore[arg-type]
+        ssl_certfile=settings.tls_cert,
+        ssl_keyfile=settings.tls_key,
+    )
+    try:
+        config.load()
+    except OSError as error:
+        raise UsageError(
+            f"Cannot use {settings.tls_cert} and its key for TLS: {error}. Pass both as PEM files."
+        ) from error
+    return config
+
+
+class Worker(uvicorn.Server):
+    """A uvicorn server that accepts connections itself, and stops if its supervisor has gone.
+
+    uvloop accepts one a turn, so a burst would wait for seconds, and be reset at a shutdown.
+    """
+
+    def __init__(
+        self, service: Service, listener: socket.socket, pipe: Pipe, supervisor: int
+    ) -> None:
+        super().__init__(_configure(service))
+        self._service = service
+        self._listener = listener
+        self._supervisor = supervisor
+        self._pipe = pipe
+        self._drain_time = service.settings.drain_time
+        self._requests_a_second_ago = 0
+        self._opening: set[asyncio.Task[None]] = set()
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        # What is loaded by now stays, and a batch's objects are freed without a collection.
+        gc.freeze()
+        gc.set_threshold(10_000)
+        gc.enable()
+        self._listener.setblocking(False)
+        self._listen()
+        self._pipe.send({route_of(m): m.info for m in self._service.registry.models.values()})
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        self._service.limits.draining = self.should_exit = True
+        if sig == signal.SIGINT:
+            self._drain_time = 0  # Someone at a terminal has no load balancer to warn.
+
+    async def on_tick(self, counter: int) -> bool:
+        if os.getppid() != self._supervisor:
+            self.handle_exit(signal.SIGTERM, None)
+        if counter % 3 == 0:
+            now, timeout = monotonic(), self._service.settings.read_timeout
+            for connection in self._connections():
+                connection.close_if_stalled(now=now, timeout=timeout)
+        if counter % 10 == 0:
+            requests = self.server_state.total_requests
+            if _malloc_trim and requests == self._requests_a_second_ago:
+                _malloc_trim(ctypes.c_size_t(0))
+            self._requests_a_second_ago = requests
+        return await super().on_tick(counter)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self.server_state.lame_duck = True
+        for connection in self._connections():
+            connection.retire(within=self._drain_time)
+        await asyncio.sleep(self._drain_time)
+        asyncio.get_running_loop().remove_reader(self._listener)
+        self._accept()
+        self._listener.close()
+        if self._opening or self.server_state.connections:
+            await asyncio.sleep(_SECONDS_FOR_FIRST_BYTES)
+        await super().shutdown(sockets)
+
+    def _connections(self) -> list[Connection]:
+        return [each for each in self.server_state.connections if isinstance(each, Connection)]
+
+    def _listen(self) -> None:
+        if self._listener.fileno() >= 0:
+            asyncio.get_running_loop().add_reader(self._listener, self._accept)
+
+    def _accept(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            try:
+                client, _ = self._listener.accept()
+            except BlockingIOError:
+                return
+            except ConnectionError:
+                continue
+            except OSError as error:  # Out of file descriptors, as a rule.
+                logger.warning("Cannot accept connections for now: %s", error.strerror)
+                loop.remove_reader(self._listener)
+                loop.call_later(1, self._listen)
+                return
+            task = loop.create_task(self._open(client))
+            self._opening.add(task)
+            task.add_done_callback(self._opening.discard)
+
+    async def _open(self, client: socket.socket) -> None:
+        tls = self.config.ssl
+        with suppress(OSError):  # The client left, or failed the TLS handshake.
+            await asyncio.get_running_loop().connect_accepted_socket(
+                lambda: Connection(self.config, self.server_state, self.lifespan.state),
+                client,
+                ssl=tls,
+                ssl_handshake_timeout=self._service.settings.read_timeout if tls else None,
+            )
