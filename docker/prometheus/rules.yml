@@ -65,6 +65,15 @@ groups:
           summary: "No demur replica can be scraped."
           runbook: docs/runbook.md#demurdown
 
+      - alert: DemurReloadFailed
+        expr: |
+          demur_reload_failed == 1
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} could not reload, and still serves its old models."
+          runbook: docs/runbook.md#demurreloadfailed
+
       - alert: DemurErrors
         expr: |
           sum(rate(demur_errors_total{status="500"}[5m]))

@@ -85,6 +85,16 @@ tests:
       - { expr: *firing, eval_time: 15m, exp_samples: &down [{ labels: '{alertname="DemurDown"}', value: 1 }] }
       - { expr: *firing, eval_time: 40m, exp_samples: *down }
 
+  - name: a reload fails, and a later one succeeds
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'demur_reload_failed{instance="a"}', values: 0x9 1x9 0x9 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 5m }
+      - { expr: *firing, eval_time: 15m, exp_samples: [{ labels: '{alertname="DemurReloadFailed"}', value: 1 }] }
+      - { expr: *firing, eval_time: 25m }
+
   - name: every image fails, so that none is answered
     interval: 1m
     input_series:

@@ -17,6 +17,8 @@ from support.browser import chromium
 from support.bundles import variant
 from support.server import serve
 
+pytestmark = pytest.mark.slow
+
 KEY = "clé"
 MARKUP = ("<script>", "=1+1", '"><img src=x>')
 MIXED = {"a.png": tiny.RED, "b.png": tiny.DARK, "c.png": tiny.AMBIGUOUS, "d.png": tiny.BLUE}

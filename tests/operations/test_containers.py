@@ -101,6 +101,7 @@ def start_command():
     ]
 
 
+@pytest.mark.slow
 def test_the_cpu_image_installs_only_pinned_packages_and_no_torch(image):
     installed = Path(image["PATH"].split(":")[0]).parent.glob("lib/*/site-packages/*.dist-info")
     pins = {folder.stem.replace("-", "==").replace("_", "-").lower() for folder in installed}
@@ -110,11 +111,13 @@ def test_the_cpu_image_installs_only_pinned_packages_and_no_torch(image):
     assert not any(pin.startswith("torch") for pin in pins)
 
 
+@pytest.mark.slow
 def test_the_cpu_image_will_not_start_without_named_models(image):
     done = subprocess.run(start_command(), env=image, capture_output=True, text=True, timeout=60)
     assert (done.returncode, "No model is named" in done.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_the_cpu_image_serves_and_stops_and_writes_no_file(image, tiny_bundle, tmp_path):
     (empty := tmp_path / "empty").mkdir()
     variables = image | {"DEMUR_MODELS": str(tiny_bundle), "HOME": str(empty), "TMPDIR": str(empty)}

@@ -93,3 +93,19 @@ def test_a_successor_keeps_the_counts_and_drops_the_gauges():
     metrics = add_up([counter, gauge], [first.read()])
     found = [(sample.labels, sample.value) for metric in metrics for sample in metric.samples]
     assert found == [({}, 5), ({"version": "new"}, 1)]
+
+
+def test_dropped_series_make_room_and_readers_follow():
+    counter, memory = Family("c", "counter", ""), mmap.mmap(-1, SIZE)
+    writer, reader = MetricStore(memory), MetricStore(memory)
+    lasting = counter.cells(writer, {})
+    in_flight = counter.cells(writer, {"version": "dropped while in use"})
+    for version in map(str, range(200)):
+        counter.cells(writer, {"version": version})[0] += 7
+        writer.drop(lambda series: series.label("version") not in (None, version))  # noqa: B023
+        lasting[0] += 1
+        in_flight[0] += 1
+        if int(version) % 3:
+            found = {series.label("version"): values for series, values in reader.read().items()}
+            assert found == {None: [int(version) + 1], version: [7]}
+    assert not any(memory[100:10_000])

@@ -94,7 +94,7 @@ class Server:
 
 
 @contextmanager
-def serve(*arguments, env=None):
+def serve(*arguments, env=None, cwd=None, while_starting=lambda process: None):
     """Start `demur serve ARGUMENTS`, wait until it is ready, and kill it afterwards."""
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder) / "output"
@@ -104,9 +104,11 @@ def serve(*arguments, env=None):
                 env=environment({"DEMUR_PORT": "0"} | (env or {})),
                 stdout=output,
                 stderr=output,
+                cwd=cwd,
                 start_new_session=True,
             )
         try:
+            while_starting(process)
             server = Server(process, log)
             try:
                 yield server

@@ -4,6 +4,7 @@ A command's module is imported only when it runs or its help is shown, so that `
 pays for the others.
 """
 
+import signal
 import sys
 from importlib.metadata import EntryPoint, entry_points, version
 from typing import Annotated
@@ -21,6 +22,8 @@ _PLUG_IN_GROUP = "demur.commands"
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["serve"] and hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # An early reload must not end the server.
     try:
         _build_app(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="demur")
     except (DemurError, OSError) as error:

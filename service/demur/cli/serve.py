@@ -31,6 +31,7 @@ def serve(**flags: Any) -> None:
         flags["api_keys"] = os.environ.get("DEMUR_API_KEYS")
     settings = parse_settings({name: value for name, value in flags.items() if value is not None})
     logging.basicConfig(format="%(asctime)s %(levelname)s [%(process)d] %(message)s")
+    logging.getLogger("demur").setLevel(logging.INFO)
     sampled = find_bundles(bundle_paths(settings)).get(SAMPLED_MODEL)
     supervise(settings, on_ready=lambda port, models: _announce(settings, port, models, sampled))
 

@@ -4,7 +4,7 @@ import logging
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from time import perf_counter
+from time import perf_counter, thread_time
 from timeit import timeit
 
 import numpy as np
@@ -83,13 +83,13 @@ class ServedClassifier(ServedModel):
         return answer, job.stages
 
     def _warm_up(self) -> float:
-        """Return the seconds that one image takes, at best: other processes only add to it."""
+        """Return one image's least CPU time. A clock would also count the load at a reload."""
         size = self.info.preprocessing.size or 1
         pixels = [np.full((size, size, 3), 128, np.uint8)]
         answer = partial(self.task.answer, pixels, [Query("warm-up", self._default)])
         times: list[float] = []
         while len(times) < 10 and sum(times) < 0.2:
-            times.append(timeit(answer, number=1))
+            times.append(timeit(answer, number=1, timer=thread_time))
         return min(times)
 
 

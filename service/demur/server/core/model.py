@@ -39,7 +39,10 @@ class SharedResources(NamedTuple):
 
 
 class ServedModel(ABC):
-    """Any thread may build one. `start` and the answering belong to the event loop."""
+    """Any thread may build one. `start` and the answering belong to the event loop.
+
+    Keep it out of reference cycles: after a reload, only its last request may hold it in memory.
+    """
 
     obeys_precision: ClassVar[bool] = True
     _metrics: ModelMetrics

@@ -1,5 +1,6 @@
 """The models that one worker serves, by name."""
 
+from collections.abc import Callable
 from typing import Any
 
 from demur.inference.graph_choice import RuntimeChoice
@@ -18,6 +19,7 @@ class ModelRegistry:
     def __init__(self, shared: SharedResources, store: MetricStore) -> None:
         self._shared, self._store = shared, store
         self.models: dict[str, ServedModel] = {}
+        self.on_install: list[Callable[[], None]] = []
 
     def get(self, name: str) -> ServedModel:
         if model := self.models.get(name):
@@ -38,6 +40,15 @@ class ModelRegistry:
         return models
 
     def install(self, models: dict[str, ServedModel]) -> None:
+        """Serve these from now on. A request that holds an earlier model finishes on that one."""
+        self._store.clear_gauges(lambda series: series.label("model") is not None)
         for model in models.values():
             model.start(self._store)
         self.models = models
+        for callback in self.on_install:
+            callback()
+
+    def keep_metrics_of(self, versions: set[tuple[str, str]]) -> None:
+        """Drop the series of every model that is not among these names and versions."""
+        kept = {(None, None), *versions, *((name, None) for name, _ in versions)}
+        self._store.drop(lambda each: (each.label("model"), each.label("version")) not in kept)

@@ -17,7 +17,11 @@ class Dispatcher:
         self._service = service
         self._keys = ApiKeys(service.settings.api_keys) if service.settings.api_keys else None
         self._console = console_files() if service.settings.console else {}
-        self._models = {route_of(model): model for model in service.registry.models.values()}
+        self._index_models()
+        service.registry.on_install.append(self._index_models)
+
+    def _index_models(self) -> None:
+        self._models = {route_of(model): model for model in self._service.registry.models.values()}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         handler = self._app

@@ -30,6 +30,8 @@ FAMILIES = (
     IN_FLIGHT := Family("demur_in_flight_bytes", "gauge", "Request bodies held in memory."),
     WORKERS := Family("demur_workers", "gauge", "Workers that have loaded their models."),
     STARTS := Family("demur_worker_starts", "counter", "Workers started, replacements included."),
+    RELOADS := Family("demur_reloads", "counter", "Reloads, by outcome."),
+    RELOAD_FAILED := Family("demur_reload_failed", "gauge", "1 if the last reload failed."),
     INFO := Family("demur_model_info", "gauge", "A model in service, and its device.", merge=max),
     RISK := Family("demur_certified_risk", "gauge", "The default certificate's risk.", merge=max),
     ACCEPT_RATE := Family(

@@ -7,14 +7,17 @@ packs a struct for each, and needs a writable folder.
 import json
 import math
 import mmap
-from collections.abc import Mapping
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeAlias
 
 Cells: TypeAlias = "memoryview[float]"
 Readings: TypeAlias = dict["Series", list[float]]
 
 _CELL_BYTES = 8 << 20
-SIZE = 40 << 20
+_DIRECTORY_BYTES = 32 << 20
+SIZE = _CELL_BYTES + 2 * _DIRECTORY_BYTES
 """The bytes that a store maps. Only the pages in use cost anything."""
 
 
@@ -23,18 +26,25 @@ class Series(NamedTuple):
     labels: tuple[tuple[str, str], ...]
     is_gauge: bool
 
+    def label(self, name: str) -> str | None:
+        return dict(self.labels).get(name)
+
 
 class MetricStore:
     """Floats, followed by a directory that names them. One process writes; any may read.
 
-    A worker that replaces another takes over its store, so counters never fall.
+    A worker that replaces another takes over its store, so counters never fall. Entries are
+    appended to the directory. To drop some, it is rewritten in a second area, and the two swap.
     """
 
     def __init__(self, memory: mmap.mmap | None = None) -> None:
         view = memoryview(mmap.mmap(-1, SIZE) if memory is None else memory)
-        self._floats = view[:_CELL_BYTES].cast("d")  # The first is the directory's length.
-        self._directory = view[_CELL_BYTES:]
+        # The first float is where the directory ends. Each rewrite starts one area further on.
+        self._floats = view[:_CELL_BYTES].cast("d")
+        self._areas = view[_CELL_BYTES:-_DIRECTORY_BYTES], view[-_DIRECTORY_BYTES:]
         self._series: dict[Series, Cells] = {}
+        self._starts: dict[Series, int] = {}
+        self._spare: dict[int, list[int]] = defaultdict(list)  # Starts, by width.
         self._parsed = 0
         self._free = 1
 
@@ -43,10 +53,9 @@ class MetricStore:
         series = Series(name, tuple(labels.items()), is_gauge)
         self._catch_up()
         if series not in self._series:
-            entry = f"{json.dumps([name, labels, is_gauge, width])}\n".encode()
-            end = self._parsed + len(entry)
-            self._directory[self._parsed : end] = entry
-            self._floats[0] = end  # Last, so that no reader meets half an entry.
+            start = self._spare[width].pop() if self._spare[width] else self._free
+            self._floats[start : start + width] = memoryview(bytes(8 * width)).cast("d")
+            self._publish(_entry(series, start, width), at=self._parsed)
             self._catch_up()
         return self._series[series]
 
@@ -54,18 +63,41 @@ class MetricStore:
         self._catch_up()
         return {series: [*c] for series, c in self._series.items() if not math.isnan(c[0])}
 
-    def clear_gauges(self) -> None:
-        """Hide every gauge until it is set again, as when its writer has died."""
+    def clear_gauges(self, which: Callable[[Series], bool] = lambda _: True) -> None:
+        """Hide gauges until they are set again, as when their writer has died."""
         self._catch_up()
         for series, cells in self._series.items():
-            if series.is_gauge:
+            if series.is_gauge and which(series):
                 cells[0] = math.nan
+
+    def drop(self, which: Callable[[Series], bool]) -> None:
+        """Remove series. Their floats are used again once nothing can write to them."""
+        self._catch_up()
+        for series in [*filter(which, self._series)]:
+            cells = self._series.pop(series)
+            weakref.finalize(cells, self._spare[len(cells)].append, self._starts.pop(series))
+        entries = b"".join(_entry(s, self._starts[s], len(c)) for s, c in self._series.items())
+        next_area = (self._parsed // _DIRECTORY_BYTES + 1) * _DIRECTORY_BYTES
+        self._publish(entries, at=next_area)
+        self._parsed = next_area + len(entries)
+
+    def _publish(self, entries: bytes, *, at: int) -> None:
+        rewrites, offset = divmod(at, _DIRECTORY_BYTES)
+        self._areas[rewrites % 2][offset : offset + len(entries)] = entries
+        self._floats[0] = at + len(entries)  # Last, so that no reader meets half an entry.
 
     def _catch_up(self) -> None:
         end = int(self._floats[0])
-        for entry in bytes(self._directory[self._parsed : end]).splitlines():
-            name, labels, is_gauge, width = json.loads(entry)
-            series = Series(name, tuple(labels.items()), is_gauge)
-            self._series[series] = self._floats[self._free : self._free + width]
-            self._free += width
+        rewrites, last = divmod(end, _DIRECTORY_BYTES)
+        if (first := self._parsed - rewrites * _DIRECTORY_BYTES) < 0:
+            self._series, self._starts, first = {}, {}, 0
+        for entry in bytes(self._areas[rewrites % 2][first:last]).splitlines():
+            name, labels, is_gauge, start, width = json.loads(entry)
+            series = Series(name, tuple(map(tuple, labels)), is_gauge)
+            self._series[series], self._starts[series] = self._floats[start : start + width], start
+            self._free = max(self._free, start + width)
         self._parsed = end
+
+
+def _entry(series: Series, start: int, width: int) -> bytes:
+    return f"{json.dumps([*series, start, width])}\n".encode()

@@ -1,4 +1,4 @@
-"""Starts the workers, replaces those that die, and stops them.
+"""Starts the workers, replaces those that die, has them reload on SIGHUP, and stops them.
 
 Only the supervisor reads bundles from the disk, so every worker serves the same bytes.
 """
@@ -10,7 +10,9 @@ import os
 import signal
 import socket
 import sys
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
@@ -20,6 +22,7 @@ from typing import TypeAlias
 from demur.schema.errors import DemurError, UsageError
 from demur.schema.model_info import AnyInfo
 from demur.server.core.bundles import Bundles, bundle_paths, read_bundles
+from demur.server.metrics.families import RELOAD_FAILED, RELOADS
 from demur.server.metrics.store import MetricStore
 from demur.server.settings import Settings
 
@@ -27,6 +30,8 @@ logger = logging.getLogger("demur")
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _BACKLOG = 4096
 _SECONDS_TO_EXIT = 3
+# Retired versions keep their counters through this many changes of models.
+_CHANGES_REMEMBERED = 10
 Models: TypeAlias = dict[str, AnyInfo]
 """What a worker has loaded, by the route that each model answers on."""
 
@@ -35,8 +40,9 @@ Models: TypeAlias = dict[str, AnyInfo]
 class _Child:
     process: BaseProcess
     pipe: Connection
-    """Carries the worker's models or its error, and closes when the worker dies."""
-    models: Models | None = None
+    """Closes when the worker dies."""
+    is_serving: bool = False
+    reply: Models | Exception | None = None
 
 
 def supervise(settings: Settings, *, on_ready: Callable[[int, Models], None]) -> None:
@@ -49,7 +55,14 @@ def supervise(settings: Settings, *, on_ready: Callable[[int, Models], None]) ->
 class _Supervisor:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._bundles = read_bundles(bundle_paths(settings))
+        self._wants_reload = False
+        signal.signal(signal.SIGHUP, lambda *_: setattr(self, "_wants_reload", True))
+        self._paths = bundle_paths(settings)
+        self._bundles = read_bundles(self._paths)
+        self._versions: deque[set[tuple[str, str]]] = deque(maxlen=_CHANGES_REMEMBERED + 1)
+        self._own_store = store = MetricStore()
+        self._reloads = {name: RELOADS.cells(store, {"outcome": name}) for name in ("ok", "failed")}
+        self._reload_failed = RELOAD_FAILED.cells(store, {})
         # Both outlive a worker: its replacement finds the connections and the counts it left.
         self._listeners = _listen(settings)
         self._stores = [MetricStore() for _ in self._listeners]
@@ -64,20 +77,74 @@ class _Supervisor:
             for slot in range(len(self._listeners)):
                 self._start(slot)
             while not self._signals:
-                ready = wait([child.pipe for child in self._children.values()], timeout=0.05)
-                for slot, child in list(self._children.items()):
-                    if child.pipe in ready and not self._signals:
-                        self._hear(slot, child)
-                if not self._has_served and all(c.models for c in self._children.values()):
-                    reports = [child.models or {} for child in self._children.values()]
-                    self._bundles = _pinned(self._bundles, reports)
+                self._hear_workers()
+                children = [*self._children.values()]
+                if self._signals or not all(child.is_serving for child in children):
+                    continue
+                if not self._has_served:
+                    models = self._adopt(self._bundles, children)
                     self._has_served = True
-                    on_ready(self._listeners[0].getsockname()[1], reports[0])
+                    on_ready(self._listeners[0].getsockname()[1], models)
+                elif self._wants_reload:
+                    self._wants_reload = False
+                    self._reload(children)
         finally:
             self._stop()
 
+    def _reload(self, children: list[_Child]) -> None:
+        """Swap the models in every worker or in none. `reloader.py` has the workers' side."""
+        try:
+            bundles = read_bundles(self._paths)
+        except Exception as error:  # Whatever is on the disk, the old models go on serving.
+            self._report_failure(error)
+            return
+        self._ask(children, bundles)
+        if self._signals:
+            return
+        try:
+            models = self._adopt(bundles, children)
+        except DemurError as error:
+            self._ask(children, None)
+            self._report_failure(error)
+            return
+        self._ask(children, {version for each in self._versions for version in each})
+        self._reload_failed[0] = 0
+        self._reloads["ok"][0] += 1
+        served = ", ".join(f"{info.name!r} {info.version}" for info in models.values())
+        logger.info("Reloaded. Now serving %s.", served)
+
+    def _report_failure(self, error: Exception) -> None:
+        self._reload_failed[0] = 1
+        self._reloads["failed"][0] += 1
+        logger.error("The reload failed, so the old models go on serving. %s", error)
+
+    def _ask(self, children: list[_Child], message: object) -> None:
+        """Send `message`, and wait until each worker has replied or died, or a stop is asked."""
+        for child in children:
+            child.reply = None
+            with suppress(OSError):
+                child.pipe.send(message)
+        while not self._signals and any(c.reply is None and not c.pipe.closed for c in children):
+            self._hear_workers()
+
+    def _adopt(self, bundles: Bundles, children: list[_Child]) -> Models:
+        """Keep `bundles` for later workers, at the precisions that these chose, or raise."""
+        replies = []
+        for child in children:
+            if not isinstance(child.reply, dict):
+                raise DemurError(child.reply or "A worker ended during the reload.")
+            replies.append(child.reply)
+        chosen = [{info.name: info.precision for info in each.values()} for each in replies]
+        if any(other != chosen[0] for other in chosen):
+            raise DemurError("The workers chose different graphs. Pass --precision or --device.")
+        self._bundles = {n: copy._replace(precision=chosen[0][n]) for n, copy in bundles.items()}
+        if (versions := {(i.name, i.version) for i in replies[0].values()}) in self._versions:
+            self._versions.remove(versions)
+        self._versions.append(versions)
+        return replies[0]
+
     def _start(self, slot: int) -> None:
-        pipe, childs_end = multiprocessing.Pipe(duplex=False)
+        pipe, childs_end = multiprocessing.Pipe()
         process = multiprocessing.get_context("fork").Process(
             target=self._work, args=(slot, childs_end, os.getpid())
         )
@@ -88,15 +155,20 @@ class _Supervisor:
         childs_end.close()
         self._children[slot] = _Child(process, pipe)
 
-    def _hear(self, slot: int, child: _Child) -> None:
-        try:
-            message = child.pipe.recv()
-        except EOFError:
-            self._replace(slot, child)
-            return
-        if isinstance(message, Exception):
-            raise message
-        child.models = message
+    def _hear_workers(self) -> None:
+        ready = wait([child.pipe for child in self._children.values()], timeout=0.05)
+        for slot, child in list(self._children.items()):
+            if child.pipe not in ready or self._signals:
+                continue
+            try:
+                child.reply = child.pipe.recv()
+            except (EOFError, OSError):
+                child.reply = None
+                self._replace(slot, child)
+                continue
+            if isinstance(child.reply, Exception) and not child.is_serving:
+                raise child.reply
+            child.is_serving = True
 
     def _replace(self, slot: int, child: _Child) -> None:
         child.process.join()
@@ -104,7 +176,7 @@ class _Supervisor:
         status = child.process.exitcode or 0
         how = f"on {signal.strsignal(-status)!r}" if status < 0 else f"with status {status}"
         was_killed = self._has_served and -status in (signal.SIGKILL, signal.SIGTERM)
-        if not (child.models or was_killed):
+        if not (child.is_serving or was_killed):
             raise DemurError(f"A worker ended {how} while it loaded the models.")
         logger.warning("Worker %d ended %s. Starting another.", child.process.pid, how)
         self._stores[slot].clear_gauges()
@@ -112,6 +184,7 @@ class _Supervisor:
 
     def _stop(self) -> None:
         """Let the workers finish, until time is up or Ctrl+C is pressed again."""
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Python drops its handlers as it exits.
         for listener in self._listeners:
             listener.close()
         number = self._signals[0] if self._signals else signal.SIGINT
@@ -132,6 +205,7 @@ class _Supervisor:
     def _work(self, slot: int, pipe: Connection, supervisor: int) -> None:
         for number in _STOP_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
         listener, store = self._listeners[slot], self._stores[slot]
         for other in set(self._listeners) - {listener}:
@@ -140,20 +214,13 @@ class _Supervisor:
         from demur.server.core.service import Service
         from demur.server.process.worker import Worker
 
-        peers = [other for other in self._stores if other is not store]
+        peers = [other for other in (*self._stores, self._own_store) if other is not store]
         try:
             service = Service(self._settings, self._bundles, store, *peers)
+            del self._bundles  # So that a reload frees them.
             Worker(service, listener, pipe, supervisor).run(sockets=[])
         except (DemurError, OSError) as error:
             pipe.send(error)
-
-
-def _pinned(bundles: Bundles, reports: list[Models]) -> Bundles:
-    """Fix each bundle at the precision that the workers chose, for those that replace them."""
-    chosen = [{info.name: info.precision for info in report.values()} for report in reports]
-    if any(other != chosen[0] for other in chosen):
-        raise DemurError("The workers chose different graphs. Pass --precision or --device.")
-    return {name: copy._replace(precision=chosen[0][name]) for name, copy in bundles.items()}
 
 
 def _listen(settings: Settings) -> list[socket.socket]:

@@ -9,6 +9,7 @@ import signal
 import socket
 from contextlib import suppress
 from multiprocessing.connection import Connection as Pipe
+from threading import Thread
 from time import monotonic
 from types import FrameType
 
@@ -19,7 +20,7 @@ from demur.server.app import build_app
 from demur.server.core.service import Service
 from demur.server.http.connection import Connection
 from demur.server.http.dispatcher import Dispatcher
-from demur.server.http.predict import route_of
+from demur.server.process.reloader import describe, follow_reloads
 
 logger = logging.getLogger("demur")
 # Longer than a load balancer's usual 60, so that it never reuses a connection as that closes.
@@ -80,7 +81,9 @@ class Worker(uvicorn.Server):
         gc.enable()
         self._listener.setblocking(False)
         self._listen()
-        self._pipe.send({route_of(m): m.info for m in self._service.registry.models.values()})
+        registry, loop = self._service.registry, asyncio.get_running_loop()
+        self._pipe.send(describe(registry.models))
+        Thread(target=follow_reloads, args=(self._pipe, registry, loop), daemon=True).start()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         self._service.limits.draining = self.should_exit = True
