@@ -11,25 +11,36 @@ from demur.policy.certificate import (
     certificate_at,
     certify,
     likeliest_pass,
+    shortfall,
 )
-from demur.policy.feasibility import shortfall
 from demur.schema.manifest import Policy
 
 risks = st.floats(0.002, 0.5)
 
 
 def counts(accepted, errors, *, misses=None, critical_units=0):
-    misses = misses or [0] * len(errors)
-    return OutcomeCounts(
-        accepted[-1], critical_units, *np.array([accepted, errors, misses], dtype=float)
+    """The counts at each candidate, of which the last accepts every unit."""
+    among = {"errors": accepted, "critical_misses": [critical_units] * len(errors)}
+    failures = {"errors": errors, "critical_misses": misses or [0] * len(errors)}
+    arrays = (
+        {name: np.array(row, float) for name, row in each.items()} for each in (among, failures)
     )
+    return OutcomeCounts(accepted[-1], *arrays, {name: row[-1] for name, row in among.items()})
 
 
-def certified(found, *, risk=0.01, critical_risk=None):
-    """With no tune data and two to four candidates, the test starts at the last but one."""
-    candidates = np.linspace(0.9, 0.1, len(found.errors)).tolist()
-    bounds = {"risk": risk, "critical_risk": critical_risk}
-    return certify(found, tune=None, candidates=candidates, unit="image", **bounds)
+def pointing_at(step, found):
+    """A tune split that is flawless at `step`, the first or the last, and hopeless elsewhere."""
+    steps = len(found.among["errors"])
+    errors = [0 if each == step else 5000 for each in range(steps)]
+    return counts([10_000] * steps, errors, critical_units=10_000)
+
+
+def certified(found, *, risk=0.01, critical_risk=None, tune=None):
+    """By default, the tune split starts the test at the strictest candidate."""
+    candidates = np.linspace(0.9, 0.1, len(found.among["errors"])).tolist()
+    policy = Policy(risk=risk, critical=("a",), critical_risk=critical_risk)
+    tune = tune or pointing_at(0, found)
+    return certify(found, tune=tune, candidates=candidates, policy=policy, unit="image")
 
 
 @pytest.mark.parametrize(
@@ -86,7 +97,23 @@ def test_the_last_pass_is_served():
 
 
 def test_a_failure_is_never_followed_by_a_restart():
-    assert certified(counts([300, 400, 9000], [0, 1, 1])) is None
+    assert certified(counts([300, 400, 9000], [0, 1, 1])).accepted == 300
+    assert certified(counts([400, 9000], [1, 1])) is None
+
+
+def test_the_tune_split_alone_says_where_the_test_starts():
+    found = counts([300, 400, 9000], [0, 1, 1])  # passes, fails, passes
+    assert certified(found, tune=pointing_at(0, found)).accepted == 300
+    assert certified(found, tune=pointing_at(2, found)).accepted == 9000
+
+
+def test_the_test_starts_past_the_thresholds_that_accept_too_few():
+    accepted = [*range(10, 1010, 10)]
+    tune = counts(accepted, [0] * 80 + [*range(5, 105, 5)])
+    found = counts(accepted, [0] * 85 + [*range(20, 320, 20)])
+    assert 29 <= likeliest_pass(tune, 1000, Policy()) < 80
+    assert certified(found, tune=tune).accepted == 850
+    assert certified(found, tune=pointing_at(0, found)) is None
 
 
 def test_the_critical_bound_needs_59_critical_units():
@@ -96,8 +123,8 @@ def test_the_critical_bound_needs_59_critical_units():
 
 def test_a_tune_split_without_critical_images_still_steers_clear_of_errors():
     tune = counts([*range(10, 1010, 10)], [0] * 80 + [*range(5, 105, 5)])
-    start = likeliest_pass(tune, 2000, risk=0.01, critical_risk=0.05)
-    assert start == likeliest_pass(tune, 2000, risk=0.01, critical_risk=None) < 80
+    start = likeliest_pass(tune, 2000, Policy(critical=("a",), critical_risk=0.05))
+    assert start == likeliest_pass(tune, 2000, Policy()) < 80
 
 
 def test_a_request_takes_the_largest_risk_at_or_below_its_own():
@@ -124,7 +151,7 @@ def test_a_request_takes_the_largest_risk_at_or_below_its_own():
 )
 def test_a_failure_is_explained_by_its_one_cause(found, words):
     policy = Policy(critical=("a",), critical_risk=0.05)
-    why = shortfall(found, step=0, risk=0.01, policy=policy, unit="group")
+    why = shortfall(found, tune=pointing_at(0, found), policy=policy, unit="group")
     assert words in why
     assert why.count(":") == 1
 
@@ -133,5 +160,5 @@ def test_a_failure_is_explained_by_its_one_cause(found, words):
 def test_there_is_an_explanation_exactly_when_there_is_no_certificate(right, wrong, safe, missed):
     found = counts([right + wrong], [wrong], misses=[missed], critical_units=safe + missed)
     policy = Policy(critical=("a",), critical_risk=0.05)
-    why = shortfall(found, step=0, risk=0.01, policy=policy, unit="image")
+    why = shortfall(found, tune=pointing_at(0, found), policy=policy, unit="image")
     assert bool(why) == (certified(found, critical_risk=0.05) is None)

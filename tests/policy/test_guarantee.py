@@ -10,8 +10,10 @@ import pytest
 
 from demur.policy.certificate import candidate_thresholds, certify, count_at_thresholds
 from demur.policy.units import one_per_group, share_of_group
-from demur.schema.manifest import Gates
+from demur.schema.manifest import Gates, Policy
 from demur.scores.combine import Evidence
+
+pytestmark = pytest.mark.slow
 
 NO_GATES = Gates(ood=None, quality=None, critical=None)
 CRITICAL = np.array([False, True])
@@ -63,11 +65,11 @@ def simulate(world, *, units, trials=TRIALS, by_group=True):
         )
 
 
-def thresholds(runs, *, risk, critical_risk=None, blind=False):
+def thresholds(runs, *, risk, critical_risk=None):
     """The certified threshold of each trial; 1, which accepts nothing, where there is none."""
-    bounds = {"risk": risk, "critical_risk": critical_risk, "unit": "image"}
+    policy = Policy(risk=risk, critical_risk=critical_risk)
     certificates = (
-        certify(found, tune=None if blind else tune, candidates=candidates, **bounds)
+        certify(found, tune=tune, candidates=candidates, policy=policy, unit="image")
         for found, tune, candidates in runs
     )
     return np.array([each.threshold if each else 1.0 for each in certificates])
@@ -95,21 +97,19 @@ def weak_runs():
     return list(simulate(WEAK, units=1000))
 
 
-@pytest.mark.parametrize("blind", [False, True], ids=["start from tune", "start at 70%"])
-def test_risk_holds_and_most_images_are_accepted(good_runs, blind):
-    found = thresholds(good_runs, risk=0.01, blind=blind)
+def test_risk_holds_and_most_images_are_accepted(good_runs):
+    found = thresholds(good_runs, risk=0.01)
     violations, accepted = outcome(GOOD.risk(found) > 0.01, found)
     assert violations <= 0.05
     assert accepted > 0.8
 
 
 def test_trusting_the_observed_error_rate_breaks_it(good_runs):
-    found = np.array(
-        [
-            candidates[np.flatnonzero(counts.errors <= 0.01 * counts.accepted)[-1]]
-            for counts, _, candidates in good_runs
-        ]
-    )
+    found = []
+    for counts, _, candidates in good_runs:
+        looks_fine = counts.failures["errors"] <= 0.01 * counts.among["errors"]
+        found.append(candidates[np.flatnonzero(looks_fine)[-1]])
+    found = np.array(found)
     assert outcome(GOOD.risk(found) > 0.01, found)[0] > 0.25
 
 

@@ -1,20 +1,22 @@
 from xml.etree import ElementTree
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from demur.reporting.html.charts import Axis, Series, chart
-from demur.reporting.html.markup import tag
 
 SVG = "{http://www.w3.org/2000/svg}"
 numbers = st.floats(-1e6, 1e6).map(lambda value: round(value, 4))
 
 
+@settings(deadline=None)  # The first example compiles the template.
 @given(st.text(st.characters(categories=["L", "N", "P", "S", "Zs"]), min_size=1))
 def test_any_text_survives_as_text(text):
-    element = ElementTree.fromstring(tag("p", text, title=text))
-    assert (element.text, element.get("title"), len(element)) == (text, text, 0)
+    axis = Axis.spanning("x", 0, 1)
+    root = ElementTree.fromstring(chart(text, [Series(text, [0], [0])], x=axis, y=axis).svg)
+    title = root.find(f"{SVG}title")
+    assert (title.text, root.find(f"{SVG}g").get("data-series"), len(title)) == (text, text, 0)
 
 
 @given(numbers, numbers)
@@ -28,12 +30,12 @@ def test_an_axis_takes_in_its_data_with_a_few_ticks(a, b):
 
 def test_points_lie_where_the_ticks_say():
     drawn = chart(
+        "By depth",
         [Series("<b>", [0, 1], [0.6, 1], "marked")],
-        title="By depth",
         x=Axis.of_names("Layer", ["early", "late"]),
         y=Axis.spanning("AUROC", 0.5, 1),
     )
-    root = ElementTree.fromstring(drawn)
+    root = ElementTree.fromstring(drawn.svg)
     texts = {each.text: each for each in root.iter(f"{SVG}text")}
     circles = root.findall(f"{SVG}g/{SVG}circle")
     for circle, name, tick in zip(circles, ["early", "late"], ["0.6", "1"], strict=True):

@@ -3,10 +3,11 @@ import re
 import pytest
 
 from demur.bundle.store import write_bundle
-from demur.reporting.bundle_tables import NEW_DATA
 from demur.schema.manifest import Policy
 from support import hues, tiny
 from support.browser import chromium
+
+pytestmark = pytest.mark.slow
 
 PRINTED_WIDTH = 688  # A4 less its margins, in CSS pixels
 
@@ -23,7 +24,7 @@ def show(page, demur, tmp_path):
 
     def run(classes):
         policy = Policy(risk=0.1, critical=tuple(classes[:2]), critical_risk=0.2)
-        write_bundle(hues.make_bundle(classes, policy, notes=[NEW_DATA]), tmp_path / "hues")
+        write_bundle(hues.make_bundle(classes, policy, wrapped=True), tmp_path / "hues")
         data = hues.write_npz(tmp_path / "new.npz", 860, classes, seed=3)
         foreign = tiny.write_class_folders(tmp_path / "foreign", 9, seed=3)
         file = tmp_path / "report.html"

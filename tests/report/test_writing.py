@@ -1,8 +1,11 @@
 import re
+import subprocess
+import sys
 
 import pytest
 
 from demur.bundle.store import read_bundle, write_bundle
+from demur.certify.recalibration import recalibrate
 from demur.reporting.bundle_tables import NEW_DATA
 from demur.schema.manifest import Policy
 from demur.workflows import publishing
@@ -60,9 +63,7 @@ def test_wrong_labels_contradict_the_claim(report, tiny_bundle, tmp_path):
 
 
 def test_a_bare_uncertified_model_and_one_image_still_make_a_report(report, tmp_path):
-    bare = variant(
-        methods=["sync"], policy=Policy(), calibration=12, provenance={"notes": [NEW_DATA]}
-    )
+    bare = variant(methods=["sync"], policy=Policy(), calibration=12, provenance={"wrapped": True})
     write_bundle(bare, tmp_path / "bare")
     one = tiny.write_class_folders(tmp_path / "one", 1, seed=9)
     page = report(tmp_path / "bare", one, "--ood", f"same={one}", "--prevalence", "red=1")
@@ -72,6 +73,30 @@ def test_a_bare_uncertified_model_and_one_image_still_make_a_report(report, tmp_
     assert NEW_DATA in front
     assert "no out-of-distribution gate" in front
     assert not re.search(r"\b(nan|None)\b", page)
+
+
+@pytest.mark.parametrize(
+    ("splits", "warned"),
+    [
+        ({"plugin": 120, "tune": 120, "calibration": 360}, True),
+        ({"train": 900, "plugin": 120, "tune": 120, "calibration": 360}, False),
+    ],
+    ids=["as the first release wrapped", "as it trained"],
+)
+def test_an_older_wrapped_bundle_is_known_by_its_splits(report, colours, tmp_path, splits, warned):
+    bundle = variant(provenance={"splits": splits})
+    renewed = recalibrate(bundle, tiny.labelled(90, seed=5), policy=tiny.POLICY, seed=0)
+    assert renewed.manifest.wrapped == warned
+    write_bundle(bundle, tmp_path / "old")
+    assert (NEW_DATA in report(tmp_path / "old", colours).partition("</footer>")[0]) == warned
+
+
+def test_serving_loads_no_template_engine():
+    modules = "demur.cli, demur.cli.serve, demur.server.app"
+    check = (
+        f"import sys, {modules}; demur.cli._build_app('serve'); sys.exit('jinja2' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
 
 
 @pytest.mark.parametrize("flags", [["--report", "labels.csv"], ["--thumbnails"]])

@@ -61,7 +61,7 @@ def make_graph(count):
     return model.SerializeToString()
 
 
-def make_bundle(classes, policy, *, notes=()):
+def make_bundle(classes, policy, *, wrapped=False):
     """Tuned on seed 1 and calibrated on seed 2."""
     tune = labelled(400, classes, seed=1)
     draft = Draft(
@@ -70,7 +70,7 @@ def make_bundle(classes, policy, *, notes=()):
         methods=["dropout"],
         graphs={"float32": make_graph(len(classes))},
         seen=Seen.nothing(salt="hues").including(tune),
-        provenance={"notes": [*notes]},
+        provenance={"wrapped": wrapped},
     )
     tuned = tune_draft(draft, tune, outliers={"grey": tune.store // 2}, policy=policy)
     return certify_draft(draft, tuned, labelled(1200, classes, seed=2), policy=policy, seed=0)

@@ -10,9 +10,13 @@ from demur.certify.tuning import Contenders, tune
 from demur.datasets.labelled import LabelledImages
 from demur.inference.dataset_scores import score_images
 from demur.inference.scorer import Scorer
-from demur.policy.certificate import OutcomeCounts, certify, count_at_thresholds
+from demur.policy.certificate import (
+    OutcomeCounts,
+    certify,
+    count_at_thresholds,
+    policies_to_certify,
+)
 from demur.policy.conformal import set_threshold
-from demur.policy.feasibility import risks_to_certify
 from demur.policy.units import one_per_group, share_of_group
 from demur.schema.arrays import Bools, Pixels
 from demur.schema.manifest import Calibration, Policy, Tuning
@@ -57,7 +61,7 @@ def tune_graph(
 
 
 def drawn_units(data: LabelledImages, *, seed: int) -> LabelledImages:
-    """The images that a certificate counts."""
+    """The images that a certificate counts: one drawn from each group, or all without groups."""
     if not data.groups:
         return data
     return data.subset(np.flatnonzero(one_per_group(data.groups, seed=seed)))
@@ -72,22 +76,15 @@ def calibrate_graph(
     policy: Policy,
     seed: int,
 ) -> tuple[Calibration, ScoreTable]:
-    """Read the calibration split, once. Of each group, only one drawn image is scored."""
+    """Certify each risk on the calibration split, scoring one drawn image of each group."""
     data = drawn_units(data, seed=seed)
     tuning, critical = tuned.tuning, policy.critical_mask(classes)
     scores = score_images(scorer, tuning, data, critical=critical)
     table = ScoreTable(scores.evidence, data.labels, np.ones(len(data)))
     found, expected = (count_outcomes(each, tuning, critical) for each in (table, tuned.table))
     attempts = [
-        certify(
-            found,
-            tune=expected,
-            candidates=tuning.candidates,
-            risk=risk,
-            critical_risk=policy.critical_risk,
-            unit=data.unit,
-        )
-        for risk in risks_to_certify(policy)
+        certify(found, tune=expected, candidates=tuning.candidates, policy=each, unit=data.unit)
+        for each in policies_to_certify(policy)
     ]
     level = 1 - policy.risk
     calibration = Calibration(

@@ -1,6 +1,5 @@
-"""From what a model did with each image to the figures that judge it."""
+"""Compute an evaluation's figures from a model's run, and compare two runs."""
 
-from collections import Counter
 from collections.abc import Mapping
 from typing import get_args
 
@@ -20,12 +19,8 @@ _DEFERRAL_COVERAGE = np.array([0.8])
 
 
 def assess(run: ModelRun, *, ood: Mapping[str, ModelRun]) -> results.Evaluation:
-    """`ood` holds the same model's runs on sets of foreign images, whose labels are ignored."""
-    info, labels, probabilities = (
-        run.classifier.info,
-        run.labels,
-        run.scored.probabilities,
-    )
+    """Measure a run. `ood` holds the same model's runs on foreign images, labels ignored."""
+    info, labels, probabilities = run.classifier.info, run.labels, run.scored.probabilities
     certificate = run.certificate
     curve = metrics.risk_curve(-run.scored.evidence.selection, run.wrong)
     points = zip(_COVERAGES, metrics.at_coverage(curve, _COVERAGES), strict=True)
@@ -49,7 +44,7 @@ def assess(run: ModelRun, *, ood: Mapping[str, ModelRun]) -> results.Evaluation:
         risk_coverage=[results.CoveragePoint(coverage=c, risk=risk) for c, risk in points],
         prediction_sets=_sets(run),
         certificates=[_at_risk(run, each) for each in info.certificates],
-        decisions=_decision_mix(run),
+        decisions=decision_mix(run),
         classes=[_of_class(run, index) for index in range(len(info.classes))],
         deferral=_deferrals(run),
         ood={name: _foreign(foreign, known=run) for name, foreign in ood.items()},
@@ -57,7 +52,8 @@ def assess(run: ModelRun, *, ood: Mapping[str, ModelRun]) -> results.Evaluation:
 
 
 def compare(new: ModelRun, old: ModelRun, *, old_figures: results.Evaluation) -> results.Comparison:
-    """Pair the images by name: a different input size can make different images duplicates."""
+    """Count what changed between two models' runs on the same data."""
+    # Paired by name, because another input size can make other images duplicates.
     _, here, there = np.intersect1d(new.names, old.names, return_indices=True)
     fixed, broken = old.wrong[there] & ~new.wrong[here], new.wrong[here] & ~old.wrong[there]
     gains, losses = (int(np.sum(each & new.independent[here])) for each in (fixed, broken))
@@ -78,41 +74,26 @@ def compare(new: ModelRun, old: ModelRun, *, old_figures: results.Evaluation) ->
 
 def _rate(run: ModelRun, events: Bools, *, among: Bools) -> results.Rate:
     hits = events & among
-    errors, units = (
-        int(hits[run.independent].sum()),
-        int(among[run.independent].sum()),
-    )
+    errors, units = int(hits[run.independent].sum()), int(among[run.independent].sum())
     return results.Rate(
         count=int(hits.sum()),
         total=int(among.sum()),
-        share=_share(events[among]),
+        share=metrics.share(events, among=among),
         unit_count=errors,
         unit_total=units,
         upper_bound=upper_bound(errors=errors, units=units),
     )
 
 
-def _share(events: Bools) -> float | None:
-    return float(events.mean()) if len(events) else None
-
-
 def _at_risk(run: ModelRun, certificate: Certificate) -> results.RiskResult:
-    accepted, critical = (
-        run.verdicts_under(certificate).accepted,
-        run.classifier.critical,
-    )
-    errors, misses = _rate(run, run.wrong, among=accepted), None
-    claims = [(errors, certificate.risk)]
-    if certificate.critical_risk is not None:
-        as_safe = accepted & ~critical[run.guesses]
-        misses = _rate(run, as_safe, among=critical[run.labels])
-        claims.append((misses, certificate.critical_risk))
+    marked = run.bounds_under(certificate)
+    rates = {name: _rate(run, fails, among=among) for name, (among, fails) in marked.items()}
+    claims = [(rates[name], count.level) for name, count in certificate.bounds.items()]
     return results.RiskResult(
         risk=certificate.risk,
-        answered=float(accepted.mean()),
-        errors=errors,
-        critical_misses=misses,
+        answered=float(run.verdicts_under(certificate).accepted.mean()),
         verdict=_verdict(claims, is_independent=not (run.seen or run.calibration_images)),
+        **results.by_bound(rates),
     )
 
 
@@ -129,11 +110,12 @@ def _chance_of_as_many(rate: results.Rate, limit: float) -> float:
     return p_value(errors=rate.unit_total - rate.unit_count, units=rate.unit_total, risk=1 - limit)
 
 
-def _decision_mix(run: ModelRun) -> results.DecisionMix:
-    actions = Counter(action for action, _ in run.verdicts.explained())
+def decision_mix(run: ModelRun, weights: Floats | None = None) -> results.DecisionMix:
+    actions = np.array([action for action, _ in run.verdicts.explained()])
+    reasons = np.average(run.verdicts.reasons, axis=0, weights=weights)
     return results.DecisionMix(
-        actions={action: actions[action] / len(run.labels) for action in get_args(Action)},
-        reasons=dict(zip(REASONS, run.verdicts.reasons.mean(axis=0).tolist(), strict=True)),
+        actions={each: np.average(actions == each, weights=weights) for each in get_args(Action)},
+        reasons=dict(zip(REASONS, reasons.tolist(), strict=True)),
     )
 
 
@@ -143,18 +125,15 @@ def _of_class(run: ModelRun, index: int) -> results.ClassResult:
         name=run.classifier.info.classes[index],
         critical=bool(run.classifier.critical[index]),
         images=int(members.sum()),
-        recall=_share(~run.wrong[members]),
-        answered=_share(accepted[members]),
+        recall=metrics.share(~run.wrong, among=members),
+        answered=metrics.share(accepted, among=members),
         errors=_rate(run, run.wrong, among=accepted & members),
         false_labels=_rate(run, run.wrong, among=accepted & (run.guesses == index)),
     )
 
 
 def _sets(run: ModelRun) -> results.SetResult:
-    probabilities, calibration = (
-        run.scored.probabilities,
-        run.classifier.graph.calibration,
-    )
+    probabilities, calibration = run.scored.probabilities, run.classifier.graph.calibration
     # As in an Answer, the best guess is always in the set.
     floor = np.minimum(calibration.set_threshold, probabilities.max(axis=1, keepdims=True))
     members = probabilities >= floor
@@ -200,5 +179,5 @@ def _foreign(run: ModelRun, *, known: ModelRun) -> results.OodResult:
         seen=run.seen,
         served=by_method.get(run.classifier.info.sources.ood or ""),
         by_method=by_method,
-        decisions=_decision_mix(run),
+        decisions=decision_mix(run),
     )

@@ -1,14 +1,18 @@
-"""A model run on labelled images: what it did with each of them."""
+"""What a model did with each of a set of labelled images."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
+import numpy as np
+
 from demur.bundle.seen import Seen
 from demur.datasets.labelled import LabelledImages
 from demur.inference.classifier import Classifier
 from demur.inference.dataset_scores import ScoredImages
+from demur.policy.bounds import BOUNDS
+from demur.policy.bounds.base import Outcomes
 from demur.policy.decision import Verdicts, decide
 from demur.policy.units import one_per_group
 from demur.schema.answer import Unit
@@ -25,7 +29,7 @@ class ModelRun:
     labels: Ints
     unit: Unit
     independent: Bools
-    """One image of each group, drawn blindly. Only these count towards a bound or a test."""
+    """Marks one random image of each group. Only these count towards a bound or a test."""
     seen: int
     calibration_images: int | None
 
@@ -39,7 +43,7 @@ class ModelRun:
         *,
         record: Seen,
     ) -> Self:
-        """Keeps none of the pixels, so that only one set of images is in memory at a time."""
+        """Record the run without its pixels, so that one set of images is in memory at a time."""
         drawn = one_per_group(data.units, seed=0).astype(bool)
         counts = int(record.matches(data).sum()), record.count_calibration_images(data)
         return cls(
@@ -52,12 +56,17 @@ class ModelRun:
 
     @cached_property
     def wrong(self) -> Bools:
-        wrong: Bools = self.guesses != self.labels
-        return wrong
+        return np.asarray(self.guesses != self.labels)
 
     @cached_property
     def verdicts(self) -> Verdicts:
         return self.verdicts_under(self.certificate)
+
+    def bounds_under(self, certificate: Certificate) -> dict[str, tuple[Bools, Bools]]:
+        """Each bound's `count`: the images that it counts among, and those that fail."""
+        accepted = self.verdicts_under(certificate).accepted
+        outcomes = Outcomes(self.labels, self.guesses, accepted, self.classifier.critical)
+        return {name: BOUNDS[name].count(outcomes) for name in certificate.bounds}
 
     def verdicts_under(self, certificate: Certificate | None) -> Verdicts:
         return decide(

@@ -1,16 +1,15 @@
-"""An evaluation's figures at another class mix, if each class's images look as they do here."""
+"""Estimate an evaluation's figures at another class mix, assuming that no class changes in look."""
 
 from collections.abc import Mapping, Sequence
-from typing import get_args
 
 import numpy as np
 from scipy.special import gammaincinv
 
 from demur.evaluation import results
+from demur.evaluation.assessment import decision_mix
+from demur.evaluation.metrics import share
 from demur.evaluation.model_run import ModelRun
 from demur.policy.binomial import DELTA
-from demur.policy.decision import REASONS
-from demur.schema.answer import Action
 from demur.schema.arrays import Bools, Floats, Ints
 from demur.schema.errors import UsageError
 from demur.schema.manifest import Certificate
@@ -42,20 +41,16 @@ def complete_mix(shares: Mapping[str, float], *, classes: Sequence[str], labels:
 
 
 def reweight(run: ModelRun, shares: Mapping[str, float]) -> results.Reweighted:
-    info, verdicts = run.classifier.info, run.verdicts
+    info, accepted = run.classifier.info, run.verdicts.accepted
     mix = complete_mix(shares, classes=info.classes, labels=run.labels)
     weights = _per_image(mix, run.labels)[run.labels]
-    actions = np.array([action for action, _ in verdicts.explained()])
     return results.Reweighted(
         mix=dict(zip(info.classes, mix.tolist(), strict=True)),
         accuracy=float(weights @ ~run.wrong),
         certificates=[_at_risk(run, each, mix, weights) for each in info.certificates],
-        decisions=results.DecisionMix(
-            actions={each: float(weights @ (actions == each)) for each in get_args(Action)},
-            reasons=dict(zip(REASONS, (weights @ verdicts.reasons).tolist(), strict=True)),
-        ),
+        decisions=decision_mix(run, weights),
         false_labels={
-            name: _share(weights, run.wrong, among=verdicts.accepted & (run.guesses == index))
+            name: share(run.wrong, among=accepted & (run.guesses == index), weights=weights)
             for index, name in enumerate(info.classes)
         },
     )
@@ -80,26 +75,18 @@ def _per_image(mix: Floats, labels: Ints) -> Floats:
     return mix / np.maximum(np.bincount(labels, minlength=len(mix)), 1)
 
 
-def _share(weights: Floats, events: Bools, *, among: Bools) -> float | None:
-    return float(weights @ (events & among) / total) if (total := weights @ among) else None
-
-
 def _at_risk(
     run: ModelRun, certificate: Certificate, mix: Floats, weights: Floats
 ) -> results.ReweightedRisk:
-    accepted, critical = (
-        run.verdicts_under(certificate).accepted,
-        run.classifier.critical,
-    )
-    drawn = run.independent
+    accepted, drawn = run.verdicts_under(certificate).accepted, run.independent
+    limit = weighted_upper_bound(mix, run.labels[drawn], run.wrong[drawn], among=accepted[drawn])
+    shares = {
+        name: share(fails, among=among, weights=weights)
+        for name, (among, fails) in run.bounds_under(certificate).items()
+    }
     return results.ReweightedRisk(
         risk=certificate.risk,
         answered=float(weights @ accepted),
-        errors=_share(weights, run.wrong, among=accepted),
-        upper_bound=weighted_upper_bound(
-            mix, run.labels[drawn], run.wrong[drawn], among=accepted[drawn]
-        ),
-        critical_misses=_share(
-            weights, accepted & ~critical[run.guesses], among=critical[run.labels]
-        ),
+        upper_bound=limit,
+        **results.by_bound(shares),
     )

@@ -1,11 +1,16 @@
 """What an evaluation found: the document behind `demur evaluate`, its JSON and its reports."""
 
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from demur.schema.answer import Action, Unit
 from demur.schema.manifest import Precision, Record
 
 Verdict: TypeAlias = Literal["confirmed", "consistent", "contradicted", "not_independent"]
+
+
+def by_bound(figures: dict[str, Any]) -> dict[str, Any]:
+    """A result's `bounds`, and the two fields that repeat the first two of them."""
+    return {"bounds": figures} | {name: figures.get(name) for name in ("errors", "critical_misses")}
 
 
 class Rate(Record):
@@ -32,10 +37,9 @@ class RiskResult(Record):
 
     risk: float
     answered: float
+    bounds: dict[str, Rate]
     errors: Rate
-    """Among the accepted images."""
     critical_misses: Rate | None
-    """Among the truly critical images: accepted under a safe label."""
     verdict: Verdict
     """Whether these images alone prove the certificate's bounds, disprove one, or do neither."""
 
@@ -116,6 +120,10 @@ class Evaluation(Record):
     """Critical misses by deferral score. Empty without critical images."""
     ood: dict[str, OodResult]
 
+    @property
+    def seen_in_all_sets(self) -> int:
+        return self.seen + sum(each.seen for each in self.ood.values())
+
 
 class Comparison(Record):
     """Two models on the same images, image by image."""
@@ -136,6 +144,7 @@ class Comparison(Record):
 class ReweightedRisk(Record):
     risk: float
     answered: float
+    bounds: dict[str, float | None]
     errors: float | None
     upper_bound: float
     """On `errors`: one-sided and approximate, at 95%, from one image a group."""

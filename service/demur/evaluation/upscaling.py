@@ -18,7 +18,7 @@ _LEAST_SQUARED_ERROR = 1 / 12
 
 
 class MapFigures(BaseModel):
-    """Null where the map or the error is flat in every image."""
+    """How well a map follows the error. Null where either is flat in every image."""
 
     pearson: float | None
     sparsification_error: float | None
@@ -44,7 +44,7 @@ class UpscalerFindings(BaseModel):
 
 @dataclass(frozen=True)
 class Measurement:
-    """Of one image."""
+    """The figures of one image."""
 
     squared_error: float
     bicubic_squared_error: float
@@ -54,12 +54,12 @@ class Measurement:
 
 
 def shrink(large: Pixels, scale: int) -> Pixels:
-    """The loss that a model learns to undo. Both sides must be multiples of `scale`."""
+    """Shrink an image as training does. Both sides must be multiples of `scale`."""
     return _bicubic(large, len(large) // scale, large.shape[1] // scale)
 
 
 def measure(tiler: Tiler, pixels: Pixels) -> Measurement:
-    """Each side of `pixels` must be at least the scale."""
+    """Shrink an image, restore it and measure the result. Each side must be at least the scale."""
     rows, columns = (_centre(side, tiler.scale) for side in pixels.shape[:2])
     truth = pixels[rows, columns]
     small = shrink(truth, tiler.scale)

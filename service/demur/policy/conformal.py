@@ -8,7 +8,7 @@ from demur.schema.arrays import Floats
 
 
 def set_threshold(true_class_probabilities: Floats, *, level: float) -> float:
-    """Classes at least this probable hold the truth for a share `level` of images, on average."""
+    """The probability cut-off whose sets hold the true class for a share `level` of images."""
     rank = math.floor(round((len(true_class_probabilities) + 1) * (1 - level), 9))
     return float(np.sort(true_class_probabilities)[rank - 1]) if rank else 0.0
 

@@ -1,7 +1,7 @@
-"""When the out-of-distribution p-values say that the traffic is no longer the calibration set's.
+"""The share of low out-of-distribution p-values above which traffic counts as drifted.
 
-The p-values are not tested for uniformity: they all lean on one calibration set, whose own luck
-would raise false alarms. The limit allows for that luck.
+The p-values all come from one calibration set, whose sampling error would make a test of
+uniformity raise false alarms. The limit allows for that error.
 """
 
 import numpy as np
@@ -15,7 +15,7 @@ _QUANTILE = 0.999
 
 
 def drift_limit(*, calibration_size: int, window: int = WINDOW) -> float:
-    """The share of p <= LOW_P_VALUE that `window` familiar images pass once in a thousand times.
+    """The share of p <= LOW_P_VALUE that `window` familiar images exceed once in a thousand times.
 
     `calibration_size` is the number of reference scores behind the p-values. The limit for one
     window is safe for any longer one.

@@ -1,4 +1,4 @@
-"""Where the gates sit, from tune scores."""
+"""Set the gates' thresholds from the tune split's scores."""
 
 import math
 

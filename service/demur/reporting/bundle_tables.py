@@ -1,18 +1,19 @@
 """A bundle in plain words and tables, for the model card, the terminal and reports.
 
-Nothing here is escaped: class names are the user's text, and whoever shows it must keep it so.
+Nothing here is escaped: class names are the user's text, which the caller must escape.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, Self
 
 from demur.bundle.contents import Bundle
 from demur.certify.calibration import count_outcomes
 from demur.certify.tuning import CRITERIA
 from demur.datasets.labelled import LabelledImages
 from demur.policy.binomial import min_units
-from demur.policy.certificate import certificate_at, likeliest_pass
-from demur.policy.feasibility import outlooks, percent, risks_to_certify, shortfall
+from demur.policy.bounds import BOUNDS, levels
+from demur.policy.certificate import certificate_at, policies_to_certify, shortfall
+from demur.policy.feasibility import best_case, percent
 from demur.policy.units import share_of_group
 from demur.schema.answer import Unit
 from demur.schema.manifest import (
@@ -36,12 +37,17 @@ NEW_DATA = (
     "The certificate holds only if these images are new to the wrapped model: it was neither "
     "trained nor chosen on them, nor on others of their groups. demur cannot check that."
 )
-"""Among the notes of every wrapped model."""
 
 
 class Table(NamedTuple):
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
+
+    @classmethod
+    def of(cls, rows: Iterable[Mapping[str, str]]) -> Self:
+        """Build a table from rows that each map the same headings to their cells."""
+        listed = list(rows)
+        return cls([*listed[0]] if listed else [], [[*row.values()] for row in listed])
 
 
 class Section(NamedTuple):
@@ -55,7 +61,7 @@ def served_on_cpu(manifest: Manifest) -> Precision:
 
 
 def claim(manifest: Manifest, precision: Precision, *, risk: float | None = None) -> str:
-    """What holds at a certified `risk`, or for a request that names none."""
+    """State what is certified at `risk`, which defaults to the model's own."""
     policy, certificates = manifest.policy, manifest.graphs[precision].calibration.certificates
     if (certificate := certificate_at(certificates, risk or policy.risk)) is None:
         return (
@@ -63,17 +69,11 @@ def claim(manifest: Manifest, precision: Precision, *, risk: float | None = None
             "referred as uncertified"
             + (" unless the request names a certified risk." if certificates else ".")
         )
-    text = (
+    claims = (BOUNDS[name].claim(each.level, policy) for name, each in certificate.bounds.items())
+    return (
         f"With {percent(certificate.confidence_level)} confidence over the draw of the calibration "
-        f"set: among images drawn like it that the model accepts, at most "
-        f"{percent(certificate.risk)} are misclassified."
+        f"set: {'. Also, '.join(claims)}."
     )
-    if certificate.critical_risk is not None:
-        text += (
-            f" Also, of truly critical images ({', '.join(policy.critical)}), at most "
-            f"{percent(certificate.critical_risk)} are accepted under a label that is not critical."
-        )
-    return text
 
 
 def unit_note(unit: Unit) -> str:
@@ -90,68 +90,62 @@ def unit_note(unit: Unit) -> str:
 
 def outlook(policy: Policy, data: LabelledImages) -> tuple[Section, list[str]]:
     """Say which risks the calibration split `data` is large enough to certify, with warnings."""
-    weights = share_of_group(data.units)
-    units = round(weights.sum())
-    critical_units = round(weights[policy.critical_mask(data.classes)[data.labels]].sum())
-    lines = outlooks(policy, units=units, critical_units=critical_units, unit=data.unit)
-    warnings = []
-    if policy.critical_risk and critical_units < min_units(risk=policy.critical_risk):
-        warnings.append(
-            "Every risk is tested together with the critical bound, so none can be certified. "
-            "Add critical images, or raise --critical-risk."
-        )
-    title = f"What {units:,} calibration {data.unit}s can certify, at best"
-    table = Table(["Bound", "Outlook"], list(lines.items()))
-    return Section(title, table, unit_note(data.unit)), warnings
+    weights, critical = share_of_group(data.units), policy.critical_mask(data.classes)
+    rows, warnings = [], []
+    for name, level in levels(policy).items():
+        bound = BOUNDS[name]
+        units = bound.most_units(data.labels, weights, critical)
+        for each in sorted({levels(tested)[name] for tested in policies_to_certify(policy)}):
+            words = best_case(risk=each, units=units, what=f"{bound.population} {data.unit}s")
+            rows.append([f"{bound.level_name} {percent(each)}", words])
+        if bound.remedy and units < min_units(risk=level):
+            warnings.append(
+                f"Every risk is tested together with the {bound.population} bound, so none can be "
+                f"certified. {bound.remedy}"
+            )
+    title = f"What {round(weights.sum()):,} calibration {data.unit}s can certify, at best"
+    return Section(title, Table(["Bound", "Outlook"], rows), unit_note(data.unit)), warnings
 
 
 def certificate_table(certificates: Sequence[Certificate]) -> Table:
-    header = ["Risk", "Threshold", f"Accepted {certificates[0].unit}s", "Answered", "Errors"]
-    joint = certificates[0].critical_risk is not None
-    rows = [
-        [
-            percent(each.risk),
-            f"{each.threshold:.6g}",
-            f"{each.accepted:,} of {each.units:,}",
-            f"{each.accept_rate:.1%}",
-            f"{each.errors:,}",
-            *[f"{each.critical_misses:,} of {each.critical_units:,}"] * joint,
-        ]
+    return Table.of(
+        {
+            "Risk": percent(each.risk),
+            "Threshold": f"{each.threshold:.6g}",
+            f"Accepted {each.unit}s": f"{each.accepted:,} of {each.units:,}",
+            "Answered": f"{each.accept_rate:.1%}",
+            "Errors": f"{each.errors:,}",
+        }
+        | {BOUNDS[n].title: f"{c.failures:,} of {c.units:,}" for n, c in [*each.bounds.items()][1:]}
         for each in certificates
-    ]
-    return Table(header + ["Critical misses"] * joint, rows)
+    )
 
 
-def shortfalls(bundle: Bundle, precision: Precision) -> list[str]:
-    """One remark for each risk that was tested and failed."""
+def shortfalls(bundle: Bundle, precision: Precision, *, risk: float | None = None) -> list[str]:
+    """Explain each risk that was tested and failed, or only `risk` if it is given."""
     manifest, policy = bundle.manifest, bundle.manifest.policy
     graph, critical = manifest.graphs[precision], policy.critical_mask(manifest.classes)
     passed = {each.risk for each in graph.calibration.certificates}
     found = count_outcomes(bundle.scores(precision, "calibration"), graph.tuning, critical)
     expected = count_outcomes(bundle.scores(precision, "tune"), graph.tuning, critical)
-    remarks = []
-    for risk in risks_to_certify(policy):
-        if risk not in passed:
-            # The first pass is already a certificate, so a failure is always at the start.
-            step = likeliest_pass(
-                expected, found.units, risk=risk, critical_risk=policy.critical_risk
-            )
-            why = shortfall(found, step=step, risk=risk, policy=policy, unit=graph.calibration.unit)
-            remarks.append(f"{percent(risk)} is not certified. {why}")
-    return remarks
+    return [
+        f"{percent(each.risk)} is not certified. "
+        + shortfall(found, tune=expected, policy=each, unit=graph.calibration.unit)
+        for each in policies_to_certify(policy)
+        if each.risk not in passed and risk in (None, each.risk)
+    ]
 
 
 def class_mix_table(manifest: Manifest, graph: Graph) -> Table:
     counts = graph.calibration.class_counts
-    rows = [
-        [
-            f"{name} (critical)" if name in manifest.policy.critical else name,
-            f"{count:,}",
-            f"{count / sum(counts):.1%}",
-        ]
+    return Table.of(
+        {
+            "Class": f"{name} (critical)" if name in manifest.policy.critical else name,
+            f"Calibration {graph.calibration.unit}s": f"{count:,}",
+            "Share": f"{count / sum(counts):.1%}",
+        }
         for name, count in zip(manifest.classes, counts, strict=True)
-    ]
-    return Table(["Class", f"Calibration {graph.calibration.unit}s", "Share"], rows)
+    )
 
 
 def source_table(tuning: Tuning) -> Table:

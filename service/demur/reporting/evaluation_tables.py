@@ -1,33 +1,41 @@
-"""An evaluation as titled tables of plain text, for the terminal and reports."""
+"""An evaluation as titled tables of plain text, for the terminal and reports.
 
-from collections.abc import Iterator
+`sign` is what stands before an upper bound: the terminal keeps to ASCII, and a report uses "≤".
+"""
 
 from demur.evaluation.results import Comparison, Evaluation, Findings, Rate, ReweightedRisk
+from demur.policy.bounds import BOUNDS
 from demur.policy.feasibility import percent
 from demur.reporting.bundle_tables import Section, Table
 
 
-def sections(findings: Findings) -> Iterator[Section]:
+def sections(findings: Findings, sign: str = "<=") -> list[Section]:
     """The sections that have something to show, in reading order."""
-    yield overview(findings)
-    if findings.against:
-        yield changes(findings.against)
-    for section in (certificates, _decisions, classes, _risk_coverage, deferral, ood):
-        if (made := section(findings)).table.rows:
-            yield made
-    yield from reweighted(findings)
+    made = [
+        overview(findings, sign),
+        *([changes(findings.against)] if findings.against else []),
+        certificates(findings, sign),
+        _decisions(findings),
+        classes(findings, sign),
+        _risk_coverage(findings),
+        deferral(findings),
+        ood(findings),
+        *reweighted(findings, sign),
+    ]
+    return [each for each in made if each.table.rows]
 
 
-def overview(findings: Findings) -> Section:
+def overview(findings: Findings, sign: str) -> Section:
     models = [findings, findings.against.old] if findings.against else [findings]
-    columns = [_headlines(each) for each in models]
+    columns = [_headlines(each, sign) for each in models]
     names = dict.fromkeys(name for column in columns for name in column)
+    header, *rows = ([name, *(column.get(name, "-") for column in columns)] for name in names)
     groups = f" in {findings.units:,} groups" if findings.unit == "group" else ""
     seen = [
-        f"SEEN DATA: {each.model} was fitted or tuned on {count:,} of these images or on their "
-        "groups, so its figures flatter it."
+        f"SEEN DATA: {each.model} was fitted or tuned on {each.seen_in_all_sets:,} of these images "
+        "or on their groups, so its figures flatter it."
         for each in models
-        if (count := each.seen + sum(foreign.seen for foreign in each.ood.values()))
+        if each.seen_in_all_sets
     ]
     seen += [
         f"CALIBRATION DATA: {each.model} was certified on {each.calibration_images:,} of these "
@@ -35,19 +43,13 @@ def overview(findings: Findings) -> Section:
         for each in models
         if each.calibration_images
     ]
-    return Section(
-        f"On {findings.images:,} images{groups}",
-        Table(
-            ["Model", *(f"{each.model} {each.version} ({each.precision})" for each in models)],
-            [[name, *(column.get(name, "-") for column in columns)] for name in names],
-        ),
-        " ".join(seen),
-    )
+    return Section(f"On {findings.images:,} images{groups}", Table(header, rows), " ".join(seen))
 
 
-def _headlines(found: Evaluation) -> dict[str, str]:
+def _headlines(found: Evaluation, sign: str) -> dict[str, str]:
     sets = found.prediction_sets
     lines = {
+        "Model": f"{found.model} {found.version} ({found.precision})",
         "Accuracy": share_text(found.accuracy),
         "Balanced accuracy": share_text(found.balanced_accuracy),
         "ECE": f"{found.ece:.4f}",
@@ -61,9 +63,7 @@ def _headlines(found: Evaluation) -> dict[str, str]:
     }
     for result in found.certificates:
         if result.risk == found.risk:
-            lines["Errors among accepted"] = rate_text(result.errors)
-            if result.critical_misses:
-                lines["Critical misses"] = rate_text(result.critical_misses)
+            lines |= rate_cells(result.bounds, sign)
     for name, foreign in found.ood.items():
         lines[f"Accepted of {name}"] = share_text(foreign.decisions.actions["accept"])
     return lines
@@ -85,24 +85,19 @@ def changes(comparison: Comparison) -> Section:
     )
 
 
-def certificates(found: Evaluation) -> Section:
-    rows = [
-        [percent(each.risk), share_text(each.answered), rate_text(each.errors)]
-        + ([rate_text(each.critical_misses)] if each.critical_misses else [])
-        + [each.verdict]
+def certificates(found: Evaluation, sign: str) -> Section:
+    table = Table.of(
+        {"Risk": percent(each.risk), "Answered": share_text(each.answered)}
+        | rate_cells(each.bounds, sign)
+        | {"Verdict": each.verdict}
         for each in found.certificates
-    ]
-    joint = any(each.critical_misses for each in found.certificates)
-    counted = "count one image a group" if found.unit == "group" else "assume independent images"
-    return Section(
-        "At each certified risk",
-        Table(
-            ["Risk", "Answered", "Errors among accepted", *["Critical misses"] * joint, "Verdict"],
-            rows,
-        ),
-        f"Upper bounds (<=) hold with 95% confidence, and {counted}. These images alone prove a "
-        "confirmed certificate, disprove a contradicted one, and do neither for a consistent one.",
     )
+    counted = "count one image a group" if found.unit == "group" else "assume independent images"
+    note = (
+        f"Upper bounds ({sign}) hold with 95% confidence, and {counted}. These images alone prove "
+        "a confirmed certificate, disprove a contradicted one, and do neither for a consistent one."
+    )
+    return Section("At each certified risk", table, note)
 
 
 def _decisions(found: Evaluation) -> Section:
@@ -112,53 +107,44 @@ def _decisions(found: Evaluation) -> Section:
     return Section("Decisions", Table(["Action or reason", "Of all images"], rows))
 
 
-def classes(found: Evaluation) -> Section:
-    header = ["Class", "Images", "Recall", "Answered", "Errors in its accepted images"]
-    rows = [
-        [
-            f"{each.name} (critical)" if each.critical else each.name,
-            f"{each.images:,}",
-            share_text(each.recall),
-            share_text(each.answered),
-            rate_text(each.errors),
-            rate_text(each.false_labels),
-        ]
+def classes(found: Evaluation, sign: str) -> Section:
+    table = Table.of(
+        {
+            "Class": f"{each.name} (critical)" if each.critical else each.name,
+            "Images": f"{each.images:,}",
+            "Recall": share_text(each.recall),
+            "Answered": share_text(each.answered),
+            "Errors in its accepted images": _rate_text(each.errors, sign),
+            "Errors under its label": _rate_text(each.false_labels, sign),
+        }
         for each in found.classes
-    ]
-    return Section(
-        "By class",
-        Table([*header, "Errors under its label"], rows),
-        "The certificate bounds the average over all classes, not any one row.",
     )
+    note = "The certificate bounds the average over all classes, not any one row."
+    return Section("By class", table, note)
 
 
 def _risk_coverage(found: Evaluation) -> Section:
-    points = found.risk_coverage[9::10]
-    return Section(
-        "Risk against coverage, by the selection score alone",
-        Table(
-            ["Coverage", *(percent(point.coverage) for point in points)],
-            [["Error rate", *(share_text(point.risk) for point in points)]],
-        ),
-    )
+    rates = {percent(each.coverage): share_text(each.risk) for each in found.risk_coverage[9::10]}
+    table = Table.of([{"Coverage": "Error rate"} | rates])
+    return Section("Risk against coverage, by the selection score alone", table)
 
 
 def deferral(found: Evaluation) -> Section:
-    rows = [
-        [
-            name,
-            f"{each.ausc:.4f}",
-            *map(share_text, (each.miss_rate_at_80, each.critical_deferred_at_80)),
-        ]
+    table = Table.of(
+        {
+            "Score": name,
+            "AUSC": f"{each.ausc:.4f}",
+            "Missed at 80% coverage": share_text(each.miss_rate_at_80),
+            "Critical images deferred": share_text(each.critical_deferred_at_80),
+        }
         for name, each in found.deferral.items()
-    ]
-    return Section(
-        "Critical misses, by the score that defers",
-        Table(["Score", "AUSC", "Missed at 80% coverage", "Critical images deferred"], rows),
+    )
+    note = (
         "Lower is better, but a score that defers every critical image misses none. One that "
         "first defers those that were rightly called critical can lose to random here. The served "
-        "gate defers only images given a safe label.",
+        "gate defers only images given a safe label."
     )
+    return Section("Critical misses, by the score that defers", table, note)
 
 
 def ood(found: Evaluation) -> Section:
@@ -176,45 +162,38 @@ def ood(found: Evaluation) -> Section:
     return Section("Foreign images", Table(header, rows))
 
 
-def reweighted(findings: Findings) -> Iterator[Section]:
+def reweighted(findings: Findings, sign: str) -> list[Section]:
     if (found := findings.prevalence) is None:
-        return
-    shown = 3 if findings.critical_risk is None else 4
-    header = ["Risk", "Answered", "Errors among accepted", "Critical misses"]
-    rows = [
-        [
-            percent(each.risk),
-            share_text(each.answered),
-            estimate_text(each),
-            share_text(each.critical_misses),
-        ][:shown]
-        for each in found.certificates
-    ]
-    if rows:
-        yield Section("At your class mix", Table(header[:shown], rows))
-    rows = [
-        [name, share_text(share), share_text(found.false_labels[name])]
-        for name, share in found.mix.items()
-    ]
-    yield Section(
+        return []
+    by_risk = Table.of(
+        {"Risk": percent(each.risk)} | estimate_cells(each, sign) for each in found.certificates
+    )
+    rows = [[c, share_text(p), share_text(found.false_labels[c])] for c, p in found.mix.items()]
+    by_class = Section(
         "At your class mix, by class",
         Table(["Class", "Share", "Errors under its label"], rows),
         f"Accuracy at your class mix: {found.accuracy:.2%}. These are estimates, made by giving "
         "each class its share. To certify your mix, calibrate on a random sample of it.",
     )
+    return [Section("At your class mix", by_risk), by_class]
+
+
+def rate_cells(bounds: dict[str, Rate], sign: str) -> dict[str, str]:
+    return {BOUNDS[name].title: _rate_text(rate, sign) for name, rate in bounds.items()}
+
+
+def estimate_cells(estimate: ReweightedRisk, sign: str) -> dict[str, str]:
+    cells = {BOUNDS[name].title: share_text(share) for name, share in estimate.bounds.items()}
+    if estimate.errors is not None:
+        cells[BOUNDS["errors"].title] += f" ({sign} about {estimate.upper_bound:.2%})"
+    return {"Answered": share_text(estimate.answered)} | cells
 
 
 def share_text(share: float | None) -> str:
     return "-" if share is None else f"{share:.2%}"
 
 
-def rate_text(rate: Rate) -> str:
+def _rate_text(rate: Rate, sign: str) -> str:
     if not rate.total:
         return "-"
-    return f"{rate.count:,}/{rate.total:,} = {share_text(rate.share)} (<= {rate.upper_bound:.2%})"
-
-
-def estimate_text(estimate: ReweightedRisk) -> str:
-    if estimate.errors is None:
-        return "-"
-    return f"{estimate.errors:.2%} (<= about {estimate.upper_bound:.2%})"
+    return f"{rate.count:,}/{rate.total:,} = {rate.share:.2%} ({sign} {rate.upper_bound:.2%})"

@@ -6,7 +6,7 @@ from demur.inference.upscaler import MAX_OUTPUT_PIXELS
 from demur.policy.feasibility import percent
 from demur.policy.gates import FALSE_FLAG_RATE
 from demur.reporting.bundle_tables import Table
-from demur.reporting.card import how_it_was_made, markdown_table
+from demur.reporting.templating import render
 from demur.schema.manifest import UpscaleManifest
 
 METHOD = (
@@ -18,20 +18,8 @@ METHOD = (
 
 
 def upscale_card(bundle: UpscaleBundle, held_out: Restoration) -> str:
-    manifest = bundle.manifest
-    blocks = [
-        "# Model card",
-        f"A super-resolution model with two uncertainty maps, version {bundle.version()}.",
-        str(manifest.provenance.get("about", "")).strip(),
-        "## Input and output",
-        *usage_notes(manifest),
-        "## On images that it was not fitted to",
-        METHOD,
-        markdown_table(figure_table({"Calibration split": held_out})),
-        "## How it was made",
-        *how_it_was_made(manifest),
-    ]
-    return "\n\n".join(filter(None, blocks)) + "\n"
+    notes, figures = usage_notes(bundle.manifest), figure_table({"Calibration split": held_out})
+    return render("upscaler_card.md", bundle=bundle, notes=notes, method=METHOD, figures=figures)
 
 
 def usage_notes(manifest: UpscaleManifest) -> list[str]:

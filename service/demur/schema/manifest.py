@@ -1,7 +1,7 @@
 """`bundle.json`: everything about a stored model but its arrays."""
 
-from collections.abc import Sequence
-from typing import Annotated, Literal, Self, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
@@ -64,8 +64,20 @@ class Tuning(Record):
     """For each source, how every contender did on the tune split."""
 
 
+class BoundCount(Record):
+    """One bound's test: `failures` among `units` calibration units, against a rate of `level`."""
+
+    level: Share
+    failures: int
+    units: int
+
+
 class Certificate(Record):
-    """At most `risk` of the images accepted at `threshold` are misclassified."""
+    """Bounds that hold together at `threshold`.
+
+    The first is that at most `risk` of the accepted images are misclassified. It and the critical
+    bound have fields of their own, which `of` and `bounds` map from and to the list.
+    """
 
     risk: Share
     confidence_level: Share
@@ -77,6 +89,30 @@ class Certificate(Record):
     errors: int
     critical_units: int
     critical_misses: int
+    other_bounds: dict[str, BoundCount] = Field(default={}, exclude_if=lambda each: not each)
+
+    @classmethod
+    def of(cls, bounds: Mapping[str, BoundCount], **fields: Any) -> Self:
+        others = dict(bounds)
+        errors, misses = others.pop("errors"), others.pop("critical_misses", None)
+        fields |= {"risk": errors.level, "errors": errors.failures, "accepted": errors.units}
+        return cls(
+            critical_risk=misses.level if misses else None,
+            critical_misses=misses.failures if misses else 0,
+            critical_units=misses.units if misses else 0,
+            other_bounds=others,
+            **fields,
+        )
+
+    @property
+    def bounds(self) -> dict[str, BoundCount]:
+        """Every bound that was tested, by name. Errors come first."""
+        own = {"errors": BoundCount(level=self.risk, failures=self.errors, units=self.accepted)}
+        if self.critical_risk is not None:
+            own["critical_misses"] = BoundCount(
+                level=self.critical_risk, failures=self.critical_misses, units=self.critical_units
+            )
+        return own | self.other_bounds
 
     @property
     def accept_rate(self) -> float:
@@ -131,7 +167,7 @@ class Inventory(Record):
 
 
 class _Classifier(Record):
-    """A class of its own, so that these fields come first in the file."""
+    """A classifier's own fields, kept in a base class so that they come first in the file."""
 
     format_version: Literal[1] = 1
     task: Literal["classify"] = "classify"
@@ -143,6 +179,13 @@ class _Classifier(Record):
 
 
 class Manifest(Inventory, _Classifier):
+    @property
+    def wrapped(self) -> bool:
+        """Whether it was trained elsewhere. Older bundles show it by having no train split."""
+        splits = self.provenance.get("splits")
+        only_heads = isinstance(splits, dict) and "plugin" in splits and "train" not in splits
+        return bool(self.provenance.get("wrapped", only_heads))
+
     @model_validator(mode="after")
     def _check_references(self) -> Self:
         if "float32" not in self.graphs:

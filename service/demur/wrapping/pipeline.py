@@ -45,7 +45,7 @@ def draft_of(
         methods=["softmax", *methods],
         graphs={"float32": tapped.model.SerializeToString()},
         seen=Seen.nothing().including(splits.fitted_on),
-        provenance=_provenance(declared, splits, seed) | {"notes": [*notes]},
+        provenance=_provenance(declared, splits, seed) | {"notes": [*notes], "wrapped": True},
         # The model's own prediction is served, and its confidence does not pass for an OOD score.
         contenders={"probabilities": ["softmax"], "ood": methods},
     )

@@ -1,6 +1,5 @@
 """How well CUPID's scores find errors and foreign images, cut by cut."""
 
-import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -10,7 +9,7 @@ from pydantic import BaseModel
 from demur.datasets.labelled import LabelledImages
 from demur.progress import Progress
 from demur.reporting.html.charts import Axis, Series, chart
-from demur.reporting.html.markup import Markup, tag
+from demur.reporting.templating import render
 from demur.schema.arrays import Bools, Floats, Pixels
 from demur.scores import score_methods
 from demur.scores.ranking import auroc
@@ -18,7 +17,6 @@ from demur_training.wrapping.attached import Attached, fit_at
 from demur_training.wrapping.cut import Cut
 
 _BATCH = 32
-_WIDTH = 420
 
 Detection = dict[str, float]
 """The AUROC for "errors", if there are any, and for "foreign" images."""
@@ -70,12 +68,12 @@ def compare_cuts(
     )
 
 
-def plot(result: ByDepth) -> Markup:
-    """One SVG, with a panel for each thing to be found."""
+def plot(result: ByDepth) -> str:
+    """Draw one SVG, with a panel for errors and one for foreign images."""
     names = [each.layer for each in result.layers]
     depths = list(range(len(names)))
     panels = []
-    for place, (target, baseline) in enumerate(result.softmax.items()):
+    for target, baseline in result.softmax.items():
         series = [
             Series("aleatoric", depths, [e.aleatoric[target] for e in result.layers], "marked"),
             Series("epistemic", depths, [e.epistemic[target] for e in result.layers], "marked"),
@@ -83,21 +81,12 @@ def plot(result: ByDepth) -> Markup:
         ]
         title = f"AUROC for {target}"
         y = Axis.spanning(title, min(0.5, *(min(each.y) for each in series)), 1)
-        drawn = chart(series, title=title, x=Axis.of_names("Layer", names), y=y, width=_WIDTH)
-        height = int(re.findall(r'viewBox="0 0 \d+ (\d+)"', drawn)[0])  # long names make it taller
-        panels.append(tag("svg", drawn, x=place * _WIDTH, width=_WIDTH, height=height))
-    return tag(
-        "svg",
-        tag("title", "CUPID's scores by depth"),
-        tag("rect", width="100%", height="100%", fill="#fff"),
-        panels,
-        xmlns="http://www.w3.org/2000/svg",
-        viewBox=f"0 0 {_WIDTH * len(panels)} {height}",
-    )
+        panels.append(chart(title, series, x=Axis.of_names("Layer", names), y=y, width=420))
+    return render("panels.svg", title="CUPID's scores by depth", charts=panels)
 
 
 def _scores(attached: Attached, batches: Iterable[Pixels]) -> dict[str, Floats]:
-    """Computed as the server computes them."""
+    """Each image's guess and scores, computed as the server computes them."""
     runs = [attached(torch.tensor(batch)) for batch in batches]
     outputs = {name: torch.cat([run[name] for run in runs]).numpy() for name in runs[0]}
     by_method = score_methods(outputs, ["softmax", "cupid"])

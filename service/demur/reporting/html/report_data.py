@@ -1,4 +1,4 @@
-"""What a report is about."""
+"""The bundle, figures and per-image results that a report is made from."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -30,7 +30,7 @@ class ReportData:
 
     @classmethod
     def of_calibration(cls, bundle: Bundle, units: LabelledImages, *, name: str) -> Self:
-        """The graph that a CPU serves, on the images that its certificates counted."""
+        """Run the graph that a CPU serves on the images that its certificates counted."""
         classifier = Classifier(
             bundle,
             name=name,

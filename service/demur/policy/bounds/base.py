@@ -1,0 +1,68 @@
+"""What every bound supplies: its level, its counting and its words."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from demur.policy.binomial import max_errors, min_units
+from demur.policy.feasibility import percent
+from demur.schema.answer import Unit
+from demur.schema.arrays import Bools, Floats, Ints
+from demur.schema.manifest import BoundCount, Policy
+
+
+class Outcomes(NamedTuple):
+    """What the rule did with each image. `critical` marks classes, and the rest are by image."""
+
+    labels: Ints
+    guesses: Ints
+    accepted: Bools
+    critical: Bools
+
+
+class Bound(ABC):
+    """A limit on the share of failures among some of the units."""
+
+    name: str  # its key in bundles, JSON and metrics: "critical_misses"
+    title: str  # its heading in tables: "Critical misses"
+    level_name: str  # "critical risk"
+    population: str  # which units it counts among: "critical"
+    failure: str  # one failure: "miss"
+    failed: str  # what befell the units that failed: "accepted under a safe label"
+    remedy = ""  # what to do if the data has too few such units
+
+    @abstractmethod
+    def level(self, policy: Policy) -> float | None:
+        """The highest share of failures that `policy` allows, or None if it asks for no bound."""
+
+    @abstractmethod
+    def count(self, outcomes: Outcomes) -> tuple[Bools, Bools]:
+        """Mark the images that the bound counts among, and those that fail if they are counted."""
+
+    @abstractmethod
+    def claim(self, level: float, policy: Policy) -> str:
+        """What the bound promises, as a clause."""
+
+    def most_units(self, labels: Ints, weights: Floats, critical: Bools) -> int:
+        """How many units it would count if every image were accepted under its true label."""
+        among, _ = self.count(Outcomes(labels, labels, np.ones(len(labels), bool), critical))
+        return round(float(weights[among].sum()))
+
+    def too_few(self, units: int, level: float, unit: Unit) -> str:
+        """Explain that no threshold can pass with only this many units."""
+        return (
+            f"Too few {self.population} {unit}s: there are {units:,}, and a {self.level_name} of "
+            f"{percent(level)} needs {min_units(risk=level):,} with no {self.failure}."
+        )
+
+    def why_failed(self, count: BoundCount, total: int, unit: Unit) -> str:
+        """Explain a test that failed at one threshold, on `total` calibration units."""
+        allowed = max_errors(units=count.units, risk=count.level)
+        if allowed < 0:
+            return self.too_few(count.units, count.level, unit)
+        return (
+            f"Too many {self.title.lower()}: {count.failures:,} of {count.units:,} "
+            f"{self.population} {unit}s were {self.failed}, where {percent(count.level)} allows "
+            f"{allowed:,}."
+        )

@@ -1,0 +1,25 @@
+"""The bound on truly critical images that are accepted under a safe label."""
+
+from demur.policy.bounds.base import Bound, Outcomes
+from demur.policy.feasibility import percent
+from demur.schema.arrays import Bools
+from demur.schema.manifest import Policy
+
+
+class CriticalMisses(Bound):
+    name, title, level_name = "critical_misses", "Critical misses", "critical risk"
+    population, failure, failed = "critical", "miss", "accepted under a safe label"
+    remedy = "Add critical images, or raise --critical-risk."
+
+    def level(self, policy: Policy) -> float | None:
+        return policy.critical_risk
+
+    def count(self, outcomes: Outcomes) -> tuple[Bools, Bools]:
+        critical = outcomes.critical
+        return critical[outcomes.labels], outcomes.accepted & ~critical[outcomes.guesses]
+
+    def claim(self, level: float, policy: Policy) -> str:
+        return (
+            f"of truly critical images ({', '.join(policy.critical)}), at most {percent(level)} "
+            "are accepted under a label that is not critical"
+        )
