@@ -51,6 +51,8 @@ def test_the_gauges_describe_the_certificate(server):
     (certificate,) = (each for each in info["certificates"] if each["risk"] == 0.05)
     labels = {"model": "tiny", "version": info["version"]}
     assert server.metric("demur_certified_risk", **labels) == 0.05
+    for bound, level in {"errors": 0.05, "critical_misses": 0.1}.items():
+        assert server.metric("demur_certified_bound", bound=bound, **labels) == level
     accept_rate = certificate["accepted"] / certificate["units"]
     assert server.metric("demur_expected_accept_rate", **labels) == accept_rate
     assert server.metric("demur_drift_limit", **labels) == drift_limit(calibration_size=900)

@@ -73,6 +73,8 @@ class ClassifierMetrics(ModelMetrics):
         families.ACCEPT_RATE.cells(store, labels)[0] = used.accept_rate if used else 0
         if used:
             families.RISK.cells(store, labels)[0] = used.risk
+            for name, bound in used.bounds.items():
+                families.BOUND.cells(store, labels | {"bound": name})[0] = bound.level
         calibrated = sum(info.class_counts.values())
         for name, count in info.class_counts.items():
             families.CLASS_SHARE.cells(store, labels | {"class": name})[0] = count / calibrated
