@@ -91,6 +91,7 @@ def test_an_older_wrapped_bundle_is_known_by_its_splits(report, colours, tmp_pat
     assert (NEW_DATA in report(tmp_path / "old", colours).partition("</footer>")[0]) == warned
 
 
+@pytest.mark.slow
 def test_serving_loads_no_template_engine():
     modules = "demur.cli, demur.cli.serve, demur.server.app"
     check = (

@@ -51,21 +51,10 @@ def compare_cuts(
         ours = _scores(attached, known.batches(_BATCH))
         theirs = _scores(attached, np.split(foreign, range(_BATCH, len(foreign), _BATCH)))
         wrong = ours["guess"] != known.labels
-        found = {
-            score: _detection(ours[score], theirs[score], wrong)
-            for score in ("softmax", "aleatoric", "epistemic")
-        }
-        layers.append(
-            AtLayer(
-                layer=cut.name,
-                aleatoric=found["aleatoric"],
-                epistemic=found["epistemic"],
-                deviation=ours["deviation"].mean(),
-            )
-        )
-    return ByDepth(
-        images=len(known), errors=int(wrong.sum()), softmax=found["softmax"], layers=layers
-    )
+        softmax = _detection(ours["softmax"], theirs["softmax"], wrong)
+        found = {s: _detection(ours[s], theirs[s], wrong) for s in ("aleatoric", "epistemic")}
+        layers.append(AtLayer(layer=cut.name, deviation=ours["deviation"].mean(), **found))
+    return ByDepth(images=len(known), errors=int(wrong.sum()), softmax=softmax, layers=layers)
 
 
 def plot(result: ByDepth) -> str:
