@@ -6,7 +6,7 @@ import { showDecision } from "./decision.js";
 import { byId, el } from "./dom.js";
 import { showEvidence } from "./evidence.js";
 import { showRisks } from "./guarantee.js";
-import { listenForFiles, markSample, showSamples } from "./intake.js";
+import { listenForFiles, markSample, showSamples } from "./image_input.js";
 import { applySliders, listenToSliders, showPicture } from "./picture.js";
 import { Session, toItem } from "./session.js";
 import { Table } from "./table.js";
