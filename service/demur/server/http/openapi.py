@@ -23,10 +23,6 @@ class Batch(BaseModel):
     results: list[Answer | Failure]
 
 
-def _ref(name: str) -> dict[str, str]:
-    return {"$ref": f"#/components/schemas/{name}"}
-
-
 def _parameters() -> list[dict[str, Any]]:
     parameters = []
     for name, field in Options.model_json_schema()["properties"].items():
@@ -81,8 +77,9 @@ _IMAGES = _form("files", {"type": "array", "items": _FILE, "minItems": 1})
 PREDICT = _operation("Classify one image. `label` is null if it abstains.", Answer, _IMAGE)
 PREDICT_BATCH = _operation("Classify images, in order. A bad one fails alone.", Batch, _IMAGES)
 UPSCALE = _operation("Enlarge an image and map its uncertainty.", Upscaled, _IMAGE, CLASSIFIER_ONLY)
+_PROBLEM = {"schema": {"$ref": "#/components/schemas/Problem"}}
 PROBLEMS: dict[int | str, dict[str, Any]] = {
-    statuses: {"description": meaning, "content": {PROBLEM_TYPE: {"schema": _ref("Problem")}}}
+    statuses: {"description": meaning, "content": {PROBLEM_TYPE: _PROBLEM}}
     for statuses, meaning in (("4XX", "The request is at fault."), ("5XX", "The server is."))
 }
 

@@ -23,24 +23,22 @@ _HOW = (
 _MAX_JSON_VALUES = 10_000
 
 
-class _Input(BaseModel):
+class _Named(BaseModel):
     name: str
+    parameters: dict[str, JsonValue] | None = None
+
+
+class _Input(_Named):
     datatype: str
     shape: list[int]
-    parameters: dict[str, JsonValue] | None = None
     data: list[Any] | None = None
-
-
-class RequestedOutput(BaseModel):
-    name: str
-    parameters: dict[str, JsonValue] | None = None
 
 
 class InferRequest(BaseModel):
     id: str | None = Field(default=None, max_length=MAX_ID_BYTES)
     parameters: dict[str, JsonValue] | None = None
     inputs: list[_Input]
-    outputs: list[RequestedOutput] | None = None
+    outputs: list[_Named] | None = None
 
 
 class Tensor(NamedTuple):
