@@ -27,7 +27,7 @@ WRONG = [
 
 @pytest.mark.parametrize(("name", "value"), WRONG)
 def test_a_wrong_value_is_refused_by_its_name(name, value):
-    with pytest.raises(UsageError, match=rf"setting {name} cannot be .*Input "):
+    with pytest.raises(UsageError, match=rf"setting {name} cannot be .*(should|not a valid)"):
         Settings(**{name: value})
 
 
