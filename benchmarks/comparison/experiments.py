@@ -14,11 +14,11 @@ from demur.datasets import (
     Example,
     class_names,
     decode_all,
-    decode_dataset,
     find_images,
     read_dataset,
 )
 from demur.datasets.labelled import LabelledImages
+from demur.datasets.loading import load_images
 from demur.images import read_pixels
 from demur.schema.arrays import Pixels
 from demur.schema.manifest import Policy, Preprocessing
@@ -69,7 +69,7 @@ def load_experiment(name: str, data: Path) -> Experiment:
 
 def _decode(*parts: Sequence[Example]) -> list[LabelledImages]:
     classes = class_names(parts[0])
-    return [LabelledImages.of(decode_dataset(part, PREPROCESSING), classes) for part in parts]
+    return [load_images(part, classes, PREPROCESSING) for part in parts]
 
 
 def _corrupted(examples: Sequence[Example]) -> Pixels:

@@ -1,16 +1,18 @@
 import hashlib
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
 
 from demur.bundle.seen import Seen
-from demur.datasets import Example, decode_all, decode_dataset
-from demur.datasets.labelled import LabelledImages
+from demur.datasets import Example, decode_all, loading
+from demur.datasets.loading import load_images
 from demur.images import read_pixels
 from demur.schema.errors import DatasetError
 from demur.schema.manifest import Preprocessing
 from support.pictures import encode, noise
+from support.progress import Listener
 
 RULE = Preprocessing(size=8)
 
@@ -28,14 +30,12 @@ def test_pixels_are_those_that_serving_reads(tmp_path, budget):
     paths = [tmp_path / format for format in ("JPEG", "PNG", "BMP")]
     for seed, path in enumerate(paths):
         path.write_bytes(encode(noise(33, 47, 3, seed=seed), path.name))
-    steps, cache = [], tmp_path / "cache"
-    pixels = decode_all(
-        paths, RULE, memory_budget=budget, cache_dir=cache, on_progress=steps.append
-    )
+    listener, cache = Listener(), tmp_path / "cache"
+    pixels = decode_all(paths, RULE, memory_budget=budget, cache_dir=cache, progress=listener)
     np.testing.assert_array_equal(pixels, [read_pixels(path.read_bytes(), RULE) for path in paths])
     assert isinstance(pixels, np.memmap) == (budget == 0)
     assert not list(cache.glob("*"))
-    assert sum(steps) == 3
+    assert listener.steps_left == {"Reading images": 0}
 
 
 def test_every_unreadable_file_is_listed(tmp_path):
@@ -53,27 +53,29 @@ def test_a_cache_that_cannot_be_written_is_named(tmp_path):
 
 
 @pytest.mark.parametrize("budget", [0, 10**6])
-def test_repeats_are_dropped_and_contradictions_named(budget):
+def test_repeats_are_dropped_and_contradictions_named(budget, monkeypatch):
     given = examples(
         *[(seed, label, None) for seed, label in zip([0, 0, 1, 2, 1, 3, 0], "aaabbba", strict=True)]
     )
-    decoded = decode_dataset(given, RULE, memory_budget=budget)
-    assert [example.name for example in decoded.examples] == ["0", "3", "5"]
-    assert (decoded.duplicates, decoded.conflicts) == (2, ["2", "4"])
-    np.testing.assert_array_equal(decoded.pixels, [example.source for example in decoded.examples])
-    assert decoded.digests == [hashlib.sha256(e.source).digest() for e in decoded.examples]
+    monkeypatch.setattr(loading, "decode_all", partial(decode_all, memory_budget=budget))
+    data = load_images(given, "ab", RULE, listener := Listener())
+    assert (data.names, data.labels.tolist()) == (["0", "3", "5"], [0, 1, 1])
+    assert listener.notes == ["Exact copies of other images, dropped: 2."]
+    assert listener.warnings[0].endswith("different labels: '2', '4'.")
+    sources = [given[int(name)].source for name in data.names]
+    np.testing.assert_array_equal(data.store, sources)
+    assert data.digests == [hashlib.sha256(source).digest() for source in sources]
 
 
 def test_groups_that_share_an_image_become_one_even_through_a_third():
     pairs = [(0, "c"), (0, "b"), (1, "b"), (1, "a"), (2, "c"), (3, "d"), (3, "d")]
-    decoded = decode_dataset(examples(*[(seed, "x", group) for seed, group in pairs]), RULE)
-    assert [example.group for example in decoded.examples] == ["a", "a", "a", "d"]
+    data = load_images(examples(*[(seed, "x", group) for seed, group in pairs]), "x", RULE)
+    assert data.groups == ["a", "a", "a", "d"]
 
 
 def test_a_merged_group_is_seen_under_each_of_its_names():
     def images(*pairs):
-        decoded = decode_dataset(examples(*[(seed, "x", group) for seed, group in pairs]), RULE)
-        return LabelledImages.of(decoded, ["x"])
+        return load_images(examples(*[(seed, "x", group) for seed, group in pairs]), "x", RULE)
 
     fitted = images((0, "a"), (0, "b"), (1, "y"), (1, "z")).subset(np.array([0]))
     seen = Seen.nothing().including(fitted)
@@ -84,7 +86,7 @@ def test_a_merged_group_is_seen_under_each_of_its_names():
 def test_dropping_repeats_makes_no_second_array():
     given = examples(*[(seed // 2, "x", None) for seed in range(100)])
     tracemalloc.start()
-    decode_dataset(given, Preprocessing(size=128))
+    load_images(given, "x", Preprocessing(size=128))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1.25 * 100 * 128 * 128 * 3

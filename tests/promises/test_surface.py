@@ -31,13 +31,11 @@ DOCUMENTED = (
     "demur.server.settings:Settings",
     "demur.server.ray_serve:application",
 )
-# `create_app` takes these from demur's own workers only, as objects of a private class.
-PRIVATE_PARAMETERS = {"self", "tally", "peers"}
 
 
 def parameters(name, function):
     found = inspect.signature(function).parameters.values()
-    found = [each for each in found if each.name not in PRIVATE_PARAMETERS]
+    found = [each for each in found if each.name != "self"]
     named = [each for each in found if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
     yield f"{name} requires {' '.join(p.name for p in named if p.default is p.empty)}".strip()
     for place, each in enumerate(named):

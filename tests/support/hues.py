@@ -5,8 +5,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from demur.bundle.seen import Seen
 from demur.certify.assembly import Draft, certify_draft, tune_draft
-from demur.datasets import Example, decode_dataset
-from demur.datasets.labelled import LabelledImages
+from demur.datasets import Example
+from demur.datasets.loading import load_images
 from demur.schema.manifest import Preprocessing
 
 PREPROCESSING = Preprocessing(size=2)
@@ -27,7 +27,7 @@ def labelled(count, classes, *, seed):
         Example(name=str(row), source=image, label=classes[label])
         for row, (image, label) in enumerate(zip(*draw(count, classes, seed=seed), strict=True))
     ]
-    return LabelledImages.of(decode_dataset(examples, PREPROCESSING), classes)
+    return load_images(examples, classes, PREPROCESSING)
 
 
 def write_npz(file, count, classes, *, seed):

@@ -11,8 +11,8 @@ from PIL import Image
 
 from demur.bundle.seen import Seen
 from demur.certify.assembly import Draft, certify_draft, tune_draft
-from demur.datasets import Example, decode_dataset
-from demur.datasets.labelled import LabelledImages
+from demur.datasets import Example
+from demur.datasets.loading import load_images
 from demur.datasets.synthetic.tuning_outliers import synthetic_outliers
 from demur.reporting.card import model_card
 from demur.schema.manifest import Policy, Preprocessing
@@ -56,7 +56,7 @@ def labelled(count, *, seed, classes=CLASSES):
         Example(name=f"{seed}/{row}", source=image, label=classes[label], group=None)
         for row, (image, label) in enumerate(zip(*draw(count, seed=seed), strict=True))
     ]
-    return LabelledImages.of(decode_dataset(examples, PREPROCESSING), classes)
+    return load_images(examples, classes, PREPROCESSING)
 
 
 def write_class_folders(root, count, *, seed, classes=CLASSES):

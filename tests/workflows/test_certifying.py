@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -13,25 +12,7 @@ from demur.bundle.store import read_bundle
 from demur.certify.recalibration import recalibrate
 from support import tiny
 from support.foreign_models import save_model
-
-
-class Listener(demur.Progress):
-    def __init__(self):
-        self.warnings, self.titles, self.steps_left = [], [], {}
-
-    def warn(self, message):
-        self.warnings.append(message)
-
-    def table(self, title, header, rows, note=""):
-        self.titles.append(title)
-
-    def steps(self, title, total, *, done=0):
-        self.steps_left[title] = total - done
-
-        def advance(steps):
-            self.steps_left[title] -= steps
-
-        return nullcontext(advance)
+from support.progress import Listener
 
 
 def test_calibrate_returns_what_it_wrote(tiny_bundle, lab, tmp_path):

@@ -1,6 +1,6 @@
 """Class folders, a CSV or a MedMNIST `.npz` to labelled examples and their pixels."""
 
-from demur.datasets.decoding import Decoded, decode_all, decode_dataset
+from demur.datasets.decoding import decode_all
 from demur.datasets.examples import Example, class_names, label_indices
 from demur.datasets.folders import find_images
 from demur.datasets.reading import Part, read_dataset
@@ -8,12 +8,10 @@ from demur.datasets.table import Columns
 
 __all__ = [
     "Columns",
-    "Decoded",
     "Example",
     "Part",
     "class_names",
     "decode_all",
-    "decode_dataset",
     "find_images",
     "label_indices",
     "read_dataset",

@@ -1,12 +1,11 @@
 """Decoded images with their labels, which can be split without copying pixels."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from demur.datasets import Decoded, label_indices
 from demur.schema.answer import Unit
 from demur.schema.arrays import Ints, Pixels
 
@@ -21,22 +20,8 @@ class LabelledImages:
     digests: Sequence[bytes]
     groups: Sequence[str] | None
     classes: Sequence[str]
-    group_aliases: Mapping[str, str] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, decoded: Decoded, classes: Sequence[str]) -> Self:
-        examples = decoded.examples
-        grouped = any(example.group is not None for example in examples)
-        return cls(
-            store=decoded.pixels,
-            rows=np.arange(len(examples)),
-            labels=label_indices(examples, classes),
-            names=[example.name for example in examples],
-            digests=decoded.digests,
-            groups=[example.group or example.name for example in examples] if grouped else None,
-            classes=classes,
-            group_aliases=decoded.group_aliases,
-        )
+    group_aliases: Mapping[str, str]
+    """Groups that share an image are one. This maps each of their names to the one it keeps."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -56,15 +41,13 @@ class LabelledImages:
         return own | {alias: group for alias, group in self.group_aliases.items() if group in own}
 
     def subset(self, positions: Ints) -> Self:
-        return type(self)(
-            store=self.store,
+        return replace(
+            self,
             rows=self.rows[positions],
             labels=self.labels[positions],
             names=[self.names[i] for i in positions],
             digests=[self.digests[i] for i in positions],
             groups=[self.groups[i] for i in positions] if self.groups else None,
-            classes=self.classes,
-            group_aliases=self.group_aliases,
         )
 
     def pixels(self, positions: Ints | slice) -> Pixels:

@@ -1,10 +1,14 @@
-"""From examples to decoded images, with a progress report of what was dropped."""
+"""From examples to distinct, decoded images."""
 
 import os
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from demur.datasets import Example, decode_dataset, find_images, label_indices
+import numpy as np
+
+from demur.datasets import Example, find_images, label_indices
+from demur.datasets.decoding import decode_all, digest_of
 from demur.datasets.labelled import LabelledImages
 from demur.progress import SILENT, Progress
 from demur.schema.errors import DatasetError
@@ -27,16 +31,58 @@ def load_images(
     *,
     cache_dir: Path | None = None,
 ) -> LabelledImages:
-    label_indices(examples, classes)  # An unknown class is refused before the long wait.
-    with progress.steps("Reading images", len(examples)) as advance:
-        decoded = decode_dataset(examples, preprocessing, cache_dir=cache_dir, on_progress=advance)
-    if decoded.duplicates:
-        progress.note(f"Exact copies of other images, dropped: {decoded.duplicates:,}.")
-    if decoded.conflicts:
+    """Decode the examples, and keep only the first of identical images.
+
+    A repeat could land in two splits, or count twice towards a certificate.
+    """
+    labels = label_indices(examples, classes)  # An unknown class is refused before the long wait.
+    sources = [example.source for example in examples]
+    pixels = decode_all(sources, preprocessing, cache_dir=cache_dir, progress=progress)
+    copies: dict[bytes, list[int]] = defaultdict(list)
+    for row, image in enumerate(pixels):
+        copies[digest_of(image)].append(row)
+    merged = _merge_groups([examples[row].group for row in rows] for rows in copies.values())
+    first = {key: rows[0] for key, rows in copies.items() if len(set(labels[rows])) == 1}
+    conflicts = [examples[row].name for key in copies if key not in first for row in copies[key]]
+    if duplicates := len(examples) - len(first) - len(conflicts):
+        progress.note(f"Exact copies of other images, dropped: {duplicates:,}.")
+    if conflicts:
         progress.warn(
-            f"Dropped {len(decoded.conflicts):,} images that are identical but have different "
-            f"labels: {some_of(decoded.conflicts)}."
+            f"Dropped {len(conflicts):,} images that are identical but have different labels: "
+            f"{some_of(conflicts)}."
         )
-    if not decoded.examples:
+    if not first:
         raise DatasetError("No image is left. Give each image one label.")
-    return LabelledImages.of(decoded, classes)
+    for place, row in enumerate(first.values()):
+        if row != place:  # Rows only move towards the front, so this is safe in place.
+            pixels[place] = pixels[row]
+    kept = [examples[row] for row in first.values()]
+    groups = [merged.get(each.group, each.group) if each.group else each.name for each in kept]
+    return LabelledImages(
+        store=pixels[: len(kept)],
+        rows=np.arange(len(kept)),
+        labels=labels[list(first.values())],
+        names=[each.name for each in kept],
+        digests=list(first),
+        groups=groups if any(each.group is not None for each in kept) else None,
+        classes=classes,
+        group_aliases=merged,
+    )
+
+
+def _merge_groups(sharing: Iterable[list[str | None]]) -> dict[str, str]:
+    """Map each group that is linked to others by shared images to the first of their names."""
+    links = defaultdict(set)
+    for groups in sharing:
+        named = [group for group in groups if group is not None]
+        for group in named[1:]:
+            links[group].add(named[0])
+            links[named[0]].add(group)
+    merged: dict[str, str] = {}
+    for first in sorted(links):
+        reached = [first]
+        while reached:
+            if (group := reached.pop()) not in merged:
+                merged[group] = first
+                reached += links[group]
+    return merged

@@ -10,11 +10,12 @@ import numpy as np
 from demur.bundle.seen import Seen
 from demur.datasets.labelled import LabelledImages
 from demur.inference.classifier import Classifier
-from demur.inference.dataset_scores import ScoredImages
+from demur.inference.dataset_scores import ScoredImages, score_images
 from demur.policy.bounds import BOUNDS
 from demur.policy.bounds.base import Outcomes
 from demur.policy.decision import Verdicts, decide
 from demur.policy.units import one_per_group
+from demur.progress import SILENT, Progress
 from demur.schema.answer import Unit
 from demur.schema.arrays import Bools, Ints
 from demur.schema.manifest import Certificate
@@ -36,19 +37,18 @@ class ModelRun:
     @classmethod
     def of(
         cls,
-        classifier: Classifier,
-        certificate: Certificate | None,
+        model: Classifier,
         data: LabelledImages,
-        scored: ScoredImages,
-        *,
-        record: Seen,
+        risk: float | None = None,
+        progress: Progress = SILENT,
     ) -> Self:
-        """Record the run without its pixels, so that one set of images is in memory at a time."""
+        """Run the model. No pixels are kept, so that one set of images is in memory at a time."""
+        tuning, seen = model.graph.tuning, Seen.of(model.bundle)
+        scored = score_images(model.scorer, tuning, data, model.critical, progress)
         drawn = one_per_group(data.units, seed=0).astype(bool)
-        counts = int(record.matches(data).sum()), record.count_calibration_images(data)
-        return cls(
-            classifier, certificate, scored, data.names, data.labels, data.unit, drawn, *counts
-        )
+        counts = int(seen.matches(data).sum()), seen.count_calibration_images(data)
+        certificate = model.certificate(risk)
+        return cls(model, certificate, scored, data.names, data.labels, data.unit, drawn, *counts)
 
     @property
     def guesses(self) -> Ints:

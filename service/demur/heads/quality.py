@@ -1,18 +1,19 @@
 """The quality head: known, spoilt or foreign, from layers' channel means and the mean colour."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 from numpy.random import Generator
 from onnx import TensorProto
 
 from demur.datasets.labelled import LabelledImages
-from demur.datasets.synthetic.quality_examples import altered_copies
+from demur.datasets.synthetic.foreign import make_foreign
+from demur.datasets.synthetic.spoilt import soften, spoil
 from demur.heads.builder import Builder
 from demur.heads.perceptron import Perceptron, fit_perceptron
 from demur.runtimes.base import INPUT_NAME
 from demur.schema.arrays import Pixels, Vectors
-from demur.scores.quality import FOREIGN, KNOWN
+from demur.scores.quality import FOREIGN, KNOWN, SPOILT
 
 # Green, and how far red and blue are from it. In logarithms, darkness is then the first axis and
 # a tint is across it. A backbone that never saw a dark picture confuses the two.
@@ -36,9 +37,18 @@ def fit_quality(
     rng: Generator,
 ) -> Perceptron:
     """Fit on `known`, the features of `data`, and on those that `read` gives for altered copies."""
+
+    def altered(alter: Callable[[Pixels, Generator], Pixels], count: int) -> Iterator[Pixels]:
+        for rows in np.array_split(rng.integers(len(data), size=count), 1 + count // _BATCH):
+            yield np.stack([alter(image, rng) for image in data.pixels(rows)])
+
     count = min(2 * len(data), max_copies)
-    copies = altered_copies(data, count=count, batch=_BATCH, rng=rng)
-    examples = [(known, KNOWN), *((read(batches), label) for batches, label in copies)]
+    examples = [
+        (known, KNOWN),
+        (read(altered(lambda image, rng: soften(image, rng.random(), rng), count // 2)), KNOWN),
+        (read(altered(spoil, 3 * count // 4)), SPOILT),
+        (read(altered(make_foreign, count)), FOREIGN),
+    ]
     if outliers is not None:
         real = outliers[:count]
         examples.append((read(np.array_split(real, 1 + len(real) // _BATCH)), FOREIGN))

@@ -1,6 +1,6 @@
 """Score a data set as the server would, keeping a few numbers an image and no graph outputs."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -9,11 +9,14 @@ from numpy.typing import NDArray
 
 from demur.datasets.labelled import LabelledImages
 from demur.inference.scorer import Scorer
+from demur.progress import SILENT, Progress
 from demur.schema.arrays import Bools, Floats, Pixels
 from demur.schema.errors import InferenceError
 from demur.schema.manifest import Tuning
 from demur.scores.combine import Evidence, combine
 from demur.scores.method_scores import MethodScores
+
+_BATCH = 64
 
 
 @dataclass(frozen=True)
@@ -32,26 +35,24 @@ def score_images(
     scorer: Scorer,
     tuning: Tuning,
     data: LabelledImages,
-    *,
     critical: Bools,
-    on_progress: Callable[[int], None] | None = None,
+    progress: Progress = SILENT,
 ) -> ScoredImages:
     evidence, probabilities, deferrals, ood_scores, per_class = [], [], [], [], []
-    done = 0
-    for pixels in data.batches():
-        by_method = _score_naming_failures(scorer, pixels, data.names[done : done + len(pixels)])
-        scores = combine(
-            by_method, sources=tuning.sources, temperature=tuning.temperature, critical=critical
-        )
-        evidence.append(asdict(scores.evidence))
-        probabilities.append(scores.probabilities)
-        deferrals.append(scores.deferrals)
-        ood_scores.append({name: method.ood for name, method in by_method.items()})
-        if scores.uncertainty and scores.uncertainty.per_class:
-            per_class.append(scores.uncertainty.per_class.c)
-        done += len(pixels)
-        if on_progress:
-            on_progress(len(pixels))
+    with progress.steps("Scoring images", len(data)) as advance:
+        for number, pixels in enumerate(data.batches(_BATCH)):
+            names = data.names[number * _BATCH : (number + 1) * _BATCH]
+            by_method = _score_naming_failures(scorer, pixels, names)
+            scores = combine(
+                by_method, sources=tuning.sources, temperature=tuning.temperature, critical=critical
+            )
+            evidence.append(asdict(scores.evidence))
+            probabilities.append(scores.probabilities)
+            deferrals.append(scores.deferrals)
+            ood_scores.append({name: method.ood for name, method in by_method.items()})
+            if scores.uncertainty and scores.uncertainty.per_class:
+                per_class.append(scores.uncertainty.per_class.c)
+            advance(len(pixels))
     return ScoredImages(
         evidence=Evidence(**_joined(evidence)),
         probabilities=np.concatenate(probabilities),

@@ -1,5 +1,6 @@
 """Builds the FastAPI application."""
 
+from collections.abc import Iterable
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
@@ -21,9 +22,12 @@ from demur.server.metrics.store import MetricStore
 from demur.server.settings import Settings
 
 
-def create_app(settings: Settings) -> FastAPI:
-    """Load and check the models, and return an app that any ASGI server can run."""
-    return build_app(Service(settings, read_bundles(bundle_paths(settings)), MetricStore()))
+def create_app(
+    settings: Settings, *, tally: MetricStore | None = None, peers: Iterable[MetricStore] = ()
+) -> FastAPI:
+    """Load the models into an app for any ASGI server. `/metrics` adds `peers` to its `tally`."""
+    bundles = read_bundles(bundle_paths(settings))
+    return build_app(Service(settings, bundles, tally or MetricStore(), peers))
 
 
 def build_app(service: Service) -> FastAPI:

@@ -16,7 +16,6 @@ from demur.evaluation.prevalence import complete_mix, reweight
 from demur.evaluation.results import Findings
 from demur.evaluation.upscaling import UpscalerFindings
 from demur.inference.classifier import Classifier
-from demur.inference.dataset_scores import score_images
 from demur.inference.graph_choice import RuntimeChoice
 from demur.inference.opening import open_model
 from demur.inference.upscaler import Upscaler
@@ -96,15 +95,11 @@ def evaluate(
         complete_mix(prevalence, classes=classes, labels=label_indices(examples, classes))
 
     def run(classifier: Classifier, images: Sequence[Example], names: Sequence[str]) -> ModelRun:
-        info, seen = classifier.info, Seen.of(classifier.bundle)
-        loaded = load_images(images, names, info.preprocessing, progress)
+        loaded = load_images(images, names, classifier.info.preprocessing, progress)
         if not allow_seen:
             fix = "Use other images, or pass --allow-seen for figures that flatter it."
-            refuse_seen(seen, loaded, model=info.name, fix=fix)
-        scorer, tuning, critical = classifier.scorer, classifier.graph.tuning, classifier.critical
-        with progress.steps("Scoring images", len(loaded)) as advance:
-            scored = score_images(scorer, tuning, loaded, critical=critical, on_progress=advance)
-        return ModelRun.of(classifier, classifier.certificate(risk), loaded, scored, record=seen)
+            refuse_seen(Seen.of(classifier.bundle), loaded, model=classifier.info.name, fix=fix)
+        return ModelRun.of(classifier, loaded, risk, progress)
 
     def run_all(classifier: Classifier) -> tuple[ModelRun, dict[str, ModelRun]]:
         known = run(classifier, examples, classifier.info.classes)
@@ -121,10 +116,7 @@ def evaluate(
         prevalence=reweight(known, prevalence) if prevalence else None,
     )
     if report:
-        pictured = examples if thumbnails else None
-        page = ReportData(
-            bundle=new.bundle, findings=findings, run=known, foreign=others, pictured=pictured
-        )
+        page = ReportData(findings, known, others, pictured=examples if thumbnails else None)
         try:
             write_report(page, Path(report))
         except DemurError as error:

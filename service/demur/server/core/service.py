@@ -1,6 +1,7 @@
 """Everything that one worker holds: its models, limits and metrics."""
 
 import logging
+from collections.abc import Iterable
 
 from threadpoolctl import threadpool_limits
 
@@ -22,7 +23,7 @@ class Service:
     """Loads and checks every model, or raises. Use it from one event loop."""
 
     def __init__(
-        self, settings: Settings, bundles: Bundles, store: MetricStore, *peers: MetricStore
+        self, settings: Settings, bundles: Bundles, store: MetricStore, peers: Iterable[MetricStore]
     ) -> None:
         self.settings = settings
         self.metrics = ServerMetrics(store, peers)

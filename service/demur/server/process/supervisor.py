@@ -216,7 +216,7 @@ class _Supervisor:
 
         peers = [other for other in (*self._stores, self._own_store) if other is not store]
         try:
-            service = Service(self._settings, self._bundles, store, *peers)
+            service = Service(self._settings, self._bundles, store, peers)
             del self._bundles  # So that a reload frees them.
             Worker(service, listener, pipe, supervisor).run(sockets=[])
         except (DemurError, OSError) as error:
