@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 import threading
 import time
 from collections import Counter
@@ -17,7 +18,7 @@ import pytest
 from demur.bundle.contents import Bundle
 from demur.bundle.store import read_bundle, write_bundle
 from support import bundles, tiny, wire
-from support.server import serve, wait_until
+from support.server import COMMAND, environment, serve, wait_until
 
 RED = tiny.encode(tiny.RED)
 INFER = (
@@ -298,3 +299,19 @@ def test_many_reloads_grow_neither_memory_nor_threads_nor_metrics(releases):
         assert late[1:] == early[1:]
         assert server.metric("demur_request_seconds_count") == 32
         assert server.metric("demur_decisions_total") == 11
+
+
+def test_in_a_terminal_it_reloads_but_stops_once_the_terminal_is_closed(tiny_bundle):
+    ours, theirs = os.openpty()
+    command = [*COMMAND, tiny_bundle, "--port", "0"]
+    with subprocess.Popen(command, env=environment(), stdout=theirs, stderr=theirs) as process:
+        os.close(theirs)
+        try:
+            with os.fdopen(ours, "rb", buffering=0) as terminal:
+                assert any(b"Serving on" in line for line in terminal)
+                process.send_signal(signal.SIGHUP)
+                assert any(b"Reloaded" in line for line in terminal)
+            process.send_signal(signal.SIGHUP)
+            assert process.wait(timeout=30) == 0
+        finally:
+            process.kill()

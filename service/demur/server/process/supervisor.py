@@ -56,7 +56,9 @@ class _Supervisor:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._wants_reload = False
-        signal.signal(signal.SIGHUP, lambda *_: setattr(self, "_wants_reload", True))
+        self._signals: list[int] = []
+        self._had_terminal = os.isatty(2)
+        signal.signal(signal.SIGHUP, self._on_hang_up)
         self._paths = bundle_paths(settings)
         self._bundles = read_bundles(self._paths)
         self._versions: deque[set[tuple[str, str]]] = deque(maxlen=_CHANGES_REMEMBERED + 1)
@@ -67,7 +69,6 @@ class _Supervisor:
         self._listeners = _listen(settings)
         self._stores = [MetricStore() for _ in self._listeners]
         self._children: dict[int, _Child] = {}
-        self._signals: list[int] = []
         self._has_served = False
 
     def run(self, on_ready: Callable[[int, Models], None]) -> None:
@@ -90,6 +91,11 @@ class _Supervisor:
                     self._reload(children)
         finally:
             self._stop()
+
+    def _on_hang_up(self, *_: object) -> None:
+        self._wants_reload = True
+        if self._had_terminal and not os.isatty(2):  # Its terminal was closed, which means stop.
+            self._signals.append(signal.SIGINT)
 
     def _reload(self, children: list[_Child]) -> None:
         """Swap the models in every worker or in none. `reloader.py` has the workers' side."""
