@@ -51,7 +51,7 @@ def test_the_graph_computes_the_distance_to_the_nearest_class():
     offsets = points[:, None] - [points[label == LABELS].mean(axis=0) for label in range(3)]
     own = offsets[np.arange(300), LABELS]
     covariance = own.T @ own / 300
-    precision = np.linalg.inv(covariance + (0.03 * np.trace(covariance) / 6 + 1e-9) * np.eye(6))
+    precision = np.linalg.inv(covariance + (1e-3 * np.trace(covariance) / 6 + 1e-9) * np.eye(6))
     distances = np.sqrt(np.einsum("nki,ij,nkj->nk", offsets, precision, offsets))
     wanted = distances.min(axis=1) / np.median(distances[np.arange(300), LABELS])
     assert found == pytest.approx(wanted, rel=1e-3)

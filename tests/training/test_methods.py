@@ -135,7 +135,8 @@ def test_torch_computes_the_distance_that_was_fitted():
     features = network.trunk(torch.tensor(train.pixels(slice(None))))
     layers = [features.stage_means[0].numpy(), features.projection.numpy()]
     wanted = 0
-    for end, each in fit_mahalanobis(layers, train.labels, first_share=0.4).items():
+    ends = fit_mahalanobis(layers, train.labels, first_share=0.4, last_shrinkage=0.03)
+    for end, each in ends.items():
         points = layers[end] / np.linalg.norm(layers[end], axis=1, keepdims=True)
         white = (points - each.origin) @ each.whitening
         wanted += np.linalg.norm(white[:, None] - each.centres, axis=2).min(axis=1)

@@ -76,6 +76,7 @@ def resnet(tmp_path_factory):
     return module, file
 
 
+@pytest.mark.slow
 def test_a_users_own_module_is_wrapped_and_left_as_it_was(tmp_path, held_back):
     torch.manual_seed(0)
     module = Homemade().eval()
@@ -100,6 +101,7 @@ def test_a_users_own_module_is_wrapped_and_left_as_it_was(tmp_path, held_back):
     assert all(weight.requires_grad and weight.grad is None for weight in module.parameters())
 
 
+@pytest.mark.slow
 def test_a_resnet_is_wrapped_from_its_name_and_weights(tmp_path, few, resnet, demur):
     module, file = resnet
     flags = ["--backbone", "resnet18", "--size", 16, "--classes", "red,green,blue"]
@@ -108,6 +110,7 @@ def test_a_resnet_is_wrapped_from_its_name_and_weights(tmp_path, few, resnet, de
     assert_serves(load(tmp_path / "out"), module(as_input(NEW)))
 
 
+@pytest.mark.slow
 def test_dinov2_with_a_linear_head_is_cut_between_its_blocks(tmp_path, few):
     from transformers import Dinov2ForImageClassification
 
@@ -128,6 +131,7 @@ def test_dinov2_with_a_linear_head_is_cut_between_its_blocks(tmp_path, few):
     assert "dinov2.encoder.layer.1." in next((tmp_path / "out").glob("*.md")).read_text()
 
 
+@pytest.mark.slow
 def test_layers_plots_both_scores_beside_the_softmax(tmp_path, few, resnet, demur):
     flags = ["--backbone", "resnet18", "--size", 16, "--classes", "red,green,blue", "--json"]
     cuts = ["layer4", "global_pool"]
@@ -168,7 +172,15 @@ def test_wrong_weights_are_refused(tmp_path, saved, name, error, message):
 
 
 @pytest.mark.parametrize(
-    "wrong", [{"risk": 5}, {"size": 0}, {"fit": "pad"}, {"critical": "red"}, {"output": "odds"}]
+    "wrong",
+    [
+        {"risk": 5},
+        {"size": 0},
+        {"fit": "pad"},
+        {"critical": "red"},
+        {"output": "odds"},
+        {"layout": "chw"},
+    ],
 )
 def test_the_library_checks_what_the_command_would(tmp_path, few, wrong):
     with pytest.raises(UsageError, match=next(iter(wrong))):

@@ -136,7 +136,6 @@ def test_a_wrong_description_names_the_flag(path, saved, told, message):
         ({"std": (0.0,)}, "above 0"),
         ({"std": (0.1, 0.2)}, "one for each channel"),
         ({"mean": MEAN, "channels": "grey"}, "one for each channel"),
-        ({"layout": "chw"}, "nchw or nhwc"),
     ],
     ids=str,
 )

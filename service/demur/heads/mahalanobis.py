@@ -13,6 +13,7 @@ from demur.heads.builder import Builder
 from demur.schema.arrays import Floats, Ints, Vectors
 
 FIRST_SHARE = 0.2
+_SHRINKAGE = 0.001
 
 
 class ClassDistance(NamedTuple):
@@ -34,12 +35,16 @@ class ClassDistance(NamedTuple):
 
 
 def fit_mahalanobis(
-    layers: Sequence[Vectors], labels: Ints, *, first_share: float = FIRST_SHARE
+    layers: Sequence[Vectors],
+    labels: Ints,
+    *,
+    first_share: float = FIRST_SHARE,
+    last_shrinkage: float = _SHRINKAGE,
 ) -> dict[int, ClassDistance]:
-    """Fit a distance for layers 0 and -1, or for a lone layer. A typical image's sum to about 1."""
+    """Fit a distance for layers 0 and -1, or for a lone layer. Their sum is typically about 1."""
     share = first_share if len(layers) > 1 else 0
-    ends = {0: _fit(layers[0], labels, share=share, shrinkage=0.001)} if share else {}
-    return ends | {-1: _fit(layers[-1], labels, share=1 - share, shrinkage=0.03)}
+    ends = {0: _fit(layers[0], labels, share=share, shrinkage=_SHRINKAGE)} if share else {}
+    return ends | {-1: _fit(layers[-1], labels, share=1 - share, shrinkage=last_shrinkage)}
 
 
 def _fit(vectors: Vectors, labels: Ints, *, share: float, shrinkage: float) -> ClassDistance:

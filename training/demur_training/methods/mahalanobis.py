@@ -29,7 +29,9 @@ class Mahalanobis(Method):
     def fit_frozen(self, frozen: Frozen) -> None:
         joined, labels = frozen.gather(frozen.train, lambda each: torch.cat(_layers(each), dim=1))
         layers = [each.numpy(force=True) for each in joined.tensor_split([-EMBEDDING_WIDTH], dim=1)]
-        ends = fit_mahalanobis(layers, labels.numpy(force=True), first_share=self.share)
+        ends = fit_mahalanobis(
+            layers, labels.numpy(force=True), first_share=self.share, last_shrinkage=0.03
+        )
         self.ends.update({str(end): constants(arrays) for end, arrays in ends.items()})
 
 
