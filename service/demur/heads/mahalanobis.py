@@ -43,11 +43,14 @@ def fit_mahalanobis(
 ) -> dict[int, ClassDistance]:
     """Fit a distance for layers 0 and -1, or for a lone layer. Their sum is typically about 1."""
     share = first_share if len(layers) > 1 else 0
-    ends = {0: _fit(layers[0], labels, share=share, shrinkage=_SHRINKAGE)} if share else {}
-    return ends | {-1: _fit(layers[-1], labels, share=1 - share, shrinkage=last_shrinkage)}
+    ends = {0: fit_distance(layers[0], labels, share=share, shrinkage=_SHRINKAGE)} if share else {}
+    return ends | {-1: fit_distance(layers[-1], labels, share=1 - share, shrinkage=last_shrinkage)}
 
 
-def _fit(vectors: Vectors, labels: Ints, *, share: float, shrinkage: float) -> ClassDistance:
+def fit_distance(
+    vectors: Vectors, labels: Ints, *, shrinkage: float, share: float = 0, floor: float = 1e-9
+) -> ClassDistance:
+    """Fit one layer. With a `share`, it is scaled so that a typical image is that far away."""
     count, width = vectors.shape
     points = vectors.astype(np.float64)
     if width > 2:  # Fewer numbers than that say little by their direction alone.
@@ -57,9 +60,10 @@ def _fit(vectors: Vectors, labels: Ints, *, share: float, shrinkage: float) -> C
     residuals = points - means[member]
     covariance = residuals.T @ residuals / count
     # A few hundred images leave most directions of a wide layer unmeasured, so it shrinks more.
-    ridge = max(0.05 * width / count, shrinkage) * covariance.diagonal().mean() + 1e-9
+    ridge = max(0.05 * width / count, shrinkage) * covariance.diagonal().mean() + floor
     whitening = np.linalg.inv(np.linalg.cholesky(covariance + ridge * np.eye(width))).T
-    whitening *= share / max(np.median(np.linalg.norm(residuals @ whitening, axis=1)), 1e-3)
+    if share:
+        whitening *= share / max(np.median(np.linalg.norm(residuals @ whitening, axis=1)), 1e-3)
     # Centred, so that float32 does not subtract large, nearly equal numbers.
     origin = means.mean(axis=0)
     centres = (means - origin) @ whitening

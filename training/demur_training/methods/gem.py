@@ -12,15 +12,10 @@ from torch import Tensor, nn
 from torch.nn.functional import nll_loss, one_hot, softplus
 from torch.nn.utils.parametrizations import spectral_norm
 
+from demur.heads.mahalanobis import fit_distance
 from demur_training.methods import gem_losses as formulas
 from demur_training.methods.base import Method, Setup, Step, Tensors
-from demur_training.methods.layers import (
-    ClassDistances,
-    class_gaussians,
-    perceptron,
-    side_by_side,
-    unit_length,
-)
+from demur_training.methods.layers import constants, perceptron, side_by_side, unit_length
 from demur_training.methods.virtual_outliers import VirtualOutliers
 from demur_training.model.frozen import Frozen
 from demur_training.model.trunk import EMBEDDING_WIDTH, Features
@@ -90,7 +85,7 @@ class Gem(Method):
         self.log_scale = nn.Parameter(torch.tensor(math.log(10)))
         synthesise = variant == "fi" and virtual_outliers
         self.virtual = VirtualOutliers(width, classes) if synthesise else None
-        self.distances = ClassDistances(width, classes)
+        self.gaussians = constants([])
         self.density_low = nn.Buffer(torch.tensor(0.0))
         self.density_scale = nn.Buffer(torch.tensor(1.0))
         if spectral and setup.alone:
@@ -102,7 +97,7 @@ class Gem(Method):
         z = unit_length(features.embedding)
         energy, alpha, pi, gate = self._parts(z)
         rho = _ones_like(energy)
-        if self.density:
+        if self.density and self.gaussians:
             rho = formulas.density_scaler(
                 self._log_density(z), low=self.density_low, scale=self.density_scale
             )
@@ -142,8 +137,8 @@ class Gem(Method):
 
     def fit_frozen(self, frozen: Frozen) -> None:
         train, labels = frozen.gather(frozen.train, lambda each: unit_length(each.embedding))
-        means, covariance = class_gaussians(train, labels, len(self.distances.centres))
-        self.distances.fit(means, covariance + 1e-4 * torch.eye(len(covariance)).to(covariance))
+        fitted = fit_distance(train.cpu().numpy(), labels.cpu().numpy(), shrinkage=0, floor=1e-4)
+        self.gaussians = constants(fitted[:3]).to(train.device)
         # A raw log density runs to the hundreds, which would make rho a step.
         held_out, _ = frozen.gather(frozen.plugin, lambda each: unit_length(each.embedding))
         log_density = self._log_density(held_out)
@@ -180,7 +175,9 @@ class Gem(Method):
         return self.energy_weight * energy_term + self.entropy_loss * entropy_term
 
     def _log_density(self, z: Tensor) -> Tensor:
-        log_density: Tensor = (-0.5 * self.distances(z)).logsumexp(dim=1)
+        origin, whitening, centres = self.gaussians
+        offsets = ((z - origin) @ whitening)[:, None] - centres
+        log_density: Tensor = (-0.5 * (offsets * offsets).sum(dim=2)).logsumexp(dim=1)
         return log_density
 
 

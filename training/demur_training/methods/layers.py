@@ -52,38 +52,3 @@ def fixed_masks(samples: int, width: int, *, rate: float, seed: int) -> Tensor:
     """Dropout masks as constants. A real dropout layer would vanish on export."""
     keep = torch.rand(samples, width, generator=torch.Generator().manual_seed(seed)) >= rate
     return keep / (1 - rate)
-
-
-def class_gaussians(features: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
-    """The class means and the pooled within-class covariance, in float64."""
-    features = features.double()
-    members = nn.functional.one_hot(labels, classes).double()
-    means = members.T @ features / members.sum(dim=0).clamp(min=1)[:, None]
-    residuals = features - means[labels]
-    return means, residuals.T @ residuals / len(features)
-
-
-class ClassDistances(nn.Module):
-    """Squared Mahalanobis distance to each class mean, under one shared covariance."""
-
-    origin: Tensor
-    whitening: Tensor
-    centres: Tensor
-
-    def __init__(self, width: int, classes: int) -> None:
-        super().__init__()
-        self.register_buffer("origin", torch.zeros(width))
-        self.register_buffer("whitening", torch.eye(width))
-        self.register_buffer("centres", torch.zeros(classes, width))
-
-    def fit(self, means: Tensor, covariance: Tensor) -> None:
-        whitening = torch.linalg.inv(torch.linalg.cholesky(covariance)).T
-        # Centred first, so that float32 does not subtract large, nearly equal numbers.
-        origin = means.mean(dim=0)
-        self.origin.copy_(origin)
-        self.whitening.copy_(whitening)
-        self.centres.copy_((means - origin) @ whitening)
-
-    def forward(self, features: Tensor) -> Tensor:
-        offsets = ((features - self.origin) @ self.whitening)[:, None] - self.centres
-        return (offsets * offsets).sum(dim=2)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from demur_training.methods.layers import class_gaussians, unit_length
+from demur_training.methods.layers import unit_length
 
 _QUEUE = 500
 _DRAWS = 1000
@@ -40,7 +40,10 @@ class VirtualOutliers(nn.Module):
         classes, _, width = self.queue.shape
         device = self.queue.device
         filled = torch.arange(_QUEUE, device=device) < self.seen[:, None]
-        means, covariance = class_gaussians(self.queue[filled], filled.nonzero()[:, 0], classes)
+        features, labels = self.queue[filled].double(), filled.nonzero()[:, 0]
+        means = self.queue.double().sum(dim=1) / filled.sum(dim=1, keepdim=True).clamp(min=1)
+        residuals = features - means[labels]
+        covariance = residuals.T @ residuals / len(features)
         spread = torch.linalg.cholesky(covariance + 1e-4 * torch.eye(width, device=device))
         # The covariance is shared, so the least likely draws are the longest standard ones.
         noise = torch.randn(classes, _DRAWS, width, device=device)
