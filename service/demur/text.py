@@ -1,6 +1,7 @@
-"""Keeps users' text (class names, file names, ids) harmless in a terminal and a spreadsheet."""
+"""Users' text (class names, file names, ids): splitting it, and showing it harmlessly."""
 
 import csv
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from typing import TextIO
 
@@ -14,6 +15,11 @@ def printable(text: str) -> str:
 
 def one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n")
+
+
+def split_names(text: str) -> list[str]:
+    """The items of a comma-separated list, with accents spelt one way."""
+    return [*filter(None, map(str.strip, unicodedata.normalize("NFC", text).split(",")))]
 
 
 def some_of(names: Sequence[str]) -> str:

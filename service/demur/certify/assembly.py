@@ -3,20 +3,25 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 from pydantic import JsonValue
 
 from demur.bundle import contents
-from demur.bundle.contents import Bundle, pack_arrays
+from demur.bundle.contents import Bundle, ScoreTable, pack_arrays
 from demur.bundle.probes import probe_pixels
 from demur.bundle.seen import Seen
-from demur.certify.calibration import Tuned, calibrate_graph, tune_graph
+from demur.certify.calibration import Tuned, calibrate_graph
 from demur.certify.guards import refuse_seen
-from demur.certify.tuning import Contenders
+from demur.certify.tuning import Contenders, tune
 from demur.datasets.labelled import LabelledImages
 from demur.inference.scorer import Scorer
+from demur.policy.units import share_of_group
 from demur.runtimes import open_runtime
 from demur.schema.arrays import Outputs, Pixels
 from demur.schema.manifest import Graph, Manifest, Policy, Precision, Preprocessing
+from demur.scores.combine import combine
+
+_BATCH = 64
 
 
 @dataclass(frozen=True)
@@ -40,17 +45,29 @@ class Draft:
 def tune_draft(
     draft: Draft, data: LabelledImages, *, outliers: Mapping[str, Pixels], policy: Policy
 ) -> dict[Precision, Tuned]:
-    return {
-        precision: tune_graph(
-            draft.scorer(precision),
-            data,
-            outliers=outliers,
-            classes=draft.classes,
-            policy=policy,
+    """Make every choice for each graph, on the tune split `data`."""
+    critical, tuned = policy.critical_mask(draft.classes), {}
+    for precision in draft.graphs:
+        score = draft.scorer(precision).score_all
+        known = score(data.batches(_BATCH))
+        foreign = {
+            n: score(np.split(p, range(_BATCH, len(p), _BATCH))) for n, p in outliers.items()
+        }
+        tuning = tune(
+            known,
+            data.labels,
+            outliers=foreign,
+            critical=critical,
+            critical_risk=policy.critical_risk,
             contenders=draft.contenders,
         )
-        for precision in draft.graphs
-    }
+        evidence = combine(
+            known, sources=tuning.sources, temperature=tuning.temperature, critical=critical
+        ).evidence
+        tuned[precision] = Tuned(
+            tuning, ScoreTable(evidence, data.labels, share_of_group(data.units))
+        )
+    return tuned
 
 
 def certify_draft(

@@ -1,12 +1,11 @@
-"""Tune and certify one graph, through the same scorer and the same rule that serve it."""
+"""Certify one graph, through the same scorer and the same rule that serve it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from demur.bundle.contents import ScoreTable
-from demur.certify.tuning import Contenders, tune
 from demur.datasets.labelled import LabelledImages
 from demur.inference.dataset_scores import score_images
 from demur.inference.scorer import Scorer
@@ -17,47 +16,15 @@ from demur.policy.certificate import (
     policies_to_certify,
 )
 from demur.policy.conformal import set_threshold
-from demur.policy.units import one_per_group, share_of_group
-from demur.schema.arrays import Bools, Pixels
+from demur.policy.units import one_per_group
+from demur.schema.arrays import Bools
 from demur.schema.manifest import Calibration, Policy, Tuning
-from demur.scores.combine import combine
-
-_BATCH = 64
 
 
 @dataclass(frozen=True)
 class Tuned:
     tuning: Tuning
     table: ScoreTable
-
-
-def tune_graph(
-    scorer: Scorer,
-    data: LabelledImages,
-    *,
-    outliers: Mapping[str, Pixels],
-    classes: Sequence[str],
-    policy: Policy,
-    contenders: Contenders | None = None,
-) -> Tuned:
-    critical = policy.critical_mask(classes)
-    known = scorer.score_all(data.batches(_BATCH))
-    foreign = {
-        name: scorer.score_all(np.split(pixels, range(_BATCH, len(pixels), _BATCH)))
-        for name, pixels in outliers.items()
-    }
-    tuning = tune(
-        known,
-        data.labels,
-        outliers=foreign,
-        critical=critical,
-        critical_risk=policy.critical_risk,
-        contenders=contenders,
-    )
-    scores = combine(
-        known, sources=tuning.sources, temperature=tuning.temperature, critical=critical
-    )
-    return Tuned(tuning, ScoreTable(scores.evidence, data.labels, share_of_group(data.units)))
 
 
 def drawn_units(data: LabelledImages, *, seed: int) -> LabelledImages:

@@ -1,6 +1,5 @@
 """From the text of an option to the value that its workflow takes."""
 
-import unicodedata
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from fractions import Fraction
@@ -9,18 +8,9 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from demur.schema.errors import UsageError
+from demur.text import split_names
 
 Value = TypeVar("Value")
-
-
-def names(text: str) -> list[str]:
-    items = (unicodedata.normalize("NFC", item.strip()) for item in text.split(","))
-    return [item for item in items if item]
-
-
-def listed(text: str | None) -> list[str]:
-    """The items of a comma-separated option, each once."""
-    return list(dict.fromkeys(names(text or "")))
 
 
 def moment(text: str) -> datetime:
@@ -53,7 +43,7 @@ def class_shares(text: str) -> dict[str, float]:
             raise UsageError(f"--prevalence takes CLASS=SHARE, as in a=0.6 or a=60%, not {pair!r}.")
         return name, share
 
-    return _by_name(map(parse, names(text) or [text]), option="--prevalence")
+    return _by_name(map(parse, split_names(text) or [text]), option="--prevalence")
 
 
 def named_folders(pairs: Iterable[str]) -> dict[str, Path]:
@@ -81,8 +71,8 @@ class Parser(NamedTuple):
 
 
 PARSERS = {
-    **dict.fromkeys(("classes", "critical", "exclude"), Parser("CLASS,..", names)),
-    **dict.fromkeys(("layers", "methods"), Parser("NAME,..", names)),
+    **dict.fromkeys(("classes", "critical", "exclude"), Parser("CLASS,..", split_names)),
+    **dict.fromkeys(("layers", "methods"), Parser("NAME,..", split_names)),
     "mean": Parser("N,N,N", partial(numbers, "--mean", "0.485,0.456,0.406")),
     "std": Parser("N,N,N", partial(numbers, "--std", "0.229,0.224,0.225")),
     "split": Parser("N,N,N,N", lambda text: numbers("--split", "70,4,8,18", text.replace("%", ""))),

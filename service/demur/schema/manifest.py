@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, model_validator
 
 from demur.schema.answer import Guarantee, Unit
 from demur.schema.arrays import Bools
@@ -16,6 +16,12 @@ Fit: TypeAlias = Literal["resize", "crop"]
 Share: TypeAlias = Annotated[float, Field(gt=0, lt=1)]
 # One plain name, so that a manifest cannot point outside its folder.
 FileName: TypeAlias = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$")]
+
+
+def _with_float32(graphs: dict[str, object]) -> dict[str, object]:
+    if "float32" not in graphs:
+        raise ValueError("there is no float32 graph")
+    return graphs
 
 
 class Record(BaseModel):
@@ -175,7 +181,7 @@ class _Classifier(Record):
     preprocessing: Preprocessing
     methods: tuple[str, ...]
     policy: Policy
-    graphs: dict[Precision, Graph]
+    graphs: Annotated[dict[Precision, Graph], AfterValidator(_with_float32)]
 
 
 class Manifest(Inventory, _Classifier):
@@ -188,8 +194,6 @@ class Manifest(Inventory, _Classifier):
 
     @model_validator(mode="after")
     def _check_references(self) -> Self:
-        if "float32" not in self.graphs:
-            raise ValueError("there is no float32 graph")
         if len(set(self.classes)) < len(self.classes):
             raise ValueError("a class name is repeated")
         if unknown := set(self.policy.critical) - set(self.classes):
@@ -225,10 +229,6 @@ class UpscaleManifest(Inventory):
     reach: Annotated[int, Field(ge=0, le=64)]
     """How many input pixels away an input pixel can still change the outputs."""
     preprocessing: Preprocessing
-    graphs: Annotated[dict[Precision, UpscaleGraph], Field(max_length=1)]
-
-    @model_validator(mode="after")
-    def _check_graph(self) -> Self:
-        if "float32" not in self.graphs:
-            raise ValueError("there is no float32 graph")
-        return self
+    graphs: Annotated[
+        dict[Precision, UpscaleGraph], Field(max_length=1), AfterValidator(_with_float32)
+    ]

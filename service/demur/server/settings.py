@@ -1,7 +1,6 @@
 """What a server can be told. `demur serve` has a flag and a variable for each field."""
 
 import os
-import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from functools import partial
@@ -13,6 +12,7 @@ from pydantic import Field, InstanceOf, PositiveInt, TypeAdapter, ValidationErro
 from demur.runtimes import available_cpus
 from demur.schema.errors import UsageError
 from demur.schema.model_info import Device, PrecisionChoice, RuntimeName
+from demur.text import split_names
 
 LISTS = ("models", "api_keys", "sources")
 _Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -89,8 +89,7 @@ def parse_settings(options: Mapping[str, Any]) -> Settings:
     given = dict(options)
     for name in LISTS:
         if isinstance(text := given.get(name), str):
-            items = (unicodedata.normalize("NFC", item.strip()) for item in text.split(","))
-            given[name] = [*dict.fromkeys(filter(None, items))]
+            given[name] = [*dict.fromkeys(split_names(text))]
     if "api_keys" in given and not given["api_keys"]:
         raise UsageError(
             "api_keys (--api-keys, DEMUR_API_KEYS) is set but empty, which would leave the server "
