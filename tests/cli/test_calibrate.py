@@ -152,7 +152,7 @@ def test_a_new_critical_risk_refits_the_gate(calibrate, site, out, tiny_bundle):
 
 
 def test_new_critical_classes_drop_the_gate_and_keep_the_bound(calibrate, site, out):
-    run = calibrate(site, "--critical", "red,green")
+    run = calibrate(site, "--critical", "red", "--critical", "green")
     assert run.code == 0
     assert "has no critical gate now" in run.err
     assert (graph(out).tuning.gates.critical, graph(out).tuning.sources.deferral) == (None, None)

@@ -84,14 +84,14 @@ def test_a_class_may_have_a_comma_in_its_name(tmp_path):
     [
         ({"risk": 5}, "--risk should be between 0 and 1"),
         ({"risk": float("nan")}, "--risk should be between 0 and 1"),
-        ({"risk": "low"}, "--risk should be a valid number"),
+        ({"risk": "low"}, "--risk should be between 0 and 1"),
         ({"critical": "blue"}, "--critical should be a list"),
         ({"critical": ["pink"]}, "names pink"),
         ({"critical": [], "critical_risk": 0.1}, "needs critical classes"),
         ({"seed": -1}, "--seed should be greater than or equal to 0"),
         ({"part": "dev"}, "'train', 'val' or 'test'"),
         ({"outliers": "photos"}, "Add --retune"),
-        ({"out": None}, "--out should be"),
+        ({"out": None}, "--out should be a path"),
     ],
     ids=str,
 )
@@ -103,3 +103,20 @@ def test_a_wrong_argument_is_named_before_any_work(tiny_bundle, tmp_path, wrong,
 def test_options_cannot_be_passed_by_position(tiny_bundle, lab):
     with pytest.raises(TypeError):
         demur.calibrate(tiny_bundle, lab, "out")
+
+
+def test_a_float32_risk_is_the_number_that_it_shows(tiny_bundle, lab, tmp_path):
+    result = demur.calibrate(tiny_bundle, lab, out=tmp_path / "new", risk=np.float32(0.1))
+    assert [each.risk for each in result.certificates if each.risk > 0.05] == [0.1]
+
+
+def test_a_tilde_is_the_home_folder(tiny_bundle, lab, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert demur.calibrate(tiny_bundle, lab, out="~/new").folder == tmp_path / "new"
+
+
+def test_wrap_refuses_unordered_classes_and_a_module(lab, tmp_path):
+    with pytest.raises(demur.UsageError, match="the order matters"):
+        demur.wrap("m.onnx", lab, out=tmp_path / "m", size=16, classes=set(tiny.CLASSES))
+    with pytest.raises(demur.UsageError, match=r"call demur_training\.wrap"):
+        demur.wrap(lambda images: images, lab, out=tmp_path / "m", size=16)

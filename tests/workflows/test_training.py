@@ -1,6 +1,7 @@
 """`demur_training.train`, called from Python."""
 
 import pytest
+import torch
 
 import demur
 import demur_training
@@ -18,6 +19,7 @@ def test_a_dry_run_returns_the_splits_and_writes_nothing(lab, tmp_path):
     assert (result.folder, result.certified, list(tmp_path.iterdir())) == (None, None, [])
 
 
+@pytest.mark.slow
 def test_tuning_alone_scores_no_calibration_image_and_can_be_finished(lab, tmp_path, monkeypatch):
     scored = []
 
@@ -27,7 +29,12 @@ def test_tuning_alone_scores_no_calibration_image_and_can_be_finished(lab, tmp_p
 
     monkeypatch.setattr(Scorer, "score", score)
     out = tmp_path / "m"
-    tried = demur_training.train(lab, out=out, risk=0.3, tune_only=True, **QUICK)
+    state = torch.get_rng_state()
+    with torch.no_grad():
+        demur_training.train(lab, out=out, tune_only=True, **QUICK | {"epochs": 1})
+    assert torch.equal(torch.get_rng_state(), state)
+    tried = demur_training.train(lab, out=out, risk=0.3, tune_only=True, overwrite=True, **QUICK)
+    assert tried.tune["accuracy"] > 0.7
     assert (tried.folder, sum(scored)) == (None, 0)
     assert "36 tune images" in tried.summary[0].title
     assert [file.name for file in tmp_path.iterdir()] == ["m.checkpoint"]
@@ -50,6 +57,7 @@ def test_tuning_alone_scores_no_calibration_image_and_can_be_finished(lab, tmp_p
         ({"window": [4095, 0]}, "two rising numbers"),
         ({"methods": "gem"}, "--methods should be a list"),
         ({"set": ["gem.colour=red"]}, "not an option"),
+        ({"set": {"gem.variant": "core"}}, "--set should be"),
         ({"about": "no-such.md"}, "not a file"),
         ({"long_tail": 0.5}, "--long-tail"),
         ({"task": "upscale", "critical": ["red"]}, "--critical applies only"),

@@ -52,7 +52,7 @@ def _for_typer(parameter: inspect.Parameter, help: str) -> inspect.Parameter:
     name, default = parameter.name, parameter.default
     kind, metavar = _typed_as(parameter.annotation), None
     if name in PARSERS:
-        kind, metavar = str, PARSERS[name].metavar
+        metavar, _, kind = PARSERS[name]
         default = ",".join(map(str, default)) if isinstance(default, tuple) else default
     if parameter.kind is parameter.KEYWORD_ONLY:
         flag = f"--{name.replace('_', '-')}"

@@ -14,7 +14,7 @@ SHARED_HELP = {
     "out": "The bundle folder to write.",
     "overwrite": "Replace a bundle that is at --out.",
     "seed": "Fixes the splits and every other random draw.",
-    "risk": "Highest error rate among accepted images, such as 0.01.",
+    "risk": "Highest error rate among accepted images. Default: the model's own, or 0.01.",
     "critical": "Classes that must not be missed.",
     "critical_risk": "Highest share of critical images accepted under a safe label. Default: 0.05.",
     "part": "The part of a MedMNIST .npz. Default: val.",

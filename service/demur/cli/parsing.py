@@ -5,7 +5,7 @@ from datetime import datetime
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from demur.schema.errors import UsageError
 from demur.text import split_names
@@ -67,12 +67,15 @@ def _by_name(pairs: Iterable[tuple[str, Value]], *, option: str) -> dict[str, Va
 
 class Parser(NamedTuple):
     metavar: str
-    parse: Callable[[str], object]
+    parse: Callable[[Any], object]
+    kind: object = str
 
 
+# Given twice, these add up: taking only the last would silently drop a critical class.
+_CLASS_LISTS = Parser("CLASS,..", lambda texts: split_names(",".join(texts)), list[str])
 PARSERS = {
-    **dict.fromkeys(("classes", "critical", "exclude"), Parser("CLASS,..", split_names)),
-    **dict.fromkeys(("layers", "methods"), Parser("NAME,..", split_names)),
+    **dict.fromkeys(("critical", "exclude"), _CLASS_LISTS),
+    **dict.fromkeys(("classes", "layers", "methods"), Parser("NAME,..", split_names)),
     "mean": Parser("N,N,N", partial(numbers, "--mean", "0.485,0.456,0.406")),
     "std": Parser("N,N,N", partial(numbers, "--std", "0.229,0.224,0.225")),
     "split": Parser("N,N,N,N", lambda text: numbers("--split", "70,4,8,18", text.replace("%", ""))),

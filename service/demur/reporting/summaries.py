@@ -5,14 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from demur.bundle.contents import Bundle
-from demur.certify.calibration import Tuned
-from demur.evaluation.metrics import accuracy, balanced_accuracy
 from demur.evaluation.results import Findings
 from demur.evaluation.upscaling import UpscalerFindings
 from demur.inference.task import Task
 from demur.reporting import bundle_tables, evaluation_tables, upscaler_card
 from demur.reporting.bundle_tables import Section, Table
-from demur.schema.manifest import Precision
+from demur.schema.manifest import Precision, Tuning
 
 _NO_TABLE = Table([], [])
 
@@ -31,20 +29,16 @@ def written(bundle: Bundle, out: object) -> list[Section]:
     return [*graphs, Section(f"Wrote {out}", _NO_TABLE, claim)]
 
 
-def tuned(graphs: Mapping[Precision, Tuned]) -> Iterator[Section]:
-    for precision, each in graphs.items():
-        guesses, labels = each.table.evidence.guess, each.table.labels
-        yield Section(
-            f"The {precision} graph on {len(labels):,} tune images",
-            bundle_tables.source_table(each.tuning),
-            f"Accuracy {accuracy(guesses, labels):.2%}, and balanced accuracy "
-            f"{balanced_accuracy(guesses, labels):.2%}.",
-        )
+def tuned(tuning: Tuning, figures: Mapping[str, float], *, images: int) -> Section:
+    note = "Accuracy {accuracy:.2%}, and balanced accuracy {balanced_accuracy:.2%}.".format(
+        **figures
+    )
+    return Section(f"On {images:,} tune images", bundle_tables.source_table(tuning), note)
 
 
 def findings(found: Findings | UpscalerFindings) -> list[Section]:
     if isinstance(found, Findings):
-        return list(evaluation_tables.sections(found))
+        return evaluation_tables.sections(found)
     sets = {"Data": found.data} | {f"OOD: {name}": each for name, each in found.ood.items()}
     table = upscaler_card.figure_table(sets)
     return [Section(f"{found.model} {found.version}", table, upscaler_card.METHOD)]

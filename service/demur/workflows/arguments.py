@@ -3,11 +3,12 @@
 import inspect
 import os
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import wraps
 from importlib.util import find_spec
 from typing import Annotated, Any, ParamSpec, TypeAlias, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from demur.datasets.examples import composed
 from demur.schema.errors import UsageError
@@ -25,17 +26,31 @@ def _as_list(items: Any) -> list[Any]:
     return list(items)
 
 
-def _as_share(share: float) -> float:
-    if not 0 < share < 1:
-        raise ValueError("should be between 0 and 1 (for 5%, pass 0.05)")
-    return share
+def _in_order(items: Any) -> Any:
+    if isinstance(items, set | frozenset):
+        raise ValueError("should be a list, because the order matters")
+    return items
 
 
-StrPath: TypeAlias = str | os.PathLike[str]
+def _as_path(path: Any) -> Any:
+    if not isinstance(path, str | os.PathLike):
+        raise ValueError("should be a path")
+    return os.path.expanduser(path)  # noqa: PTH111 (pathlib would turn ./blood into blood)
+
+
+def _as_share(share: Any) -> float:
+    with suppress(ValueError):
+        if 0 < (number := float(str(share))) < 1:  # By its text: float32's 0.02 is below 0.02.
+            return number
+    raise ValueError("should be between 0 and 1 (for 5%, pass 0.05)")
+
+
+StrPath: TypeAlias = Annotated[str | os.PathLike[str], BeforeValidator(_as_path)]
 Paths = Annotated[Sequence[StrPath], BeforeValidator(_as_list)]
 Names = Annotated[Sequence[str], BeforeValidator(lambda x: [composed(str(n)) for n in _as_list(x)])]
+OrderedNames = Annotated[Names, BeforeValidator(_in_order)]
 Numbers = Annotated[Sequence[float], BeforeValidator(_as_list)]
-Share = Annotated[float, AfterValidator(_as_share)]
+Share = Annotated[float, BeforeValidator(_as_share)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=1)]
 Seed = Annotated[int, Field(ge=0)]

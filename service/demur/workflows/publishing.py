@@ -37,6 +37,8 @@ class BuildResult:
     """Whether the risk asked for is certified. None if no risk was tested."""
     certificates: Sequence[Certificate] = ()
     report: Path | None = None
+    tune: Mapping[str, float] | None = None
+    """After `tune_only`: the accuracy and balanced accuracy on the tune split."""
     summary: Sequence[Section] = field(default=(), repr=False)
     """The tables that the command prints at the end."""
 

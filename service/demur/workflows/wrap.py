@@ -16,6 +16,7 @@ from demur.schema.manifest import Fit, Manifest, Preprocessing
 from demur.workflows.arguments import (
     Names,
     Numbers,
+    OrderedNames,
     Seed,
     Share,
     Side,
@@ -42,7 +43,7 @@ def wrap(
     *,
     out: StrPath,
     size: Side,
-    classes: Names | None = None,
+    classes: OrderedNames | None = None,
     mean: Numbers = (0, 0, 0),
     std: Numbers = (1, 1, 1),
     layout: Layout = "nchw",
@@ -69,9 +70,7 @@ def wrap(
     certified, the bundle is still written. For a torch module, call `demur_training.wrap`.
     """
     progress = WarningRecorder(progress)
-    open_source = model_file
-    if not callable(open_source):  # demur_training.wrap passes the function that opens its module.
-        open_source = _opener(Path(open_source), features=features, backbone=backbone, layer=layer)
+    open_source = _opener(model_file, features=features, backbone=backbone, layer=layer)
     form = InputForm(mean=tuple(mean), std=tuple(std), layout=layout, channels=channels)
     columns = Columns(path_column, label_column, group_column)
     examples = read_dataset(data, columns=columns, part=part, parts=["val"])
@@ -116,9 +115,13 @@ def read_splits(
 
 
 def _opener(
-    file: Path, *, features: str | None, backbone: str | None, layer: str | None
+    model: object, *, features: str | None, backbone: str | None, layer: str | None
 ) -> Callable[[Declared], Source]:
-    if not file.is_file():
+    if isinstance(model, partial):  # From demur_training.wrap, which opens its own module.
+        return model
+    if not isinstance(model, str):
+        raise UsageError("demur.wrap takes a file. For a torch module, call demur_training.wrap.")
+    if not (file := Path(model)).is_file():
         raise UsageError(f"{file} is not a file. Name an ONNX model, or weights for --backbone.")
     if backbone is None:
         if layer:

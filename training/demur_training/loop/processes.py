@@ -63,9 +63,11 @@ def joined(worker: Worker) -> Iterator[None]:
 
 
 @contextmanager
-def explaining_full_gpu() -> Iterator[None]:
+def torch_for_training() -> Iterator[None]:
+    """Turn gradients on, keep the caller's random state, and explain a full GPU."""
     try:
-        yield
+        with torch.enable_grad(), torch.random.fork_rng(devices=[]):
+            yield
     except torch.OutOfMemoryError as error:
         raise DeviceError(
             "The GPU ran out of memory. Free it, or choose a smaller --size or --backbone."

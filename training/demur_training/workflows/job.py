@@ -34,15 +34,17 @@ class TrainingJob:
         """Cached, because writing the bundle may replace the working directory."""
         return beside(self.out, ".checkpoint")
 
-    def prepare_destination(self) -> None:
+    def prepare_destination(self, *, may_restart: bool = False) -> None:
         check_destination(self.out, overwrite=self.overwrite)
+        if may_restart and not self.resume:
+            self.checkpoint.unlink(missing_ok=True)
         if self.checkpoint.exists() and not self.resume:
             raise UsageError(
                 f"An unfinished run left {self.checkpoint}. Add --resume, or delete it to start "
                 "again."
             )
         if self.resume and not self.checkpoint.exists():
-            self.progress.note("There is no finished epoch to resume from. Starting at the first.")
+            self.progress.warn("There is no finished epoch to resume from. Starting at the first.")
         self.checkpoint.parent.mkdir(parents=True, exist_ok=True)
 
     @contextmanager

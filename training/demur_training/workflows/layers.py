@@ -11,7 +11,16 @@ from demur.datasets.synthetic.tuning_outliers import synthetic_outliers
 from demur.progress import SILENT, Progress
 from demur.schema.errors import UsageError
 from demur.schema.manifest import Fit, Preprocessing
-from demur.workflows.arguments import Names, Numbers, Seed, Side, StrPath, checked, require_torch
+from demur.workflows.arguments import (
+    Names,
+    Numbers,
+    OrderedNames,
+    Seed,
+    Side,
+    StrPath,
+    checked,
+    require_torch,
+)
 from demur.workflows.wrap import read_splits
 from demur.wrapping.conventions import ChannelOrder, InputForm
 from demur.wrapping.source import Declared
@@ -30,7 +39,7 @@ def compare_layers(
     out: Path,
     layers: Names | None = None,
     ood: StrPath | None = None,
-    classes: Names | None = None,
+    classes: OrderedNames | None = None,
     mean: Numbers = (0, 0, 0),
     std: Numbers = (1, 1, 1),
     channels: ChannelOrder = "rgb",

@@ -1,5 +1,6 @@
 """`demur_training.train`. torch is imported only when it runs, so that its help needs none."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -33,7 +34,7 @@ def train(
     exclude: Names | None = None,
     split: Numbers = (70, 4, 8, 18),
     long_tail: Annotated[float, Field(ge=1, allow_inf_nan=False)] = 1,
-    set: Names | None = None,
+    set: Sequence[str] | None = None,
     window: Numbers | None = None,
     about: StrPath | None = None,
     risk: Share | None = None,
@@ -57,7 +58,7 @@ def train(
     certified, the bundle is still written. Under torchrun, the first process reports and writes.
     """
     arguments.require_torch("train")
-    from demur_training.loop.processes import explaining_full_gpu, find_worker
+    from demur_training.loop.processes import find_worker, torch_for_training
     from demur_training.methods.options import parse_options, resolve_methods
     from demur_training.model.backbones import default_size
     from demur_training.workflows.job import TrainingJob
@@ -88,12 +89,13 @@ def train(
         refuse(outliers=outliers, exclude=exclude, long_tail=long_tail > 1, dry_run=dry_run)
         refuse(risk=risk, critical=critical, critical_risk=critical_risk, tune_only=tune_only)
         refuse(path_column=path_column, label_column=label_column, group_column=group_column)
-        return train_upscaler(job, Path(data), scale=scale, size=size)
+        with torch_for_training():
+            return train_upscaler(job, Path(data), scale=scale, size=size)
     if scale:
         raise UsageError("--scale is for super-resolution. Add --task upscale.")
 
     if not dry_run:
-        job.prepare_destination()
+        job.prepare_destination(may_restart=tune_only and overwrite)
     examples = read_dataset(data, columns=Columns(path_column, label_column, group_column))
     excluded = arguments.named_classes(exclude or (), class_names(examples), option="--exclude")
     examples = [example for example in examples if example.label not in excluded]
@@ -114,7 +116,7 @@ def train(
         augment=augment,
         seed=seed,
     )
-    with explaining_full_gpu():
+    with torch_for_training():
         return train_classifier(
             job,
             examples,

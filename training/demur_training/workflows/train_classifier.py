@@ -12,6 +12,7 @@ from demur.certify.guards import refuse_known_outliers
 from demur.datasets import Example, class_names
 from demur.datasets.loading import UNLABELLED, load_images, read_unlabelled
 from demur.datasets.splits import Splits
+from demur.evaluation.metrics import accuracy, balanced_accuracy
 from demur.progress import Progress
 from demur.reporting import summaries
 from demur.schema.errors import DatasetError
@@ -86,9 +87,13 @@ def train_classifier(
     if tune_only:
         progress.note(
             f"Stopped before calibration. To certify this network, which {job.checkpoint} holds, "
-            "repeat the command with --resume in place of --tune-only."
+            "repeat the command with --resume in place of --tune-only. To try another, add "
+            "--overwrite."
         )
-        return replace(stopped, summary=list(summaries.tuned(tuned)))
+        guesses, labels = tuned["float32"].table.evidence.guess, splits.tune.labels
+        figures = {m.__name__: m(guesses, labels) for m in (accuracy, balanced_accuracy)}
+        summary = [summaries.tuned(tuned["float32"].tuning, figures, images=len(labels))]
+        return replace(stopped, tune=figures, summary=summary)
     progress.note("Calibrating")
     bundle = certify_draft(draft, tuned, splits.calibration, policy=policy, seed=job.seed)
     result = publish(

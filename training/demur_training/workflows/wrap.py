@@ -46,7 +46,7 @@ def wrap(
 
     If `risk` cannot be certified, the bundle is written all the same, and refers every image.
     """
-    options = {name: each for name, each in locals().items() if name not in ("module", "layer")}
+    options = {name: each for name, each in locals().items() if name != "module"}
     result = demur.wrap(partial(TorchSource, module, layer=layer), **options)
     assert result.folder
     return demur.load(result.folder)

@@ -99,6 +99,7 @@ class _Supervisor:
 
     def _reload(self, children: list[_Child]) -> None:
         """Swap the models in every worker or in none. `reloader.py` has the workers' side."""
+        logger.info("Reloading the bundles.")
         try:
             bundles = read_bundles(self._paths)
         except Exception as error:  # Whatever is on the disk, the old models go on serving.
