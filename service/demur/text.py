@@ -1,4 +1,4 @@
-"""Users' text (class names, file names, ids): splitting it, and showing it harmlessly."""
+"""Small text helpers. Users' class names, file names and ids stay harmless when shown."""
 
 import csv
 import unicodedata
@@ -20,6 +20,10 @@ def one_line(text: str) -> str:
 def split_names(text: str) -> list[str]:
     """The items of a comma-separated list, with accents spelt one way."""
     return [*filter(None, map(str.strip, unicodedata.normalize("NFC", text).split(",")))]
+
+
+def percent(share: float) -> str:
+    return f"{share * 100:g}%"
 
 
 def some_of(names: Sequence[str]) -> str:

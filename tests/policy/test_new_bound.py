@@ -8,10 +8,10 @@ import demur
 from demur.bundle.store import read_bundle, write_bundle
 from demur.policy.bounds import BOUNDS
 from demur.policy.bounds.base import Bound
-from demur.policy.feasibility import percent
 from demur.reporting.bundle_tables import outlook
 from demur.reporting.card import model_card
 from demur.schema.manifest import Policy
+from demur.text import percent
 from support import tiny
 from support.bundles import variant
 

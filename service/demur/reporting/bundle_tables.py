@@ -12,8 +12,8 @@ from demur.certify.tuning import CRITERIA
 from demur.datasets.labelled import LabelledImages
 from demur.policy.binomial import min_units
 from demur.policy.bounds import BOUNDS, levels
+from demur.policy.bounds.base import best_case
 from demur.policy.certificate import certificate_at, policies_to_certify, shortfall
-from demur.policy.feasibility import best_case, percent
 from demur.policy.units import share_of_group
 from demur.schema.answer import Unit
 from demur.schema.manifest import (
@@ -25,6 +25,7 @@ from demur.schema.manifest import (
     Preprocessing,
     Tuning,
 )
+from demur.text import percent
 
 NOT_COVERED = (
     "Any single image: the bound is on the average over accepted images.",

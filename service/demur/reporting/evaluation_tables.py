@@ -5,8 +5,8 @@
 
 from demur.evaluation.results import Comparison, Evaluation, Findings, Rate, ReweightedRisk
 from demur.policy.bounds import BOUNDS
-from demur.policy.feasibility import percent
 from demur.reporting.bundle_tables import Section, Table
+from demur.text import percent
 
 
 def sections(findings: Findings, sign: str = "<=") -> list[Section]:

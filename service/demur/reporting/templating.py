@@ -5,7 +5,7 @@ import re
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from demur.policy.feasibility import percent
+from demur.text import percent
 
 # An underscore inside a word means nothing to Markdown, and class names are full of them.
 _SPECIAL = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")

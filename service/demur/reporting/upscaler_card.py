@@ -3,11 +3,11 @@
 from demur.bundle.contents import UpscaleBundle
 from demur.evaluation.upscaling import JUDGED_SIDE, Restoration
 from demur.inference.upscaler import MAX_OUTPUT_PIXELS
-from demur.policy.feasibility import percent
 from demur.policy.gates import FALSE_FLAG_RATE
 from demur.reporting.bundle_tables import Table
 from demur.reporting.templating import render
 from demur.schema.manifest import UpscaleManifest
+from demur.text import percent
 
 METHOD = (
     f"Each image (its central {JUDGED_SIDE} pixels a side, at most) is shrunk with a bicubic "

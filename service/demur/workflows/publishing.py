@@ -11,7 +11,6 @@ from demur.certify.calibration import drawn_units
 from demur.datasets.labelled import LabelledImages
 from demur.datasets.splits import Splits
 from demur.policy.certificate import certificate_at
-from demur.policy.feasibility import percent
 from demur.progress import Progress, WarningRecorder
 from demur.reporting import bundle_tables, summaries
 from demur.reporting.bundle_tables import Section
@@ -19,7 +18,7 @@ from demur.reporting.card import model_card
 from demur.reporting.html.page import write_report
 from demur.reporting.html.report_data import ReportData
 from demur.schema.manifest import Certificate, Policy
-from demur.text import csv_writer
+from demur.text import csv_writer, percent
 from demur.workflows.arguments import StrPath
 
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from demur.policy.binomial import max_errors, min_units
-from demur.policy.feasibility import percent
 from demur.schema.answer import Unit
 from demur.schema.arrays import Bools, Floats, Ints
 from demur.schema.manifest import BoundCount, Policy
+from demur.text import percent
 
 
 class Outcomes(NamedTuple):
@@ -66,3 +66,15 @@ class Bound(ABC):
             f"{self.population} {unit}s were {self.failed}, where {percent(count.level)} allows "
             f"{allowed:,}."
         )
+
+
+def best_case(*, risk: float, units: int, what: str) -> str:
+    """Say whether `units` calibration units could certify `risk`.
+
+    >>> best_case(risk=0.01, units=235, what="accepted groups")
+    'out of reach: needs 299 accepted groups with no error, and there are only 235'
+    """
+    needs = f"needs {min_units(risk=risk):,} {what} with no error"
+    if (allowed := max_errors(units=units, risk=risk)) < 0:
+        return f"out of reach: {needs}, and there are only {units:,}"
+    return f"within reach: {needs}; all {units:,} would allow {allowed:,}"

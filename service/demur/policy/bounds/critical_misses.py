@@ -1,9 +1,9 @@
 """The bound on truly critical images that are accepted under a safe label."""
 
 from demur.policy.bounds.base import Bound, Outcomes
-from demur.policy.feasibility import percent
 from demur.schema.arrays import Bools
 from demur.schema.manifest import Policy
+from demur.text import percent
 
 
 class CriticalMisses(Bound):

@@ -2,10 +2,10 @@
 
 from demur.policy.binomial import max_errors, min_units
 from demur.policy.bounds.base import Bound, Outcomes
-from demur.policy.feasibility import percent
 from demur.schema.answer import Unit
 from demur.schema.arrays import Bools
 from demur.schema.manifest import BoundCount, Policy
+from demur.text import percent
 
 
 class Errors(Bound):

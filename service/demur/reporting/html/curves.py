@@ -7,8 +7,8 @@ import numpy as np
 from demur.evaluation import metrics
 from demur.evaluation.model_run import ModelRun
 from demur.evaluation.results import Evaluation
-from demur.policy.feasibility import percent
 from demur.reporting.html.charts import Axis, Chart, Series, chart
+from demur.text import percent
 
 _ANSWERED = Axis.spanning("Share of images answered", 0, 1, percent=True)
 _DEFERRAL_NAMES = {"cbec": "CBEC", "c_max": "C_crit_max", "mi": "MI"}
