@@ -9,6 +9,8 @@ from PIL import Image
 
 from demur.datasets import find_images
 
+pytestmark = pytest.mark.slow
+
 
 def some(folder, count):
     return random.Random(0).sample(find_images([folder]), count)

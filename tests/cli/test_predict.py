@@ -137,6 +137,7 @@ def test_inspect_fails_on_what_is_not_a_model(demur, tmp_path):
     assert demur("inspect", tmp_path / "absent").code == 2
 
 
+@pytest.mark.slow
 def test_no_command_needs_torch(tiny_bundle, site, foreign, tmp_path):
     commands = [
         ["predict", tiny_bundle, foreign],
@@ -157,6 +158,7 @@ assert not {{"torch", "demur_training"}} & set(sys.modules)
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+@pytest.mark.slow
 def test_every_commands_help_needs_no_torch():
     script = "import sys; sys.modules['torch'] = None; from demur.cli import main; main()"
     listed = subprocess.check_output([sys.executable, "-c", script, "--help"], text=True)

@@ -12,6 +12,8 @@ from support import server
 ROOT = Path(__file__).parents[2]
 UV = (sys.executable, "-m", "uv", "--quiet")
 
+pytestmark = pytest.mark.slow
+
 
 def run(*command, cwd):
     return subprocess.run(

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from support import server, tiny
 from support.pictures import encode
@@ -22,6 +23,8 @@ ENVIRONMENT = {
     "MAKEFLAGS": "",
     "ARGS": "",
 }
+
+pytestmark = pytest.mark.slow
 
 
 def steps(page):

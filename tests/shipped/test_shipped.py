@@ -58,6 +58,7 @@ def test_the_samples_show_each_decision(sample, action, label):
     assert (answer.decision.action, answer.label) == (action, label)
 
 
+@pytest.mark.slow
 def test_blood_is_accurate_and_answers_most_cells(client, cells):
     counts = outcome(client, "blood", [e.source for e in cells], [e.label for e in cells])
     assert counts["right"] >= 0.983 * len(cells)
@@ -65,6 +66,7 @@ def test_blood_is_accurate_and_answers_most_cells(client, cells):
     assert counts["accepted_wrong"] <= 0.01 * counts["accept"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("folder", "step"), [("blood/other-lab", 1), ("photos/test", 1), ("signs/test", 8)]
 )
@@ -74,6 +76,7 @@ def test_blood_refers_foreign_images(client, real_data, folder, step):
     assert counts["refer"] >= 0.9 * counts["images"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", CORRUPTIONS)
 def test_blood_does_not_mislabel_spoilt_cells(client, cells, kind):
     rng, some = np.random.default_rng(0), cells[::8]

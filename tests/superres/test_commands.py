@@ -64,6 +64,7 @@ def test_evaluate_shows_each_set(demur, pictures):
     assert "Pearson: edge strength" in run.out
 
 
+@pytest.mark.slow
 def test_the_shipped_model_meets_its_targets_on_test_cells(demur, real_data, tmp_path):
     for name, folder, step in (("cells", "blood/test", 40), ("photos", "photos/test", 10)):
         (tmp_path / name).mkdir()

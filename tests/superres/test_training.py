@@ -28,6 +28,7 @@ def folder(tmp_path_factory, discs):
     return root
 
 
+@pytest.mark.slow
 def test_a_run_beats_bicubic_and_a_killed_one_resumes_to_the_same_model(
     demur, folder, tmp_path, monkeypatch
 ):
@@ -82,6 +83,7 @@ def test_small_images_get_smaller_patches(folder):
     assert usual_side(files, WHOLE, scale=4) == 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_fitting_changes_the_plug_in_and_not_the_base(folder, tmp_path, device):
     if device == "cuda" and not torch.cuda.is_available():

@@ -18,6 +18,8 @@ DEMUR = (sys.executable, "-m", "demur.cli")
 QUICK = ("--size", "16", "--risk", "0.2")
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1"}
 
+pytestmark = pytest.mark.slow
+
 
 def train(*arguments, launcher=DEMUR):
     """In a process of its own, on one thread, so that two runs give the same bytes."""

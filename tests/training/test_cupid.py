@@ -71,6 +71,7 @@ def test_without_a_move_the_tail_gives_the_models_own_logits(cut):
     assert not scores.details["epistemic"].any()
 
 
+@pytest.mark.slow
 def test_fitting_changes_the_plug_in_and_not_one_bit_of_the_trunk():
     run = make_run("cupid,mahalanobis,quality", epochs=1)
     trainer = run.trainer()

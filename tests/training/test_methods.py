@@ -111,6 +111,7 @@ def test_parity_checks_catch_another_networks_graph():
         check_same_decisions(Scorer(runtime, draft.methods), tuned, run.splits.tune, POLICY)
 
 
+@pytest.mark.slow
 def test_the_int8_graph_follows_the_float_one_and_ignores_its_batch():
     run = make_run("softmax")
     network = fitted(run)

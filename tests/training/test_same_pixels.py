@@ -3,6 +3,7 @@
 import asyncio
 
 import httpx
+import pytest
 from PIL import ExifTags, Image
 
 from demur import load
@@ -11,6 +12,8 @@ from demur.server.app import create_app
 from demur.server.settings import Settings
 from demur_training.model.device_images import DeviceImages
 from support.pictures import encode, picture
+
+pytestmark = pytest.mark.slow
 
 
 def write_awkward_files(root, seeds):

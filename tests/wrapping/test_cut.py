@@ -60,6 +60,7 @@ def small_resnet():
     return timm.models.ResNet(block, (1,) * 4, 3, channels=widths, zero_init_last=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", [Awkward, small_vit, small_resnet])
 def test_at_every_kind_of_layer_the_tail_does_what_the_whole_model_would(build):
     model, pixels = frozen(build), torch.tensor(IMAGES)
@@ -102,6 +103,7 @@ def test_stages_are_the_blocks_with_weights(build, stages):
     assert frozen(build).stages() == stages
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("build", "layer"),
     [(Awkward, "inner"), (Awkward, "attention"), (Awkward, "windows"), (small_vit, "blocks.1.mlp")],
@@ -139,6 +141,7 @@ def test_the_graph_runs_the_front_once_and_keeps_the_logits_to_the_bit():
     assert np.array_equal(own, wrapped)
 
 
+@pytest.mark.slow
 def test_fitting_runs_the_front_once_an_image_and_changes_no_weight():
     model, seen = frozen(small_resnet), []
     before = {name: value.clone() for name, value in model.state_dict().items()}
