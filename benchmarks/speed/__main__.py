@@ -12,7 +12,7 @@ from benchmarks.speed.endurance import endurance
 from benchmarks.speed.in_process import in_process
 from benchmarks.speed.page import write_page
 from benchmarks.speed.scaling import scaling
-from benchmarks.speed.subject import Subject
+from benchmarks.speed.workload import Workload
 from demur.datasets import find_images
 
 
@@ -27,15 +27,15 @@ def main(
     only: Literal["contest", "in_process", "endurance", "scaling"] | None = None,
 ) -> None:
     by_size = sorted(find_images([images.resolve()]), key=lambda path: path.stat().st_size)
-    subject = Subject(model, by_size[len(by_size) // 2], device)
+    workload = Workload(model, by_size[len(by_size) // 2], device)
     name = "speed" if device == "cpu" else "speed-cuda"
     results = read_results(name)
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
         parts = {
-            "contest": lambda: contest(contenders(subject, work), rounds=rounds, seconds=seconds),
-            "in_process": lambda: in_process(subject),
-            "endurance": lambda: endurance(subject, work),
+            "contest": lambda: contest(contenders(workload, work), rounds=rounds, seconds=seconds),
+            "in_process": lambda: in_process(workload),
+            "endurance": lambda: endurance(workload, work),
             "scaling": lambda: scaling(images, work),
         }
         for part in [only] if only else parts:

@@ -17,7 +17,7 @@ from benchmarks.pages import ROOT
 from benchmarks.serving import Started, serve_demur, started
 from benchmarks.speed.graphs import bare_backbone, plain_classifier
 from benchmarks.speed.load import wrk
-from benchmarks.speed.subject import Subject
+from benchmarks.speed.workload import Workload
 
 DEMUR = "demur, the whole answer"
 LEVELLED = "Mosec with demur's backbone and decoder"
@@ -37,18 +37,18 @@ class Contender:
     env: Mapping[str, str] = field(default_factory=dict)
 
 
-def contenders(subject: Subject, work: Path) -> dict[str, Contender]:
+def contenders(workload: Workload, work: Path) -> dict[str, Contender]:
     """Each peer that can batch runs with and without it, so that it shows its best of both."""
-    python = _peer_environment(subject.device)
+    python = _peer_environment(workload.device)
     plain, ours, as_json = work / "plain.onnx", work / "ours.onnx", work / "image.json"
     plain.write_bytes(plain_classifier())
-    ours.write_bytes(bare_backbone(subject.graph()))
+    ours.write_bytes(bare_backbone(workload.graph()))
     as_json.write_text(
-        json.dumps({"images": [base64.b64encode(subject.jpeg.read_bytes()).decode()]})
+        json.dumps({"images": [base64.b64encode(workload.jpeg.read_bytes()).decode()]})
     )
     shared = {
         "PEER_GRAPH": str(plain),
-        "PEER_DEVICE": subject.device,
+        "PEER_DEVICE": workload.device,
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
         "ORT_DISABLE_TELEMETRY": "1",
@@ -59,16 +59,18 @@ def contenders(subject: Subject, work: Path) -> dict[str, Contender]:
     mosec = [python, "with_mosec.py", "--address", *loopback[1:], "--log-level", "error"]
     uvicorn = [python, "-m", "uvicorn", "with_fastapi:app", "--workers", "2", "--no-access-log"]
     peers = {
-        "Mosec": (mosec, subject.jpeg),
+        "Mosec": (mosec, workload.jpeg),
         "LitServe": ([python, "with_litserve.py", "{port}"], as_json),
         "BentoML": ([python, "-m", "bentoml", "serve", "with_bentoml:Service", *loopback], as_json),
     }
-    serve = serve_demur(subject.model, "--workers", "2", "--device", subject.device)
-    levelled = {"PEER_GRAPH": str(ours), "PEER_DEMUR_SIZE": str(subject.info.preprocessing.size)}
+    serve = serve_demur(workload.model, "--workers", "2", "--device", workload.device)
+    levelled = {"PEER_GRAPH": str(ours), "PEER_DEMUR_SIZE": str(workload.info.preprocessing.size)}
     entries = {
-        DEMUR: Contender(serve, subject.jpeg, subject.route),
-        LEVELLED: Contender(mosec, subject.jpeg, env=shared | levelled | {"PEER_BATCH": "16"}),
-        "FastAPI": Contender([*uvicorn, *loopback], subject.jpeg, env=shared | {"PEER_BATCH": "1"}),
+        DEMUR: Contender(serve, workload.jpeg, workload.route),
+        LEVELLED: Contender(mosec, workload.jpeg, env=shared | levelled | {"PEER_BATCH": "16"}),
+        "FastAPI": Contender(
+            [*uvicorn, *loopback], workload.jpeg, env=shared | {"PEER_BATCH": "1"}
+        ),
     }
     for name, (command, body) in peers.items():
         entries[name] = Contender(command, body, env=shared | {"PEER_BATCH": "1"})

@@ -11,7 +11,7 @@ from PIL import Image
 
 import demur
 from benchmarks.speed.graphs import bare_backbone
-from benchmarks.speed.subject import Subject
+from benchmarks.speed.workload import Workload
 from demur.images import read_pixels
 from demur.inference.task import Query
 from demur.runtimes import open_runtime
@@ -22,8 +22,8 @@ _PROCESSES = 7
 _FRAME_SECONDS = 1 / 30
 
 
-def in_process(subject: Subject) -> dict[str, object]:
-    fresh = Subject(subject.model, subject.jpeg, subject.device)
+def in_process(workload: Workload) -> dict[str, object]:
+    fresh = Workload(workload.model, workload.jpeg, workload.device)
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:
         limit = sum(pool.map(_decode_and_graph_rate, [fresh] * 2))
     # Where a process's memory happens to lie moves the heads' share by several points.
@@ -32,8 +32,8 @@ def in_process(subject: Subject) -> dict[str, object]:
     return {
         "limit_per_second": round(limit),
         "heads": heads,
-        "camera": _camera(subject),
-        "large_jpegs": [_large_jpeg(subject, grain=grain) for grain in (0, 5)],
+        "camera": _camera(workload),
+        "large_jpegs": [_large_jpeg(workload, grain=grain) for grain in (0, 5)],
     }
 
 
@@ -54,9 +54,9 @@ def _medians(times: Mapping[str, np.ndarray]) -> dict[str, float]:
     return {f"{name}_ms": round(float(np.median(each)), 3) for name, each in times.items()}
 
 
-def _decode_and_graph_rate(subject: Subject) -> float:
-    body, preprocessing = subject.jpeg.read_bytes(), subject.info.preprocessing
-    runtime = subject.classifier.scorer.runtime
+def _decode_and_graph_rate(workload: Workload) -> float:
+    body, preprocessing = workload.jpeg.read_bytes(), workload.info.preprocessing
+    runtime = workload.classifier.scorer.runtime
 
     def batch() -> None:
         runtime.run(np.stack([read_pixels(body, preprocessing) for _ in range(_BATCH)]))
@@ -64,10 +64,10 @@ def _decode_and_graph_rate(subject: Subject) -> float:
     return float(1000 * _BATCH / _milliseconds({"batch": batch}, repeats=400)["batch"].mean())
 
 
-def _heads(subject: Subject) -> dict[str, float]:
-    classifier, tuning = subject.classifier, subject.classifier.graph.tuning
-    pixels = np.stack([read_pixels(subject.jpeg, subject.info.preprocessing)] * _BATCH)
-    bare = open_runtime(bare_backbone(subject.graph()), device=subject.device, threads=1)
+def _heads(workload: Workload) -> dict[str, float]:
+    classifier, tuning = workload.classifier, workload.classifier.graph.tuning
+    pixels = np.stack([read_pixels(workload.jpeg, workload.info.preprocessing)] * _BATCH)
+    bare = open_runtime(bare_backbone(workload.graph()), device=workload.device, threads=1)
     queries = [Query("id", classifier.certificate())] * _BATCH
     calls = {
         "backbone": lambda: bare.run(pixels),
@@ -82,11 +82,13 @@ def _heads(subject: Subject) -> dict[str, float]:
     return _medians(_milliseconds(calls, repeats=300))
 
 
-def _camera(subject: Subject) -> dict[str, float]:
-    size = subject.info.preprocessing.size
-    frame = np.array(Image.open(subject.jpeg).resize((1920, 1080)))
-    model = demur.load(subject.model, device=subject.device, threads=1)
-    plain = open_runtime(bare_backbone(subject.graph("float32")), device=subject.device, threads=1)
+def _camera(workload: Workload) -> dict[str, float]:
+    size = workload.info.preprocessing.size
+    frame = np.array(Image.open(workload.jpeg).resize((1920, 1080)))
+    model = demur.load(workload.model, device=workload.device, threads=1)
+    plain = open_runtime(
+        bare_backbone(workload.graph("float32")), device=workload.device, threads=1
+    )
     calls = {
         "camera": lambda: model.predict(frame, channels="bgr"),
         "camera_plain": lambda: plain.run(
@@ -97,15 +99,15 @@ def _camera(subject: Subject) -> dict[str, float]:
     return _medians(times) | {"camera_p99_ms": round(float(np.percentile(times["camera"], 99)), 3)}
 
 
-def _large_jpeg(subject: Subject, *, grain: int) -> dict[str, float]:
+def _large_jpeg(workload: Workload, *, grain: int) -> dict[str, float]:
     """12 megapixels. Grain makes the file heavier, and every byte must still be parsed."""
-    enlarged = np.asarray(Image.open(subject.jpeg).resize((4000, 3000)))
+    enlarged = np.asarray(Image.open(workload.jpeg).resize((4000, 3000)))
     noise = np.random.default_rng(0).integers(-grain, grain + 1, (3000, 4000, 1), dtype=np.int16)
     encoded = io.BytesIO()
     Image.fromarray((enlarged + noise).clip(0, 255).astype(np.uint8)).save(
         encoded, "JPEG", quality=90
     )
-    body, preprocessing = encoded.getvalue(), subject.info.preprocessing
+    body, preprocessing = encoded.getvalue(), workload.info.preprocessing
     side = (preprocessing.size, preprocessing.size)
     calls = {
         "demur": lambda: read_pixels(body, preprocessing),

@@ -13,7 +13,7 @@ from demur.schema.model_info import Device, ModelInfo
 
 
 @dataclass(frozen=True)
-class Subject:
+class Workload:
     model: str
     jpeg: Path
     device: Device
