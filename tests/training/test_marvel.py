@@ -7,6 +7,7 @@ from scipy.special import ive
 
 from demur.schema.errors import ModelError
 from demur_training.methods.marvel import ClassDirections, log_priors, margin_losses, nvmf_logits
+from demur_training.methods.network import Objective
 from support import tiny
 from support.training import untrained
 
@@ -82,3 +83,12 @@ def test_inference_leaves_the_statistics_alone_and_an_unseen_class_is_refused():
     network(torch.tensor(tiny.draw(6, seed=0)[0]))
     with pytest.raises(ModelError, match="never saw"):
         network.methods["marvel"].fit_frozen(None)
+
+
+def test_from_the_start_the_logits_are_of_the_size_of_a_margin():
+    network, (pixels, labels) = untrained("marvel"), tiny.draw(60, seed=0)
+    pixels, outliers = torch.tensor(pixels), torch.tensor(np.stack([tiny.FOREIGN] * 2))
+    Objective(network)(pixels, torch.tensor(labels), outliers, 0.0)
+    known = network(pixels)["marvel_logits"][:, :, :-1]
+    # Half the balanced expert's margin between classes at 50:1. Unscaled, they span a seventh.
+    assert (known.amax(dim=2) - known.amin(dim=2)).median() > np.log(50) / 2

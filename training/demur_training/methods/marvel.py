@@ -16,6 +16,8 @@ from demur_training.model.trunk import EMBEDDING_WIDTH, Features
 _MAX_CONCENTRATION = 1e5
 _MIN_WIDTH = 32  # below this the expansion in `nvmf_logits` loses accuracy
 _COSINE_SCALE = 16
+# A logit cannot exceed the length of z, which is too short for the margins early in training.
+_NVMF_SCALE = 4
 
 
 def nvmf_logits(z: Tensor, directions: Tensor, kappa: Tensor) -> Tensor:
@@ -125,4 +127,4 @@ class Marvel(Method):
     def _logits(self, z: Tensor) -> Tensor:
         if self.head == "cosine":
             return _COSINE_SCALE * unit_length(z) @ unit_length(self.anchors).transpose(1, 2)
-        return nvmf_logits(z, *self.directions())
+        return _NVMF_SCALE * nvmf_logits(z, *self.directions())

@@ -2,14 +2,17 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from demur.scores.sync import SMP_GAMMA
 from demur_training.methods.base import Method, Setup, Step, Tensors
+from demur_training.model.frozen import Frozen
 from demur_training.model.trunk import EMBEDDING_WIDTH, Features
 
 _COVERAGE_WEIGHT = 32
 _AUXILIARY_SHARE = 0.5
+_STARTING_LOGIT = 4.0
+_FROZEN_STEPS = 500
 
 
 def sync_loss(
@@ -20,13 +23,18 @@ def sync_loss(
     *,
     gamma: float,
     beta: float = 1.0,
-    coverage: float = 0.8,
-    detach_target: bool = False,
+    coverage: float | None = None,
+    detach_target: bool = True,
 ) -> Tensors:
-    """`selection` is the head's output after the sigmoid. With `beta=0` this is SelectiveNet."""
+    """`selection` is the head's output after the sigmoid. With `beta=0` this is SelectiveNet.
+
+    Without a `coverage`, the head must cover the share that the auxiliary classifier gets right.
+    A fixed one below the accuracy lets it give up the hardest class.
+    """
+    wanted = (auxiliary.argmax(dim=1) == labels).float().mean() if coverage is None else coverage
     phi = selection.mean()
     risk = (selection * cross_entropy(logits, labels, reduction="none")).mean() / phi.clamp(1e-6)
-    penalty = _COVERAGE_WEIGHT * (coverage - phi).clamp(min=0) ** 2
+    penalty = _COVERAGE_WEIGHT * (wanted - phi).clamp(min=0) ** 2
     smp = torch.exp(gamma * logits.log_softmax(dim=1).amax(dim=1))
     sync = ((selection - (smp.detach() if detach_target else smp)) ** 2).mean()
     plain = cross_entropy(auxiliary, labels)
@@ -45,8 +53,8 @@ class Sync(Method):
         *,
         gamma: float = SMP_GAMMA,
         beta: float = 1.0,
-        coverage: float = 0.8,
-        detach_target: bool = False,
+        coverage: float | None = None,
+        detach_target: bool = True,
     ) -> None:
         super().__init__()
         self.gamma, self.beta = gamma, beta
@@ -56,12 +64,13 @@ class Sync(Method):
             nn.Linear(EMBEDDING_WIDTH, hidden), nn.ReLU(), nn.BatchNorm1d(hidden)
         )
         self.select = nn.Linear(hidden, 1)
+        # After batch norm the mean logit is this bias, which learns slowly. From 0, the quickest
+        # way to a high coverage is to send one class far down, where the sigmoid never lets it up.
+        nn.init.constant_(self.select.bias, _STARTING_LOGIT)
         self.auxiliary = nn.Linear(EMBEDDING_WIDTH, setup.classes)
 
     def forward(self, features: Features) -> Tensors:
-        # The division starts the head near one half.
-        logit = self.select(self.hidden(features.embedding) / 10).squeeze(-1)
-        return {"logits": features.logits, self.output: logit}
+        return {"logits": features.logits, self.output: self._logit(features.embedding)}
 
     def loss(self, step: Step) -> Tensors:
         return sync_loss(
@@ -75,9 +84,33 @@ class Sync(Method):
             detach_target=self.detach_target,
         )
 
+    def fit_frozen(self, frozen: Frozen) -> None:
+        """Synchronise with the finished classifier, which the head could only trail in training.
+
+        The distance is cross-entropy: a squared error hardly tells 0.99 from 0.999.
+        """
+        if not self.beta:
+            return
+        embedding, _ = frozen.gather(frozen.train, lambda each: each.embedding)
+        smp = frozen.trunk.classifier(embedding).softmax(dim=1).amax(dim=1) ** self.gamma
+        optimiser = torch.optim.Adam(self.requires_grad_(True).parameters())
+        steps = min(_FROZEN_STEPS, len(smp))
+        with torch.enable_grad():
+            for step, rows in enumerate(torch.randint(len(smp), [steps, 128])):
+                optimiser.param_groups[0]["lr"] = 0.01 * (1 - step / steps)
+                binary_cross_entropy_with_logits(self._logit(embedding[rows]), smp[rows]).backward()
+                optimiser.step()
+                optimiser.zero_grad()
+        self.requires_grad_(False)
+
+    def _logit(self, embedding: Tensor) -> Tensor:
+        # The division starts the head near its bias.
+        logit: Tensor = self.select(self.hidden(embedding) / 10).squeeze(-1)
+        return logit
+
 
 class SelectiveNet(Sync):
     output = "selectivenet_logit"
 
-    def __init__(self, setup: Setup, *, coverage: float = 0.8) -> None:
+    def __init__(self, setup: Setup, *, coverage: float | None = None) -> None:
         super().__init__(setup, beta=0.0, coverage=coverage)
