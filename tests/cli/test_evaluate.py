@@ -104,7 +104,7 @@ def test_each_foreign_set_is_reported(evaluate, site, foreign):
     assert ood["odd"]["served"] == {"auroc": pytest.approx(1, abs=0.01), "fpr95": 0}
     assert ood["odd"]["decisions"]["actions"] == {"accept": 0, "retake": 0.25, "refer": 0.75}
     assert ood["same"]["served"] == {"auroc": 0.5, "fpr95": 0.95}
-    assert set(ood["odd"]["by_method"]) == {"dropout", "gem", "marvel", "cupid", "mahalanobis"}
+    assert set(ood["odd"]["by_method"]) == {*tiny.METHODS, "joint"} - {"sync", "quality"}
 
 
 def test_the_text_shows_every_section(evaluate, site, foreign):

@@ -10,7 +10,7 @@ from demur.certify.tuning import CRITERIA, tune
 from demur.reporting.card import model_card
 from demur.schema.errors import InferenceError
 from demur.schema.manifest import Policy
-from demur.scores.method_scores import MethodScores
+from demur.scores.method_scores import Decomposition, MethodScores
 from demur.scores.numerics import softmax
 from support import tiny
 
@@ -78,3 +78,55 @@ def test_an_image_that_gives_nan_stops_calibration_and_is_named():
     bundle = tiny.make_bundle(nan_on_white=True, calibration=9)
     with pytest.raises(InferenceError, match=r"'7/70'.*NaN"):
         recalibrate(bundle, data, policy=tiny.POLICY, seed=0)
+
+
+def ood_methods(distance, doubt, **others):
+    return {
+        "softmax": MethodScores(probabilities=np.tile([0.9, 0.1], (len(distance), 1))),
+        "mahalanobis": MethodScores(ood=distance, details={"distance": distance}),
+        "gem": MethodScores(details={"vacuity": doubt}),
+        "marvel": MethodScores(ood=doubt, details={"ood": doubt}),
+        **{name: MethodScores(ood=score) for name, score in others.items()},
+    }
+
+
+def ood_source(known, outliers):
+    labels, critical = np.zeros(500, int), np.zeros(2, bool)
+    return tune(known, labels, outliers=outliers, critical=critical, critical_risk=None).sources.ood
+
+
+@pytest.mark.parametrize(("marvel_helps", "source"), [(True, "joint"), (False, "mahalanobis")])
+def test_the_joint_ood_score_is_served_only_where_it_wins(marvel_helps, source):
+    rng = np.random.default_rng(0)
+
+    def scores(distance, doubt):
+        return ood_methods(rng.normal(distance, 0.1, 500), rng.uniform(doubt, doubt + 0.1, 500))
+
+    outliers = {"far": scores(3, 0), "near": scores(1, 0.8 * marvel_helps)}
+    assert ood_source(scores(1, 0), outliers) == source
+
+
+def test_a_score_from_the_logits_never_displaces_the_distance():
+    rng = np.random.default_rng(0)
+    known = ood_methods(rng.random(500), np.zeros(500), dropout=rng.random(500))
+    distorted = ood_methods(0.2 + rng.random(500), np.zeros(500), dropout=1 + rng.random(500))
+    assert ood_source(known, {"distorted": distorted}) == "mahalanobis"
+
+
+def test_the_joint_selection_score_wins_where_each_method_finds_other_errors():
+    rng = np.random.default_rng(0)
+    kind = np.arange(900) % 9  # the first three kinds are errors
+
+    def doubt(found):
+        return 0.5 * (kind == found) + 0.1 * rng.random(900)
+
+    known = {
+        "sync": MethodScores(selection=1 - doubt(0)),
+        "dropout": MethodScores(
+            probabilities=np.tile([0.9, 0.1], (900, 1)), uncertainty=Decomposition(0, doubt(1))
+        ),
+        "cupid": MethodScores(details={"epistemic": doubt(2)}),
+    }
+    labels, critical = (kind < 3).astype(int), np.zeros(2, bool)
+    found = tune(known, labels, outliers={}, critical=critical, critical_risk=None)
+    assert (found.sources.selection, found.contest["selection"]["joint"]) == ("joint", 1)

@@ -4,7 +4,6 @@ from onnx import helper
 from scipy.special import log_softmax
 
 from demur.heads.builder import Builder
-from demur.heads.dropout import SAMPLES, fit_dropout
 from demur.heads.mahalanobis import fit_mahalanobis
 from demur.heads.perceptron import gradients
 from demur.heads.quality import add_mean_colour, fit_quality
@@ -31,14 +30,13 @@ def test_gradients_match_finite_differences():
     rng = np.random.default_rng(0)
     weights = [rng.normal(size=shape) for shape in [(4, 5), 5, (5, 3), 3]]
     inputs, labels = rng.normal(size=(6, 4)), rng.integers(3, size=6)
-    masks = 2.0 * rng.integers(2, size=(6, 5))
 
     def loss():
-        hidden = np.maximum(inputs @ weights[0] + weights[1], 0) * masks
+        hidden = np.maximum(inputs @ weights[0] + weights[1], 0)
         target = 0.99 * np.eye(3)[labels] + 0.01 / 3
         return -(target * log_softmax(hidden @ weights[2] + weights[3], axis=1)).sum(axis=1).mean()
 
-    for weight, slope in zip(weights, gradients(weights, inputs, labels, masks), strict=True):
+    for weight, slope in zip(weights, gradients(weights, inputs, labels), strict=True):
         for index in np.ndindex(weight.shape):
             before = loss()
             weight[index] += 1e-7
@@ -55,14 +53,6 @@ def test_the_graph_computes_the_distance_to_the_nearest_class():
     distances = np.sqrt(np.einsum("nki,ij,nkj->nk", offsets, precision, offsets))
     wanted = distances.min(axis=1) / np.median(distances[np.arange(300), LABELS])
     assert found == pytest.approx(wanted, rel=1e-3)
-
-
-def test_dropout_samples_differ_and_agree_on_the_class():
-    head = fit_dropout(FEATURES, LABELS, classes=3, rng=np.random.default_rng(0))
-    logits = through(head.add_to, np.stack([tiny.RED, tiny.GREEN, tiny.BLUE]), [SAMPLES, 3])
-    assert logits.shape == (3, 30, 3)
-    assert logits.std(axis=1).min() > 0.01
-    assert logits.mean(axis=1).argmax(axis=1).tolist() == [0, 1, 2]
 
 
 @pytest.mark.parametrize("spread", [1, 1000])

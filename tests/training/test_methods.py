@@ -20,6 +20,7 @@ from demur.schema.manifest import Policy
 from demur_training.export.draft import check_same_decisions, export_draft, tune_graphs
 from demur_training.export.graphs import check_parity, export_onnx, export_torchscript
 from demur_training.export.quantise import quantise
+from demur_training.loop.checkpoint import Checkpoint
 from demur_training.methods import METHODS
 from demur_training.methods.network import Objective
 from demur_training.methods.options import parse_options, resolve_methods
@@ -92,8 +93,7 @@ def test_outliers_touch_neither_the_shared_trunk_nor_its_batch_norm():
 
 @pytest.mark.parametrize("export", [export_onnx, export_torchscript])
 def test_export_fails_if_the_dropout_samples_do_not_differ(export):
-    network = untrained("dropout")
-    network.methods["dropout"].masks.fill_(1)
+    network = untrained("dropout")  # its posterior is not fitted
     freeze(network)
     with pytest.raises(ModelError, match="all alike"):
         export(network, PIXELS)
@@ -134,7 +134,7 @@ def test_torch_computes_the_distance_that_was_fitted():
     run = make_run("mahalanobis", "mahalanobis.first_stage_share=0.4", epochs=1)
     network, train = fitted(run), run.splits.train
     features = network.trunk(torch.tensor(train.pixels(slice(None))))
-    layers = [features.stage_means[0].numpy(), features.projection.numpy()]
+    layers = [features.stage_means[0].numpy(), features.pooled.numpy()]
     wanted = 0
     ends = fit_mahalanobis(layers, train.labels, first_share=0.4, last_shrinkage=0.03)
     for end, each in ends.items():
@@ -165,3 +165,10 @@ def test_trains_on_cuda_and_torchscript_serves_there():
     runtime = open_runtime(graph, runtime="torchscript", device="cuda")
     assert runtime.device == "cuda"
     check_parity(network, runtime, PIXELS)
+
+
+def test_a_checkpoint_of_another_network_is_refused(tmp_path):
+    checkpoint = Checkpoint(tmp_path / "run.checkpoint", {})
+    checkpoint.save({"network": untrained("gamblers").state_dict()})
+    with pytest.raises(ModelError, match="another network"):
+        make_run("softmax").trainer(checkpoint)

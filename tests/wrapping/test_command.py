@@ -22,8 +22,7 @@ def wrapped(tmp_path_factory, held_back):
     folder = tmp_path_factory.mktemp("wrapped")
     model = save_model(folder / "theirs.onnx", opset=7, batch=1, bgr=True, mean=0.5, std=0.25)
     flags = [*FLAGS, "--channels", "BGR", "--mean", "0.5", "--std", "1/4", "--critical", "blue"]
-    # On flat colours the OOD sources nearly tie. With this seed the distance is ahead.
-    flags += ["--critical-risk", "0.2", "--seed", "2", "--out", folder / "ours"]
+    flags += ["--critical-risk", "0.2", "--out", folder / "ours"]
     command = [sys.executable, "-c", WITHOUT_TORCH, "wrap", model, held_back, *flags]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
@@ -56,7 +55,6 @@ def test_the_command_and_the_card_say_what_cannot_be_checked(wrapped):
     card = next(folder.glob("*.md")).read_text()
     for text in (said, card):
         assert "only if these images are new to the wrapped model" in text
-    assert "frozen backbone" in card
     assert "will be null: selection.sync." in said
     assert "GATE" not in said
 
@@ -83,8 +81,8 @@ def test_without_features_there_is_no_gate_even_after_a_retune(tmp_path, held_ba
 
 
 @pytest.mark.slow
-def test_a_better_head_never_replaces_the_models_prediction(tmp_path, held_back, demur):
-    # Biased against red, so the dropout head has the lower log loss.
+def test_the_samples_never_replace_the_models_prediction(tmp_path, held_back, demur):
+    # Biased against red. The samples are the usual source, so they would win a free contest.
     model = save_model(tmp_path / "m.onnx", depth="shallow", mean=(-0.15, 0, 0))
     run = demur("wrap", model, held_back, *FLAGS, "--out", tmp_path / "first")
     assert "no quality gate" in run.err

@@ -9,15 +9,16 @@ from demur.policy.certificate import candidate_thresholds
 from demur.policy.gates import critical_gate, familiar_gate
 from demur.schema.arrays import Bools, Floats, Ints
 from demur.schema.manifest import Gates, Sources, Tuning
-from demur.scores.combine import Scores, combine
+from demur.scores.combine import Scores, combine, ood_score, selection_score
+from demur.scores.joint import JOINT
 from demur.scores.method_scores import MethodScores
 from demur.scores.numerics import temper
 from demur.scores.ranking import auroc
-from demur.scores.sync import smp
 
 ByMethod = Mapping[str, MethodScores]
 Contenders = Mapping[str, Collection[str]]
 """The only methods that may supply "probabilities" or "ood". A field left out is open to all."""
+_READ_THE_FEATURES = ("mahalanobis", "gem", "marvel", JOINT)
 _TINY = 1e-300
 _TEMPERATURES = np.geomspace(0.25, 4, 57)
 
@@ -43,7 +44,7 @@ class Criterion:
 
 CRITERIA = {
     "probabilities": Criterion(
-        "log loss at the best temperature", "dropout", 0.002, lower_is_better=True
+        "log loss at the best temperature", "dropout", 0.01, lower_is_better=True
     ),
     "selection": Criterion("AUROC for finding errors", "smp", 0.01),
     "uncertainty": Criterion("AUROC of total uncertainty for finding errors", "dropout", 0.01),
@@ -63,13 +64,13 @@ def tune(
 ) -> Tuning:
     """`known` scores the tune images, and `outliers` each set of real or synthetic outliers."""
 
-    def standing_for(field: str) -> ByMethod:
-        return {name: known[name] for name in (contenders or {}).get(field, known)}
+    def standing_for(field: str) -> Collection[str]:
+        return (contenders or {}).get(field, [*known, JOINT])
 
     fits = {
         name: best_temperature(method.probabilities, labels)
-        for name, method in standing_for("probabilities").items()
-        if method.probabilities is not None
+        for name, method in known.items()
+        if method.probabilities is not None and name in standing_for("probabilities")
     }
     contest = {"probabilities": {name: loss for name, (loss, _) in fits.items()}}
     classifier = CRITERIA["probabilities"].winner(contest["probabilities"])
@@ -89,9 +90,9 @@ def tune(
     plain = scored(sources)
     guess = plain.evidence.guess
     wrong = guess != labels
-    contest["selection"] = _selection_contest(known, plain.confidence, wrong)
+    contest["selection"] = _selection_contest(known, plain.smp, wrong)
     contest["uncertainty"] = _uncertainty_contest(known, wrong)
-    contest["ood"] = _ood_contest(standing_for("ood"), outliers)
+    contest["ood"] = _ood_contest(known, outliers, standing_for("ood"))
     safe_guess = ~critical[guess]
     missed = critical[labels] & safe_guess
     contest["deferral"] = {
@@ -138,9 +139,9 @@ def _detects(score: Floats, events: Bools) -> float:
     return auroc(negatives=score[~events], positives=score[events])
 
 
-def _selection_contest(known: ByMethod, confidence: Floats, wrong: Bools) -> dict[str, float]:
-    heads = {name: o.selection for name, o in known.items() if o.selection is not None}
-    return {name: _detects(-s, wrong) for name, s in ({"smp": smp(confidence)} | heads).items()}
+def _selection_contest(known: ByMethod, smp: Floats, wrong: Bools) -> dict[str, float]:
+    scores = {name: selection_score(known, name, smp) for name in ("smp", *known, JOINT)}
+    return {name: _detects(-score, wrong) for name, score in scores.items() if score is not None}
 
 
 def _uncertainty_contest(known: ByMethod, wrong: Bools) -> dict[str, float]:
@@ -150,10 +151,16 @@ def _uncertainty_contest(known: ByMethod, wrong: Bools) -> dict[str, float]:
     return {n: _detects(p.aleatoric + p.epistemic, wrong) for n, p in (sampled or parts).items()}
 
 
-def _ood_contest(known: ByMethod, outliers: Mapping[str, ByMethod]) -> dict[str, float]:
+def _ood_contest(
+    known: ByMethod, outliers: Mapping[str, ByMethod], names: Collection[str]
+) -> dict[str, float]:
+    if "mahalanobis" in names:
+        # A score made from the logits can win on distorted images, which are ambiguous, and yet
+        # pass any foreign image that the classifier is sure of.
+        names = [name for name in names if name in _READ_THE_FEATURES]
     results = {}
-    for name, method in known.items():
-        if method.ood is not None:
-            sets = [found for each in outliers.values() if (found := each[name].ood) is not None]
-            results[name] = float(np.mean([auroc(negatives=method.ood, positives=s) for s in sets]))
+    for name in names:
+        if (familiar := ood_score(known, name)) is not None:
+            sets = [s for each in outliers.values() if (s := ood_score(each, name)) is not None]
+            results[name] = float(np.mean([auroc(negatives=familiar, positives=s) for s in sets]))
     return results

@@ -32,7 +32,7 @@ class Perceptron(NamedTuple):
 
 
 def fit_perceptron(
-    inputs: Vectors, labels: Ints, *, width: int, classes: int, dropout: float = 0, rng: Generator
+    inputs: Vectors, labels: Ints, *, width: int, classes: int, rng: Generator
 ) -> Perceptron:
     """Minimise smoothed cross-entropy with AdamW. `width` is that of the hidden layer."""
     mean, spread = inputs.mean(axis=0), inputs.std(axis=0)
@@ -51,8 +51,7 @@ def fit_perceptron(
     for step in range(1, steps + 1):
         rows = rng.integers(len(inputs), size=_BATCH)
         batch = inputs[rows] + noise[rng.integers(len(noise), size=_BATCH)]
-        masks = dropout_masks(_BATCH, width, rate=dropout, rng=rng)
-        slopes = gradients(weights, batch, labels[rows], masks)
+        slopes = gradients(weights, batch, labels[rows])
         rate = _RATE * (1 - step / steps)
         for weight, slope, (drift, square) in zip(weights, slopes, moments, strict=True):
             drift += 0.1 * (slope - drift)
@@ -63,21 +62,17 @@ def fit_perceptron(
     return Perceptron(mean, scale[:, None] * weights[0], *weights[1:])
 
 
-def dropout_masks(count: int, width: int, *, rate: float, rng: Generator) -> Vectors:
-    return ((rng.random((count, width)) >= rate) / (1 - rate)).astype(np.float32)
-
-
 def gradients(
-    weights: list[Vectors], inputs: Vectors, labels: Ints, masks: Vectors, smoothing: float = 0.01
+    weights: list[Vectors], inputs: Vectors, labels: Ints, smoothing: float = 0.01
 ) -> list[Vectors]:
     """Return the gradient of the mean cross-entropy for each of `weights`."""
     first, first_bias, last, last_bias = weights
-    hidden = np.maximum(inputs @ first + first_bias, 0) * masks
+    hidden = np.maximum(inputs @ first + first_bias, 0)
     logits = hidden @ last + last_bias
     # The floor keeps float32 clear of denormal numbers, which are many times slower.
     odds = np.exp(np.maximum(logits - logits.max(axis=1, keepdims=True), -30))
     error = odds / odds.sum(axis=1, keepdims=True) - smoothing / logits.shape[1]
     error[np.arange(len(labels)), labels] -= 1 - smoothing
     error /= len(labels)
-    back = error @ last.T * masks * (hidden > 0)
+    back = error @ last.T * (hidden > 0)
     return [inputs.T @ back, back.sum(axis=0), hidden.T @ error, error.sum(axis=0)]

@@ -13,7 +13,8 @@ from demur.progress import SILENT, Progress
 from demur.schema.arrays import Bools, Floats, Pixels
 from demur.schema.errors import InferenceError
 from demur.schema.manifest import Tuning
-from demur.scores.combine import Evidence, combine
+from demur.scores.combine import Evidence, combine, ood_score
+from demur.scores.joint import JOINT
 from demur.scores.method_scores import MethodScores
 
 _BATCH = 64
@@ -49,7 +50,7 @@ def score_images(
             evidence.append(asdict(scores.evidence))
             probabilities.append(scores.probabilities)
             deferrals.append(scores.deferrals)
-            ood_scores.append({name: method.ood for name, method in by_method.items()})
+            ood_scores.append({name: ood_score(by_method, name) for name in (*by_method, JOINT)})
             if scores.uncertainty and scores.uncertainty.per_class:
                 per_class.append(scores.uncertainty.per_class.c)
             advance(len(pixels))

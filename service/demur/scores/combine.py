@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from demur.schema.arrays import Bools, Floats, Ints
 from demur.schema.manifest import Sources
+from demur.scores.joint import JOINT, joint_ood, joint_selection
 from demur.scores.method_scores import Decomposition, MethodScores
 from demur.scores.numerics import temper
 from demur.scores.quality import FOREIGN, SPOILT
@@ -47,14 +48,14 @@ def combine(
     probabilities = temper(raw, temperature)
     confidence = probabilities.max(axis=1)
     power = smp(confidence)
-    selection = power if sources.selection == "smp" else by_method[sources.selection].selection
+    selection = selection_score(by_method, sources.selection, power)
     assert selection is not None
     uncertainty = by_method[sources.uncertainty].uncertainty if sources.uncertainty else None
     deferrals = _deferrals(probabilities, uncertainty, critical)
     evidence = Evidence(
         guess=probabilities.argmax(axis=1),
         selection=selection,
-        ood=by_method[sources.ood].ood if sources.ood else None,
+        ood=ood_score(by_method, sources.ood) if sources.ood else None,
         deferral=deferrals.get(sources.deferral or ""),
     )
     quality = by_method["quality"].quality if "quality" in by_method else None
@@ -64,6 +65,18 @@ def combine(
     return Scores(
         evidence, probabilities, confidence, power, uncertainty, quality, deferrals, by_method
     )
+
+
+def selection_score(
+    by_method: Mapping[str, MethodScores], source: str, smp: Floats
+) -> Floats | None:
+    if source == JOINT:
+        return joint_selection(by_method, smp)
+    return smp if source == "smp" else by_method[source].selection
+
+
+def ood_score(by_method: Mapping[str, MethodScores], source: str) -> Floats | None:
+    return joint_ood(by_method) if source == JOINT else by_method[source].ood
 
 
 def _deferrals(

@@ -1,4 +1,4 @@
-"""Scores from sampled predictions: dropout masks, whole-network passes or ensemble members."""
+"""Scores from sampled predictions: posterior draws, whole-network passes or ensemble members."""
 
 import numpy as np
 

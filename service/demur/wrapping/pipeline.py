@@ -12,8 +12,8 @@ from demur.datasets.labelled import LabelledImages
 from demur.datasets.splits import Splits
 from demur.datasets.synthetic.tuning_outliers import synthetic_outliers
 from demur.heads.builder import Builder
-from demur.heads.dropout import SAMPLES, fit_dropout
 from demur.heads.mahalanobis import fit_mahalanobis
+from demur.heads.posterior import SAMPLES, Readings, fit_posterior
 from demur.heads.quality import add_mean_colour, fit_quality
 from demur.reporting.bundle_tables import NEW_DATA
 from demur.runtimes import open_runtime
@@ -21,11 +21,6 @@ from demur.schema.manifest import Policy, Preprocessing
 from demur.wrapping.source import Base, Declared
 from demur.wrapping.taps import TAP, Tapped, read_taps, tap
 
-_FROZEN_BACKBONE = (
-    "The dropout head behind the uncertainty and C_k was fitted on the features of a frozen "
-    "backbone. That makes it weaker than one trained with the network: label noise leaks into "
-    "its epistemic scores."
-)
 # More images would not move a small head, and time stays bounded.
 _MAX_FIT_IMAGES = 8000
 
@@ -37,15 +32,15 @@ def draft_of(
     rng = np.random.default_rng(seed)
     data = splits.plugin.subset(rng.permutation(len(splits.plugin))[:_MAX_FIT_IMAGES])
     tapped = tap(base, data.pixels(slice(5)))
-    methods = [*base.methods, *_add_heads(tapped, data, rng)]
-    notes = [NEW_DATA, *base.notes, *[_FROZEN_BACKBONE] * ("dropout" in methods)]
+    methods = [*base.methods, *_add_heads(tapped, data, splits.tune, rng)]
     return Draft(
         classes=declared.classes,
         preprocessing=preprocessing,
         methods=["softmax", *methods],
         graphs={"float32": tapped.model.SerializeToString()},
         seen=Seen.nothing().including(splits.fitted_on),
-        provenance=_provenance(declared, splits, seed) | {"notes": [*notes], "wrapped": True},
+        provenance=_provenance(declared, splits, seed)
+        | {"notes": [NEW_DATA, *base.notes], "wrapped": True},
         # The model's own prediction is served, and its confidence does not pass for an OOD score.
         contenders={"probabilities": ["softmax"], "ood": methods},
     )
@@ -57,7 +52,9 @@ def certify(draft: Draft, splits: Splits, *, policy: Policy, seed: int) -> Bundl
     return certify_draft(draft, tuned, splits.calibration, policy=policy, seed=seed)
 
 
-def _add_heads(tapped: Tapped, data: LabelledImages, rng: np.random.Generator) -> list[str]:
+def _add_heads(
+    tapped: Tapped, data: LabelledImages, tune: LabelledImages, rng: np.random.Generator
+) -> list[str]:
     """Put the heads' outputs in the place of the taps, and return their methods."""
     if not (taps := tapped.taps):
         return []
@@ -65,15 +62,18 @@ def _add_heads(tapped: Tapped, data: LabelledImages, rng: np.random.Generator) -
     build.output(colour := f"{TAP}colour", add_mean_colour(build), [3])
     runtime = open_runtime(tapped.model.SerializeToString(), device="cpu")
     read = partial(read_taps, runtime, [*taps, colour])
-    *layers, colours = read(data.batches())
-    for each in [each for each in build.graph.output if each.name.startswith(TAP)]:
-        build.graph.output.remove(each)
-
-    sampled = fit_dropout(layers[-1], data.labels, classes=classes, rng=rng)
-    build.output("dropout_logits", sampled.add_to(build, taps[-1]), [SAMPLES, classes])
+    *layers, colours, logits = read_taps(runtime, [*taps, colour, "logits"], data.batches())
     ends = fit_mahalanobis(layers, data.labels)
     distances = [distance.add_to(build, taps[end]) for end, distance in ends.items()]
     build.output("mahalanobis", build.op("Sum", *distances), [])
+
+    measured = open_runtime(tapped.model.SerializeToString(), device="cpu")
+    held_out = read_taps(measured, [taps[-1], "logits", "mahalanobis"], tune.batches())
+    posterior = fit_posterior(layers[-1], logits, Readings(tune.labels, *held_out), rng=rng)
+    samples = posterior.add_to(build, taps[-1], logits="logits", distance="mahalanobis")
+    build.output("dropout_logits", samples, [SAMPLES, classes])
+    for each in [each for each in build.graph.output if each.name.startswith(TAP)]:
+        build.graph.output.remove(each)
     if len(taps) == 1:  # Blur and noise show in early layers. The last has learnt to ignore them.
         return ["dropout", "mahalanobis"]
     known = np.hstack([*layers, colours])

@@ -64,7 +64,8 @@ class Run:
             real_outliers=self._real_outliers()[1],
             rng=np.random.default_rng([self.recipe.seed, 1]),
         )
-        for method in network.methods.values():
+        # The posterior of `dropout` needs the distance of `mahalanobis`.
+        for method in sorted(network.methods.values(), key=lambda each: each.classifies):
             method.fit_frozen(frozen)
         return network.cpu()
 

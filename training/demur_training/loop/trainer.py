@@ -54,8 +54,13 @@ class Trainer:
                     max(20 / (self.steps_per_epoch * self.recipe.epochs), 0.1), 0.6
                 )
         if self.checkpoint and (state := self.checkpoint.load()):
-            # An older checkpoint also holds heads that were yet to be fitted.
-            self.network.load_state_dict(state["network"], strict=False)
+            try:
+                self.network.load_state_dict(state["network"])
+            except RuntimeError as error:
+                raise ModelError(
+                    f"{self.checkpoint.path} holds another network than this demur builds. Finish "
+                    "the run with the version that began it, or delete the file to start again."
+                ) from error
             self._optimiser.load_state_dict(state["optimiser"])
             self.epochs_done, self._best = state["epochs_done"], state["best"]
 
@@ -78,7 +83,7 @@ class Trainer:
                 self._save()
                 on_epoch(self.epochs_done, means)
         if self.worker.leads:
-            self.network.load_state_dict(self._best["network"], strict=False)
+            self.network.load_state_dict(self._best["network"])
 
     @without_denormals()
     def _epoch(self, objective: nn.Module, on_step: Callable[[int], None]) -> dict[str, float]:

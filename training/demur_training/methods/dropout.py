@@ -1,51 +1,74 @@
-"""Sampled predictions for C_k: dropout on the head, dropout everywhere, or an ensemble."""
+"""Sampled predictions for C_k: a last-layer posterior, dropout everywhere, or an ensemble."""
 
 import copy
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, dropout
 
+from demur.heads.posterior import SAMPLES, Readings, fit_posterior
 from demur.schema.errors import UsageError
 from demur_training.methods.base import Method, Setup, Step, Tensors
-from demur_training.methods.layers import fixed_masks
+from demur_training.methods.layers import constants, fixed_masks
 from demur_training.model.backbones import SmallCnn
+from demur_training.model.device_images import DeviceImages
+from demur_training.model.frozen import Frozen
 from demur_training.model.trunk import EMBEDDING_WIDTH, Features
+
+_HEAD_RATE = 0.4
 
 
 class HeadDropout(Method):
-    """The backbone runs once; only the last layer is sampled, with masks fixed by `mask_seed`."""
+    """Trains the trunk's classifier with dropout, then samples it by `demur.heads.posterior`."""
 
-    masks: Tensor
+    trains_logits = True
 
     def __init__(
-        self, setup: Setup, *, rate: float = 0.4, samples: int = 30, mask_seed: int = 0
+        self, setup: Setup, *, rate: float = _HEAD_RATE, samples: int = SAMPLES, mask_seed: int = 0
     ) -> None:
         super().__init__()
         _check_sampling(samples, rate)
-        self.rate = rate
-        self.classifier = nn.Linear(EMBEDDING_WIDTH, setup.classes)
-        self.register_buffer(
-            "masks", fixed_masks(samples, EMBEDDING_WIDTH, rate=rate, seed=mask_seed)
-        )
+        self.rate, self.samples, self.seed = rate, samples, mask_seed
+        self.moves: nn.ParameterList | None = None
 
     def forward(self, features: Features) -> Tensors:
-        return {"dropout_logits": sampled_logits(features.embedding, self.classifier, self.masks)}
+        if self.moves is None:
+            return {"dropout_logits": features.logits[:, None].expand(-1, self.samples, -1)}
+        weights, bias = self.moves.parameters()
+        widening = (features.distance * features.distance).clamp(self.near, self.far)
+        moves = torch.addmm(bias, features.embedding, weights) * widening[:, None]
+        moves = moves.reshape(-1, self.samples, len(bias) // self.samples)
+        return {"dropout_logits": (self.sharpness * features.logits)[:, None] + moves}
 
     def loss(self, step: Step) -> Tensors:
-        logits = self.classifier(dropout(step.features.embedding, self.rate))
-        return {"loss": cross_entropy(logits, step.labels)}
+        return _dropout_loss(step, self.rate)
+
+    def fit_frozen(self, frozen: Frozen) -> None:
+        def read(each: Features) -> Tensor:
+            return torch.column_stack([each.embedding, each.logits, each.distance])
+
+        def gather(images: DeviceImages) -> Readings:
+            rows, labels = (each.numpy(force=True) for each in frozen.gather(images, read))
+            embedding, logits = np.hsplit(rows[:, :-1], [EMBEDDING_WIDTH])
+            return Readings(labels, embedding, logits, rows[:, -1])
+
+        train, tune = gather(frozen.train), gather(frozen.tune)
+        rng = np.random.default_rng(self.seed)
+        posterior = fit_posterior(train.features, train.logits, tune, samples=self.samples, rng=rng)
+        self.sharpness, self.near, self.far = posterior.sharpness, posterior.near, posterior.far
+        self.moves = constants([posterior.weights, posterior.bias])
 
 
-def sampled_logits(embedding: Tensor, classifier: nn.Linear, masks: Tensor) -> Tensor:
-    """(batch, samples, classes). Masking the weights makes all samples one matrix product."""
-    weights = (masks[:, None] * classifier.weight).flatten(0, 1)
-    logits = nn.functional.linear(embedding, weights, classifier.bias.repeat(len(masks)))
-    return logits.reshape(-1, len(masks), classifier.out_features)
+def _dropout_loss(step: Step, rate: float) -> Tensors:
+    logits = step.features.trunk.classifier(dropout(step.features.embedding, rate))
+    return {"loss": cross_entropy(logits, step.labels)}
 
 
 class McDropout(Method):
     """Whole-network passes that drop channels after every stage, with batch norm frozen."""
+
+    trains_logits = True
 
     def __init__(
         self, setup: Setup, *, rate: float = 0.05, samples: int = 30, mask_seed: int = 0
@@ -54,7 +77,9 @@ class McDropout(Method):
         _check_sampling(samples, rate)
         if not isinstance(setup.trunk.backbone, SmallCnn):
             raise UsageError("mc_dropout needs the built-in backbone. Use dropout with others.")
-        self.head = HeadDropout(setup, samples=samples, mask_seed=mask_seed)
+        self.head_masks = nn.Buffer(
+            fixed_masks(samples, EMBEDDING_WIDTH, rate=_HEAD_RATE, seed=mask_seed)
+        )
         self.widths = list(setup.trunk.backbone.widths)
         setup.trunk.channel_dropout = rate
         masks = fixed_masks(samples, sum(self.widths), rate=rate, seed=mask_seed + 1)
@@ -64,11 +89,11 @@ class McDropout(Method):
         samples, batch = len(self.masks), features.pixels.shape[0]
         copies = features.pixels[:, None].expand(-1, samples, -1, -1, -1).flatten(0, 1)
         passes = features.trunk(copies, self.masks.repeat(batch, 1).split(self.widths, dim=1))
-        embeddings = passes.embedding.unflatten(0, (-1, samples)) * self.head.masks
-        return {"mc_dropout_logits": self.head.classifier(embeddings)}
+        embeddings = passes.embedding.unflatten(0, (-1, samples)) * self.head_masks
+        return {"mc_dropout_logits": features.trunk.classifier(embeddings)}
 
     def loss(self, step: Step) -> Tensors:
-        return self.head.loss(step)
+        return _dropout_loss(step, _HEAD_RATE)
 
 
 class Ensemble(Method):

@@ -1,6 +1,6 @@
 """The part of the network that all methods share: backbone, neck and plain classifier."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -32,6 +32,8 @@ class Trunk(nn.Module):
         )
         self.classifier = nn.Linear(EMBEDDING_WIDTH, classes)
         self.channel_dropout = 0.0
+        # Until `mahalanobis` is fitted, or without it, every image counts as typical.
+        self.measure_distance: Callable[[Features], Tensor] = lambda each: 0 * each.pooled[:, 0] + 1
 
     def forward(self, pixels: Tensor, masks: Sequence[Tensor] | None = None) -> "Features":
         """`pixels` is (batch, height, width, 3), from 0 to 255."""
@@ -44,7 +46,7 @@ class Trunk(nn.Module):
         with torch.autocast("cuda", torch.bfloat16) if mixed else nullcontext():
             maps = self.backbone(inputs, masks) if masks else self.backbone(inputs)
         pooled = maps[-1].float().mean(dim=(2, 3))
-        return Features(self, pixels, maps, pooled, self.neck[1](self.neck[0](pooled)))
+        return Features(self, pixels, maps, pooled, self.neck(pooled))
 
 
 @dataclass
@@ -56,17 +58,18 @@ class Features:
     maps: Sequence[Tensor]
     pooled: Tensor
     """The last map's channel means."""
-    projection: Tensor
-    """The neck's output before its ReLU."""
-
-    @cached_property
-    def embedding(self) -> Tensor:
-        return self.projection.relu()
+    embedding: Tensor
+    """The neck's output."""
 
     @cached_property
     def logits(self) -> Tensor:
         logits: Tensor = self.trunk.classifier(self.embedding)
         return logits
+
+    @cached_property
+    def distance(self) -> Tensor:
+        """The distance from the training images, of which a typical one has 1."""
+        return self.trunk.measure_distance(self)
 
     @cached_property
     def stage_means(self) -> list[Tensor]:
@@ -76,5 +79,5 @@ class Features:
     def rows(self, rows: slice) -> "Features":
         maps = [each[rows] for each in self.maps]
         return Features(
-            self.trunk, self.pixels[rows], maps, self.pooled[rows], self.projection[rows]
+            self.trunk, self.pixels[rows], maps, self.pooled[rows], self.embedding[rows]
         )

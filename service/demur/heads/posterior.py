@@ -1,0 +1,102 @@
+"""The sampled predictions behind C_k: a Laplace posterior over a classifier's last layer.
+
+The samples lie around the classifier's own logits. A class's weights vary most in the directions
+that few of its images have settled. The last layer cannot know what the backbone has never seen,
+so the samples also widen with the Mahalanobis distance.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from demur.certify.tuning import best_temperature
+from demur.heads.builder import Builder
+from demur.schema.arrays import Floats, Ints, Vectors
+from demur.scores import dropout
+from demur.scores.numerics import softmax
+
+SAMPLES = 30
+_MAX_WIDTH = 128
+_MAX_TUNE_IMAGES = 1000
+_SPREADS = np.geomspace(2, 1 / 16, 21)
+# Beyond this the samples already disagree entirely, and float32 would lose their digits.
+_MAX_WIDENING = 8
+# How far the sum of C_k may exceed the mutual information that it expands, for the median image.
+_MAX_EXCESS = 1.15
+
+
+class Posterior(NamedTuple):
+    """Its samples are `sharpness * logits + widening * (features @ weights + bias)`, where
+    `widening` is the squared distance, kept between `near` and `far`."""
+
+    weights: Floats
+    bias: Floats
+    sharpness: float
+    near: float
+    far: float
+
+    def add_to(self, build: Builder, features: str, *, logits: str, distance: str) -> str:
+        squared = build.op("Reshape", build.op("Mul", distance, distance), [-1, 1])
+        widening = build.op("Min", build.op("Max", squared, self.near), self.far)
+        moves = build.op("Mul", build.dense(features, self.weights, self.bias), widening)
+        centre = build.op("Tile", build.op("Mul", logits, self.sharpness), [1, SAMPLES])
+        return build.op("Add", centre, moves)
+
+
+class Readings(NamedTuple):
+    """What the classifier gives for some labelled images."""
+
+    labels: Ints
+    features: Vectors
+    logits: Vectors
+    distances: Vectors
+
+
+def fit_posterior(
+    features: Vectors, logits: Vectors, tune: Readings, *, samples: int = SAMPLES, rng: Generator
+) -> Posterior:
+    """Take the curvature from `features` and `logits`, and fit the rest on `tune`.
+
+    The backbone's own uncertainty is left out, so the last layer's is too small. The spread is
+    therefore the widest at which C_k, a second-order expansion, still holds on `tune`.
+    """
+    sharpness = 1 / best_temperature(softmax(tune.logits.astype(float)), tune.labels)[1]
+    shares = softmax(sharpness * logits.astype(float))
+    weights, bias = _draw(features.astype(float), shares, samples, rng)
+    near = max(float(np.quantile(tune.distances, 0.95)) ** 2, 1e-6)
+    rows = slice(None, None, 1 + len(tune.labels) // _MAX_TUNE_IMAGES)
+    features, logits, distances = tune.features[rows], tune.logits[rows], tune.distances[rows]
+    widening = np.clip(distances[:, None] ** 2 / near, 1, _MAX_WIDENING)
+    moves = (widening * (features @ weights + bias)).reshape(len(logits), samples, -1)
+    for spread in _SPREADS:
+        scores = dropout.score({"dropout_logits": sharpness * logits[:, None] + spread * moves})
+        assert scores.uncertainty is not None
+        excess = scores.details["c_sum"] - _MAX_EXCESS * scores.uncertainty.epistemic
+        if np.median(excess) < 1e-9:
+            break
+    scale = spread / near
+    return Posterior(scale * weights, scale * bias, sharpness, near, _MAX_WIDENING * near)
+
+
+def _draw(features: Floats, shares: Floats, samples: int, rng: Generator) -> tuple[Floats, Floats]:
+    """Draw changes to the weights and the bias, as (features, samples x classes) and one such row.
+
+    Classes are independent, under a unit Gaussian prior on features of unit mean square length.
+    The draws come in opposite pairs, so that they leave the mean logits where they are.
+    """
+    mean, width = features.mean(axis=0), features.shape[1]
+    # A random projection keeps the angles between images, and the cost of each class bounded.
+    basis = np.eye(width) if width <= _MAX_WIDTH else rng.standard_normal((width, _MAX_WIDTH))
+    inputs = (features - mean) @ basis
+    length = np.sqrt(np.square(inputs).sum(axis=1).mean()) + 1e-6
+    inputs = np.column_stack([inputs / length, np.ones(len(inputs))])
+    draws = []
+    for share in shares.T:
+        precision = (inputs.T * share * (1 - share)) @ inputs + np.eye(inputs.shape[1])
+        noise = rng.standard_normal((len(precision), (samples + 1) // 2))
+        half = np.linalg.solve(np.linalg.cholesky(precision).T, noise)
+        draws.append(np.hstack([half, -half])[:, :samples])
+    changes = np.stack(draws, axis=2).reshape(inputs.shape[1], -1)
+    weights = basis @ changes[:-1] / length
+    return weights, changes[-1] - mean @ weights
