@@ -1,12 +1,14 @@
 import copy
+from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
 from demur.scores import score_methods
 from demur_training.methods.plug_in import PlugIn, cupid_loss
 from support import tiny
-from support.training import make_run, untrained
+from support.training import fitted, make_run, untrained
 
 
 def near(value):
@@ -81,3 +83,27 @@ def test_fitting_changes_the_plug_in_and_not_one_bit_of_the_trunk():
     changed = {name for name in before if not torch.equal(before[name], after[name])}
     assert "heads.cupid.plug_in.reconstruct.weight" in changed
     assert not [name for name in changed if name.startswith("trunk.")]
+
+
+def test_it_explains_the_classifier_that_the_samples_lie_around():
+    run = make_run("dropout,sync,cupid,mahalanobis")
+    network = fitted(run)
+    outputs = network(torch.tensor(run.splits.tune.pixels(slice(None))))
+    centre = outputs["dropout_logits"].mean(dim=1) / network.methods["dropout"].sharpness
+    assert torch.allclose(centre, outputs["logits"], atol=1e-4)
+
+
+@pytest.mark.slow
+def test_the_move_does_not_collapse():
+    run = make_run("cupid", "cupid.cut=pooled")
+    positions = {**run.splits.positions, "plugin": np.arange(300)}
+    network = fitted(replace(run, splits=replace(run.splits, positions=positions)))
+    assert network(torch.tensor(tiny.draw(30, seed=0)[0]))["cupid_deviation"].mean() > 0.2
+
+
+def test_its_aleatoric_score_tells_ambiguous_images_from_clear_ones_of_every_class():
+    outputs = fitted(make_run("cupid", "cupid.cut=pooled"))(
+        torch.tensor(np.stack([tiny.AMBIGUOUS, tiny.RED, tiny.GREEN, tiny.BLUE]))
+    )
+    ambiguous, *clear = outputs["cupid_log_var"].exp().mean(dim=1)
+    assert ambiguous > 2 * max(clear)

@@ -2,14 +2,20 @@
 
 from typing import Literal
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import one_hot
 
 from demur.schema.errors import UsageError
 from demur_training.methods.base import Method, Setup, Tensors
-from demur_training.methods.plug_in import PlugIn, fit_classifier_plug_in
+from demur_training.methods.plug_in import PlugIn, cupid_loss, fit_plug_in
 from demur_training.model.backbones import SmallCnn
 from demur_training.model.frozen import Frozen
 from demur_training.model.trunk import Features, Trunk
+
+_BATCH = 64
+_DRAWS_PER_EPOCH = 50 * _BATCH
+_MAX_PASSES_PER_EPOCH = 6
 
 
 class Cupid(Method):
@@ -27,7 +33,7 @@ class Cupid(Method):
         *,
         cut: Literal["auto", "stage", "pooled"] = "auto",
         eps: float = 0.5,
-        deviation_weight: float = 0.01,
+        deviation_weight: float = 0.3,
     ) -> None:
         super().__init__()
         backbone = setup.trunk.backbone
@@ -36,31 +42,64 @@ class Cupid(Method):
             raise UsageError("cupid.cut=stage needs the built-in backbone. Use cupid.cut=pooled.")
         self.spatial = cut == "stage" or (cut == "auto" and setup.alone and staged)
         self.deviation_weight = deviation_weight
+        # Summing the other classes gives 1 - p without cancellation.
+        self.others = nn.Buffer(1 - torch.eye(setup.classes), persistent=False)
         self.plug_in = PlugIn(
             backbone.widths[-2 if self.spatial else -1],
             setup.classes,
             spatial=self.spatial,
             width=64 if setup.alone else 32,
+            depth=2 if setup.alone else 1,
             eps=eps,
         )
 
     def forward(self, features: Features) -> Tensors:
-        moved = self.plug_in(self._front(features))
-        return {
-            "logits": features.logits,
-            "cupid_logits": self._tail(features.trunk, moved.features),
-            "cupid_log_var": moved.log_var,
-            "cupid_deviation": moved.deviation,
-        }
+        return self._outputs(features.trunk, self._front(features), features.logits)
 
     def fit_frozen(self, frozen: Frozen) -> None:
-        fit_classifier_plug_in(
+        """Fit on images that the trunk never saw, where it still errs."""
+
+        def loss(front: Tensor, labels: Tensor) -> Tensors:
+            logits = self._tail(frozen.trunk, front)
+            found, shares = self._outputs(frozen.trunk, front, logits), logits.softmax(dim=1)
+            # Unweighted, the many near-zero variances that see no error drag all the others down.
+            weights = shares * (1 - shares) * logits.shape[1]
+            return cupid_loss(
+                output=logits,
+                perturbed=found["cupid_logits"],
+                residual=one_hot(labels, logits.shape[1]) - shares,
+                log_var=found["cupid_log_var"],
+                deviation=found["cupid_deviation"],
+                deviation_weight=self.deviation_weight,
+                weights=weights,
+            )
+
+        fronts, labels = frozen.gather(frozen.plugin, self._front)
+        check = frozen.gather(frozen.tune, self._front)
+        draws = min(_DRAWS_PER_EPOCH, _MAX_PASSES_PER_EPOCH * len(labels))
+        self.plug_in.scale_to(fronts)
+        fit_plug_in(
             self.plug_in,
-            lambda features: self._tail(frozen.trunk, features),
-            fit=frozen.gather(frozen.plugin, self._front),
-            check=frozen.gather(frozen.tune, self._front),
-            deviation_weight=self.deviation_weight,
+            epoch=lambda: (
+                loss(fronts[i], labels[i])
+                for i in torch.randint(len(labels), [draws]).split(_BATCH)
+            ),
+            validate=lambda: loss(*check),
+            rate=3e-3,
+            judged_by="loss",
         )
+
+    def _outputs(self, trunk: Trunk, front: Tensor, logits: Tensor) -> Tensors:
+        moved, shares = self.plug_in(front), logits.softmax(dim=1)
+        # A few held-out errors cannot teach the whole variance. So the plug-in only corrects that
+        # of a calibrated classifier, p (1 - p), by a factor of e at most.
+        calibrated = (shares * (shares @ self.others) + 1e-6).log()
+        return {
+            "logits": logits,
+            "cupid_logits": self._tail(trunk, moved.features),
+            "cupid_log_var": calibrated + moved.raw_log_var.tanh(),
+            "cupid_deviation": moved.deviation,
+        }
 
     def _front(self, features: Features) -> Tensor:
         return features.maps[-2] if self.spatial else features.pooled

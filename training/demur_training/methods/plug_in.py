@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import one_hot
 
 from demur_training.methods.base import Tensors
 from demur_training.methods.layers import perceptron
@@ -21,13 +20,16 @@ logger = logging.getLogger("demur.training")
 
 _ALEATORIC_WEIGHT = 0.009
 EPOCHS = 15
-_BATCH = 64
 
 
 class Perturbation(NamedTuple):
     features: Tensor
-    log_var: Tensor
+    raw_log_var: Tensor
     deviation: Tensor
+
+    @property
+    def log_var(self) -> Tensor:
+        return bounded_log_var(self.raw_log_var)
 
 
 def cupid_loss(
@@ -38,10 +40,11 @@ def cupid_loss(
     log_var: Tensor,
     deviation: Tensor,
     deviation_weight: float = 0.01,
+    weights: Tensor | float = 1.0,
 ) -> Tensors:
-    """`residual` is the truth minus the perturbed prediction."""
+    """`residual` is the truth minus the prediction, and `weights` weigh its elements."""
     epistemic = (output - perturbed).abs().mean() - deviation_weight * deviation.mean()
-    aleatoric = (torch.exp(-log_var) * residual**2 + log_var).mean() / 2
+    aleatoric = (weights * (torch.exp(-log_var) * residual**2 + log_var)).mean() / 2
     terms = {"epistemic": epistemic, "aleatoric": aleatoric, "deviation": deviation.mean()}
     return {"loss": epistemic + _ALEATORIC_WEIGHT * aleatoric} | terms
 
@@ -61,7 +64,14 @@ class PlugIn(nn.Module):
     """For feature maps (batch, channels, height, width) if `spatial`, else for vectors."""
 
     def __init__(
-        self, channels: int, outputs: int, *, spatial: bool, width: int = 64, eps: float = 0.5
+        self,
+        channels: int,
+        outputs: int,
+        *,
+        spatial: bool,
+        width: int = 64,
+        depth: int = 2,
+        eps: float = 0.5,
     ) -> None:
         super().__init__()
         self.eps = eps
@@ -73,7 +83,7 @@ class PlugIn(nn.Module):
 
         blocks = [
             _Residual(layer(width, width, 3), nn.LeakyReLU(0.1), layer(width, width, 3))
-            for _ in range(2)
+            for _ in range(depth)
         ]
         self.shared = nn.Sequential(layer(channels, width, 1), *blocks)
         self.reconstruct = layer(width, channels, 1)
@@ -93,7 +103,7 @@ class PlugIn(nn.Module):
         step = torch.tanh(self.reconstruct(shared))
         return Perturbation(
             features + (self.eps * self.rms) * step,
-            bounded_log_var(self.variance(shared)),
+            self.variance(shared),
             self.eps * step.abs().mean(dim=tuple(range(1, step.ndim))),
         )
 
@@ -104,9 +114,11 @@ def fit_plug_in(
     epoch: Callable[[], Iterable[Tensors]],
     validate: Callable[[], Tensors],
     epochs: int = EPOCHS,
+    rate: float = 1e-3,
+    judged_by: str = "aleatoric",
 ) -> None:
-    """`epoch` yields each batch's `cupid_loss`. The best epoch by validation is kept."""
-    optimiser = torch.optim.Adam(plug_in.parameters(), lr=1e-3)
+    """`epoch` yields each batch's `cupid_loss`. The epoch with the least `judged_by` is kept."""
+    optimiser = torch.optim.Adam(plug_in.parameters(), lr=rate)
     decay = torch.optim.lr_scheduler.ExponentialLR(optimiser, 0.9)
     best, best_state = float("inf"), plug_in.state_dict()
     plug_in.requires_grad_(True)
@@ -121,55 +133,6 @@ def fit_plug_in(
         with torch.no_grad():
             checked = {name: value.item() for name, value in validate().items()}
         logger.debug("cupid: %s", checked)
-        if checked["aleatoric"] < best:
-            best, best_state = checked["aleatoric"], copy.deepcopy(plug_in.state_dict())
+        if checked[judged_by] < best:
+            best, best_state = checked[judged_by], copy.deepcopy(plug_in.state_dict())
     plug_in.requires_grad_(False).load_state_dict(best_state)
-
-
-def classifier_loss(
-    plug_in: PlugIn,
-    tail: Callable[[Tensor], Tensor],
-    features: Tensor,
-    labels: Tensor,
-    *,
-    output: Tensor,
-    deviation_weight: float = 0.01,
-) -> Tensors:
-    """`output` is `tail(features)`."""
-    moved = plug_in(features)
-    perturbed = tail(moved.features)
-    return cupid_loss(
-        output=output,
-        perturbed=perturbed,
-        residual=one_hot(labels, perturbed.shape[1]) - perturbed.softmax(dim=1),
-        log_var=moved.log_var,
-        deviation=moved.deviation,
-        deviation_weight=deviation_weight,
-    )
-
-
-def fit_classifier_plug_in(
-    plug_in: PlugIn,
-    tail: Callable[[Tensor], Tensor],
-    *,
-    fit: tuple[Tensor, Tensor],
-    check: tuple[Tensor, Tensor],
-    deviation_weight: float = 0.01,
-) -> None:
-    """`fit` and `check` are features and labels of images that the frozen model never saw."""
-
-    def loss(features: Tensor, labels: Tensor) -> Tensors:
-        output = tail(features)
-        return classifier_loss(
-            plug_in, tail, features, labels, output=output, deviation_weight=deviation_weight
-        )
-
-    features, labels = fit
-    plug_in.scale_to(features)
-    fit_plug_in(
-        plug_in,
-        epoch=lambda: (
-            loss(features[i], labels[i]) for i in torch.randperm(len(labels)).split(_BATCH)
-        ),
-        validate=lambda: loss(*check),
-    )

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import one_hot
 
 from demur.datasets.labelled import LabelledImages
 from demur.progress import SILENT, Progress
 from demur.wrapping.taps import is_feature_map
 from demur_training.methods.base import Tensors
-from demur_training.methods.plug_in import EPOCHS, PlugIn, classifier_loss, fit_plug_in
+from demur_training.methods.plug_in import EPOCHS, PlugIn, cupid_loss, fit_plug_in
 from demur_training.wrapping.cut import Cut, Halves
 
 _BATCH = 32
@@ -50,8 +51,14 @@ class Attached(nn.Module):
         self.plug_in.scale_to(train[0][0].features)
 
         def loss(halves: Halves, labels: Tensor) -> Tensors:
-            return classifier_loss(
-                self.plug_in, halves.tail, halves.features, labels, output=halves.logits
+            moved = self.plug_in(halves.features)
+            perturbed = halves.tail(moved.features)
+            return cupid_loss(
+                output=halves.logits,
+                perturbed=perturbed,
+                residual=one_hot(labels, perturbed.shape[1]) - perturbed.softmax(dim=1),
+                log_var=moved.log_var,
+                deviation=moved.deviation,
             )
 
         with progress.steps(f"Fitting CUPID at {self.cut.name}", EPOCHS) as advance:
