@@ -46,7 +46,8 @@ def fit_quality(
     examples = [
         (known, KNOWN),
         (read(altered(lambda image, rng: soften(image, rng.random(), rng), count // 2)), KNOWN),
-        (read(altered(spoil, 3 * count // 4)), SPOILT),
+        # Twice, since nearly half the foreign copies are spoilt too, and would claim mild noise.
+        *[(read(altered(spoil, 3 * count // 4)), SPOILT)] * 2,
         (read(altered(make_foreign, count)), FOREIGN),
     ]
     if outliers is not None:
