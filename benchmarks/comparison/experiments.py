@@ -1,79 +1,61 @@
-"""The data of each experiment, decoded once."""
+"""The data of each entry, decoded once."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from benchmarks.comparison.plan import CRITICAL, FASHION_IMAGES, LEFT_OUT, SEED, SIZE
-from benchmarks.corruptions import CORRUPTIONS
-from demur.datasets import (
-    Example,
-    class_names,
-    decode_all,
-    find_images,
-    read_dataset,
-)
+from benchmarks.comparison.plan import LEFT_OUT, SIZE, THINNED, WRONG_LABELS, Entry
+from demur.datasets import class_names, decode_all, find_images, read_dataset
 from demur.datasets.labelled import LabelledImages
 from demur.datasets.loading import load_images
-from demur.images import read_pixels
+from demur.datasets.splits import Splits
 from demur.schema.arrays import Pixels
-from demur.schema.manifest import Policy, Preprocessing
-from demur_training.recipe import Augmentation
+from demur.schema.manifest import Preprocessing
+from demur_training.splits import draw_splits, named_shares
 
 PREPROCESSING = Preprocessing(size=SIZE)
 
 
 @dataclass(frozen=True)
 class Experiment:
-    train: LabelledImages
+    splits: Splits
     test: LabelledImages
-    augment: Augmentation
-    policy: Policy = field(default_factory=Policy)
-    long_tail: float = 1
-    foreign: dict[str, Pixels] = field(default_factory=dict)
+    foreign: dict[str, Pixels]
+
+
+def load_experiment(entry: Entry, folder: Path) -> Experiment:
+    """Every seed gets the same splits."""
+    long_tail = entry.change == "long-tail"
+    data, test, foreign = _decode(folder, () if long_tail else LEFT_OUT)
+    shares = named_shares([70, 4, 8, 18])
+    splits = draw_splits(data, shares, seed=0, long_tail=50 if long_tail else 1)
+    rng = np.random.default_rng(0)
+    if entry.change == "thinned":
+        train = splits.positions["train"]
+        rare = train[data.labels[train] == data.classes.index(THINNED)]
+        kept = np.setdiff1d(train, rng.permutation(rare)[len(rare) // 10 :])
+        splits = Splits(data, {**splits.positions, "train": kept})
+    if entry.change == "noisy":
+        classes = len(data.classes)
+        step = rng.integers(1, classes, len(data)) * (rng.random(len(data)) < WRONG_LABELS)
+        splits = replace(splits, data=replace(data, labels=(data.labels + step) % classes))
+    return Experiment(splits, test, foreign)
 
 
 @cache
-def load_experiment(name: str, data: Path) -> Experiment:
-    if name == "signs":
-        train, test = read_dataset(data / "signs/train.csv"), read_dataset(data / "signs/test")
-        return Experiment(*_decode(train, test), "upright")
-    if name == "fashion":
-        from mlxtend.data import mnist_data
-
-        train = read_dataset(data / "fashion.npz", parts=["train"])[:FASHION_IMAGES]
-        test = read_dataset(data / "fashion.npz", parts=["test"])
-        digits = list(mnist_data()[0].astype(np.uint8).reshape(-1, 28, 28))
-        foreign = {"digits": decode_all(digits, PREPROCESSING)}
-        return Experiment(*_decode(train, test), "upright", foreign=foreign)
-    train, test = read_dataset(data / "blood/train"), read_dataset(data / "blood/test")
-    if name == "long-tail":
-        return Experiment(*_decode(train, test), "flips", long_tail=50)
-    known = [example for example in test if example.label not in LEFT_OUT]
-    return Experiment(
-        *_decode([example for example in train if example.label not in LEFT_OUT], known),
-        "flips",
-        policy=Policy(critical=(CRITICAL,), critical_risk=0.05),
-        foreign={
-            "left-out": decode_all([e.source for e in test if e.label in LEFT_OUT], PREPROCESSING),
-            "corruptions": _corrupted(known),
-            "other-lab": decode_all(find_images([data / "blood/other-lab"]), PREPROCESSING),
-            "photos": decode_all(find_images([data / "photos/test"]), PREPROCESSING),
-        },
-    )
-
-
-def _decode(*parts: Sequence[Example]) -> list[LabelledImages]:
-    classes = class_names(parts[0])
-    return [load_images(part, classes, PREPROCESSING) for part in parts]
-
-
-def _corrupted(examples: Sequence[Example]) -> Pixels:
-    """Each image once, the kinds taking turns."""
-    rng, kinds = np.random.default_rng(SEED), list(CORRUPTIONS.values())
-    pictures = (kinds[i % len(kinds)](Image.open(e.source), rng) for i, e in enumerate(examples))
-    return np.stack([read_pixels(picture, PREPROCESSING) for picture in pictures])
+def _decode(
+    folder: Path, left_out: tuple[str, ...]
+) -> tuple[LabelledImages, LabelledImages, dict[str, Pixels]]:
+    train, test = (read_dataset(folder / "blood" / part) for part in ("train", "test"))
+    known = [[each for each in part if each.label not in left_out] for part in (train, test)]
+    classes = class_names(known[0])
+    data, held = (load_images(part, classes, PREPROCESSING) for part in known)
+    sources = {
+        "new classes": [each.source for each in test if each.label in left_out],
+        "other lab": find_images([folder / "blood/other-lab"]),
+        "photos": find_images([folder / "photos/test"]),
+    }
+    foreign = {name: decode_all(each, PREPROCESSING) for name, each in sources.items() if left_out}
+    return data, held, foreign

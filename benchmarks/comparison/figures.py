@@ -1,85 +1,131 @@
-"""From one entry's stored scores to figures, each as [value, low, high]."""
+"""From the entries' stored scores to the figures of the comparison."""
 
-import json
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from scipy.stats import spearmanr
 
-from demur.evaluation import metrics
-from demur.scores.ranking import auroc, fpr95
+from benchmarks.comparison.plan import EPOCHS, THINNED, Entry
+from demur.scores import dropout
+from demur.scores.numerics import entropy
+from demur.scores.ranking import auroc
 
 RESAMPLES = 200
+FOREIGN = ("new classes", "other lab", "photos")
+Stored = Mapping[str, np.ndarray]
 Figure = list[float]
+"""The value, and the ends of its central 95%."""
 
 
-def bootstrap(measure: Callable[..., float], *sizes: int) -> Figure:
-    """`measure` takes row numbers into each of the sets. The interval is the central 95%."""
-    rng = np.random.default_rng(0)
-    draws = [measure(*(rng.integers(n, size=n) for n in sizes)) for _ in range(RESAMPLES)]
-    values = [measure(*map(np.arange, sizes)), *np.percentile(draws, [2.5, 97.5])]
-    return [float(f"{value:.5g}") for value in values]
-
-
-def figures(stored: Mapping[str, np.ndarray]) -> dict[str, Any]:
-    probabilities, labels = stored["probabilities"], stored["labels"]
-    guesses, count = probabilities.argmax(axis=1), len(labels)
-    wrong = guesses != labels
-
-    def under(folder: str) -> dict[str, np.ndarray]:
-        return {k.removeprefix(folder): v for k, v in stored.items() if k.startswith(folder)}
-
-    def mean(values: np.ndarray) -> Figure:
-        return bootstrap(lambda i: values[i].mean(), len(values))
-
-    def aurc(confidence: np.ndarray) -> Figure:
-        return bootstrap(
-            lambda i: metrics.aurc(metrics.risk_curve(-confidence[i], wrong[i])), count
-        )
-
-    def recall(classes: np.ndarray) -> Figure:
-        truth, said = (each[np.isin(labels, classes)] for each in (labels, guesses))
-        return bootstrap(lambda i: metrics.balanced_accuracy(said[i], truth[i]), len(truth))
-
-    def miss_ausc(score: np.ndarray) -> Figure:
-        def area(i: np.ndarray) -> float:
-            return metrics.ausc(
-                metrics.critical_miss_curve(
-                    score[i], guesses=guesses[i], labels=labels[i], critical=stored["critical"]
-                )
-            )
-
-        return bootstrap(area, count)
-
-    by_size = np.argsort(-stored["train_counts"], kind="stable")
-    thirds = dict(zip(("head", "middle", "tail"), np.array_split(by_size, 3), strict=True))
-    result = {
-        "sources": json.loads(str(stored["sources"])),
-        "accuracy": mean(~wrong),
-        "balanced": recall(by_size),
-        **{f"{name}_accuracy": recall(classes) for name, classes in thirds.items()},
-        "ece": bootstrap(lambda i: metrics.ece(probabilities[i], labels[i]), count),
-        "brier": bootstrap(lambda i: metrics.brier(probabilities[i], labels[i]), count),
-        "aurc": aurc(probabilities.max(axis=1)),
-        "head_aurc": aurc(stored["head"]) if "head" in stored else None,
-        "answered": mean(stored["accepted"]) if stored["accepted"].any() else None,
-        "miss_ausc": {name: miss_ausc(score) for name, score in under("deferral/").items()},
-        "uncertainty": {name: mean(score) for name, score in under("uncertainty/").items()},
-        "ood": {},
+def figures(stored: Mapping[Entry, Stored]) -> dict[str, Any]:
+    seeds: dict[tuple[str, str], list[Stored]] = defaultdict(list)
+    for entry, arrays in stored.items():
+        name = entry.name if entry.epochs == EPOCHS else f"{entry.name}, {entry.epochs} epochs"
+        seeds[name, entry.change].append(arrays)
+    ensemble = _ensemble(seeds["plain", "none"])
+    seeds["ensemble of five", "none"].append(ensemble)
+    networks = {name: _network(runs) for (name, change), runs in seeds.items() if change == "none"}
+    for (name, change), runs in seeds.items():
+        if change == "long-tail":
+            networks[name]["tail"] = _tail_recall(runs)
+    combined = {change: seeds["combined", change][0] for change in ("none", "thinned", "noisy")}
+    return {
+        "networks": networks,
+        "changes": {change: _uncertainty(run) for change, run in combined.items()},
+        "ranks": _ranks(combined["none"], ensemble),
     }
-    for key, foreign in under("ood/").items():
-        score, tier = key.split("/")
-        if tier != "known":
-            result["ood"].setdefault(score, {})[tier] = _separation(
-                stored[f"ood/{score}/known"], foreign
-            )
-    return result
 
 
-def _separation(known: np.ndarray, foreign: np.ndarray) -> dict[str, Figure]:
-    def figure(measure: Callable[..., float]) -> Figure:
-        return bootstrap(
-            lambda i, j: measure(negatives=known[i], positives=foreign[j]), len(known), len(foreign)
+def _bootstrap(runs: Sequence[Stored], measure: Callable[..., float], *sizes: int) -> Figure:
+    """The mean over seeds. `measure` takes a run, and row numbers into each set of images."""
+    rng = np.random.default_rng(0)
+
+    def mean(*rows: np.ndarray) -> float:
+        return float(np.mean([measure(run, *rows) for run in runs]))
+
+    draws = [mean(*(rng.integers(n, size=n) for n in sizes)) for _ in range(RESAMPLES)]
+    values = [mean(*map(np.arange, sizes)), *np.percentile(draws, [2.5, 97.5])]
+    return [round(float(value), 4) for value in values]
+
+
+def _right(run: Stored) -> np.ndarray:
+    return run["test/probabilities"].argmax(axis=1) == run["labels"]
+
+
+def _network(runs: Sequence[Stored]) -> dict[str, Any]:
+    count = len(runs[0]["labels"])
+
+    def share(key: str) -> Figure | None:
+        if key not in runs[0]:
+            return None
+        return _bootstrap(runs, lambda run, i: run[key][i].mean(), len(runs[0][key]))
+
+    def separation(name: str) -> Figure:
+        return _bootstrap(
+            runs,
+            lambda run, i, j: auroc(negatives=run["test/ood"][i], positives=run[f"{name}/ood"][j]),
+            count,
+            len(runs[0][f"{name}/ood"]),
         )
 
-    return {"auroc": figure(auroc), "fpr95": figure(fpr95)}
+    return {
+        "seeds": len(runs),
+        "accuracy": _bootstrap(runs, lambda run, i: _right(run)[i].mean(), count),
+        "accuracy by seed": [round(_right(run).mean(), 4) for run in runs],
+        "answered": share("test/accepted"),
+        "new classes accepted": share("new classes/accepted"),
+        **{name: separation(name) for name in FOREIGN},
+    }
+
+
+def _tail_recall(runs: Sequence[Stored]) -> Figure:
+    """The mean recall of the rarest third of the classes."""
+    by_size = np.argsort(-runs[0]["train_counts"], kind="stable")
+    tail = [np.flatnonzero(runs[0]["labels"] == each) for each in np.array_split(by_size, 3)[-1]]
+
+    def recall(run: Stored, *drawn: np.ndarray) -> float:
+        return np.mean([_right(run)[rows[i]].mean() for rows, i in zip(tail, drawn, strict=True)])
+
+    return _bootstrap(runs, recall, *map(len, tail))
+
+
+def _ensemble(members: Sequence[Stored]) -> Stored:
+    joined = {"labels": members[0]["labels"]}
+    for name in ("test", *FOREIGN):
+        logits = np.log(np.stack([each[f"{name}/probabilities"] for each in members], axis=1))
+        scores = dropout.score({"dropout_logits": logits})
+        joined |= {f"{name}/probabilities": scores.probabilities, f"{name}/ood": scores.ood}
+        joined[f"{name}/epistemic"] = scores.uncertainty.epistemic
+    return joined
+
+
+def _uncertainty(run: Stored) -> dict[str, float]:
+    """Means over the test images. C_k is taken where class k is in doubt, since a class that is
+    merely in doubt more often would raise its plain mean."""
+    probabilities, c = run["test/probabilities"], run["test/c"]
+    in_doubt = (probabilities > 0.1) & (probabilities < 0.9)
+    means = {
+        "thinned c": c[in_doubt & (run["classes"] == THINNED)].mean(),
+        "other c": c[in_doubt & (run["classes"] != THINNED)].mean(),
+        **{name: run[f"test/{name}"].mean() for name in ("aleatoric", "epistemic", "cupid")},
+    }
+    return {name: round(float(value), 5) for name, value in means.items()}
+
+
+def _ranks(run: Stored, ensemble: Stored) -> dict[str, dict[str, float]]:
+    """Rank correlations with the ensemble's epistemic part. The entropy is the control."""
+
+    def correlations(*sets: str) -> dict[str, float]:
+        def joined(source: Stored, score: str) -> np.ndarray:
+            return np.concatenate([source[f"{name}/{score}"] for name in sets])
+
+        ours = {
+            "epistemic": joined(run, "epistemic"),
+            "entropy": entropy(joined(run, "probabilities")),
+        }
+        theirs = joined(ensemble, "epistemic")
+        return {name: round(spearmanr(each, theirs).statistic, 3) for name, each in ours.items()}
+
+    return {"test": correlations("test"), "all": correlations("test", *FOREIGN)}

@@ -1,65 +1,39 @@
 """Which networks are trained, and on what."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 SIZE = 32
-EPOCHS = 4
-SEED = 0
+EPOCHS = 16
 LEFT_OUT = ("basophil", "erythroblast")
-CRITICAL = "immature_granulocyte"
-FASHION_IMAGES = 12_000
+THINNED = "monocyte"
+WRONG_LABELS = 0.2
 
-# CUPID, energy and Mahalanobis change no weight, so the plain network is each of them alone.
-_PLAIN = "softmax,energy,mahalanobis,cupid"
-_COMBINED = ""
+_COMBINED = "sync,dropout,gem,marvel,cupid,mahalanobis"
 
 
 @dataclass(frozen=True)
 class Entry:
-    experiment: str
     name: str
     methods: str
-    settings: tuple[str, ...] = ()
-    label_noise: float = 0.0
+    """As for `--methods`."""
+    seed: int = 0
     epochs: int = EPOCHS
+    change: Literal["none", "long-tail", "thinned", "noisy"] = "none"
+    """What is done to the data. Only `long-tail` has all eight classes."""
 
     @property
     def key(self) -> str:
-        return f"{self.experiment}.{self.name}"
+        return f"{self.name}.{self.change}.{self.epochs}.{self.seed}"
 
 
 PLAN = [
-    Entry("blood", "plain", _PLAIN),
-    Entry("blood", "combined", _COMBINED),
-    Entry("blood", "sync", "sync"),
-    Entry("blood", "sync-gamma-0.5", "sync", ("sync.gamma=0.5",)),
-    Entry("blood", "selectivenet", "selectivenet"),
-    Entry("blood", "gamblers", "gamblers"),
-    Entry("blood", "dropout", "dropout"),
-    Entry("blood", "mc-dropout", "mc_dropout"),
-    Entry("blood", "ensemble", "ensemble"),
-    Entry("blood", "gem-core", "gem", ("gem.variant=core",)),
-    Entry("blood", "gem-mix", "gem", ("gem.variant=mix",)),
-    Entry("blood", "gem-fi", "gem"),
-    Entry("blood", "marvel", "marvel"),
-    Entry("blood", "outlier-exposure", "outlier_exposure"),
-    Entry("long-tail", "plain", "softmax"),
-    Entry("long-tail", "combined", _COMBINED),
-    Entry("long-tail", "marvel", "marvel"),
-    Entry("long-tail", "marvel-one-expert", "marvel", ("marvel.experts=1",)),
-    Entry("long-tail", "marvel-cosine", "marvel", ("marvel.head=cosine",)),
-    # The thinned set gives only about a hundred steps in the usual budget.
-    Entry("long-tail", "plain-16-epochs", "softmax", epochs=16),
-    Entry("long-tail", "combined-16-epochs", _COMBINED, epochs=16),
-    Entry("long-tail", "marvel-16-epochs", "marvel", epochs=16),
-    Entry("signs", "plain", "softmax"),
-    Entry("signs", "combined", _COMBINED),
-    Entry("signs", "marvel", "marvel"),
-    Entry("fashion", "plain", _PLAIN),
-    Entry("fashion", "combined", _COMBINED),
-    Entry("fashion", "dropout", "dropout"),
-    Entry("fashion", "gem-fi", "gem"),
-    Entry("fashion", "marvel", "marvel"),
-    Entry("fashion", "combined-noise-20", _COMBINED, label_noise=0.2),
-    Entry("fashion", "combined-noise-40", _COMBINED, label_noise=0.4),
+    # These five are also the ensemble.
+    *(Entry("plain", "softmax", seed) for seed in range(5)),
+    Entry("plain", "softmax", epochs=2 * EPOCHS),
+    Entry("combined", ""),
+    *(Entry(name, name) for name in ("sync", "gem", "marvel")),
+    *(Entry("plain", "softmax", seed, change="long-tail") for seed in range(3)),
+    *(Entry("marvel", "marvel", seed, change="long-tail") for seed in range(3)),
+    *(Entry("combined", _COMBINED, change=each) for each in ("long-tail", "thinned", "noisy")),
 ]

@@ -3,50 +3,43 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from benchmarks.comparison.plan import THINNED, WRONG_LABELS
 from benchmarks.pages import fill_page, read_results, table
 
-# The page shows a selection; benchmarks/results/comparison.json keeps every figure.
-_NETWORKS = (
-    "plain",
-    "combined",
-    "dropout",
-    "sync",
-    "gem-fi",
-    "marvel",
-    "selectivenet",
-    "ensemble",
-)
-_OOD_SCORES = {
-    "Softmax": ("plain", "softmax"),
-    "Energy": ("plain", "energy"),
-    "CUPID": ("plain", "cupid"),
-    "Sum of C_k": ("dropout", "dropout"),
-    "GEM-FI": ("gem-fi", "gem"),
-    "MARVEL": ("marvel", "marvel"),
-    "Outlier exposure": ("outlier-exposure", "softmax"),
-    "Mahalanobis, combined network": ("combined", "mahalanobis"),
+_COLUMNS = {
+    "Accuracy": "accuracy",
+    "Answered at 1%": "answered",
+    "New classes": "new classes",
+    "Other lab": "other lab",
+    "Tail at 50:1": "tail",
 }
-_TIERS = ("left-out", "corruptions", "other-lab", "photos")
+_CHANGES = {
+    "none": "None",
+    "thinned": f"A tenth of the {THINNED}s",
+    "noisy": f"{WRONG_LABELS:.0%} wrong labels",
+}
+_MEANS = {
+    f"C_k, {THINNED}": "thinned c",
+    "C_k, others": "other c",
+    "Epistemic": "epistemic",
+    "Aleatoric": "aleatoric",
+    "CUPID aleatoric": "cupid",
+}
 
 
 def tables(results: Mapping[str, Any]) -> dict[str, str]:
     """Each table as Markdown, by the name of its place in the page."""
-    blood = results["blood"]
+    networks = (
+        [name, str(found["seeds"]), *(_cell(found.get(key)) for key in _COLUMNS.values())]
+        for name, found in results["networks"].items()
+    )
+    changes = (
+        [title, *(f"{results['changes'][change][key]:.4f}" for key in _MEANS.values())]
+        for change, title in _CHANGES.items()
+    )
     return {
-        "blood": table(
-            ["Network", "Accuracy", "Answered at 1%"],
-            (
-                [name, _cell(blood[name]["accuracy"]), _cell(blood[name]["answered"])]
-                for name in _NETWORKS
-            ),
-        ),
-        "auroc": table(
-            ["Score", *_TIERS],
-            (
-                [name, *(_cell(blood[network]["ood"][score][tier]["auroc"]) for tier in _TIERS)]
-                for name, (network, score) in _OOD_SCORES.items()
-            ),
-        ),
+        "networks": table(["Network", "Seeds", *_COLUMNS], networks),
+        "changes": table(["Change to the training data", *_MEANS], changes),
     }
 
 
