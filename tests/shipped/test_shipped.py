@@ -8,7 +8,8 @@ from PIL import Image
 
 import demur
 from benchmarks.corruptions import CORRUPTIONS
-from benchmarks.shipped import outcome
+from benchmarks.score_checks import check_scores
+from benchmarks.shipped import ask, outcome
 from demur.bundle.locate import shipped_models
 from demur.datasets import find_images, read_dataset
 from support.pictures import encode
@@ -60,18 +61,39 @@ def test_the_samples_show_each_decision(sample, action, label):
 
 @pytest.mark.slow
 def test_blood_is_accurate_and_answers_most_cells(client, cells):
-    counts = outcome(client, "blood", [e.source for e in cells], [e.label for e in cells])
+    counts = outcome(ask(client, "blood", [e.source for e in cells]), [e.label for e in cells])
     assert counts["right"] >= 0.983 * len(cells)
     assert counts["accept"] >= 0.94 * len(cells)
     assert counts["accepted_wrong"] <= 0.01 * counts["accept"]
 
 
 @pytest.mark.slow
+@pytest.mark.slow
+def test_the_scores_of_blood_mean_what_they_say(client, cells, real_data):
+    known = ask(client, "blood", [e.source for e in cells])
+    foreign = ask(client, "blood", find_images([real_data / "blood/other-lab"]))
+    critical = demur.load("blood").info.critical
+    found = check_scores(known, [e.label for e in cells], foreign=[foreign], critical=critical)
+    assert found["Among them, the largest C_k beside the guess names the truth"] >= 0.8
+    assert found["Largest C_k `reliable`, on the least sure 5%"] >= 0.75
+    assert 0.8 <= found["Median of the sum of C_k over `epistemic`"] <= 1.5
+    assert found["AUROC, `c_max` for critical images with a safe guess"] >= 0.95
+    assert found["AUROC, `epistemic` for the hardest foreign set"] >= 0.9
+    assert found["Lowest class median of `selection.sync`"] > 0.5
+    for score in ("`selection.sync`", "CUPID's `epistemic`", "CUPID's `aleatoric`"):
+        assert found[f"AUROC for errors, {score}"] >= found["AUROC for errors, `confidence`"] - 0.03
+
+
+def test_the_doubt_about_a_coat_is_about_other_tops():
+    parts = demur.load("fashion").predict(SAMPLES / "coat.png").uncertainty.per_class
+    assert set(sorted(parts, key=lambda name: parts[name].c)[-2:]) <= {"coat", "pullover", "shirt"}
+
+
 @pytest.mark.parametrize(
     ("folder", "step"), [("blood/other-lab", 1), ("photos/test", 1), ("signs/test", 8)]
 )
 def test_blood_refers_foreign_images(client, real_data, folder, step):
-    counts = outcome(client, "blood", find_images([real_data / folder])[::step])
+    counts = outcome(ask(client, "blood", find_images([real_data / folder])[::step]))
     assert counts["accept"] <= 0.005 * counts["images"]
     assert counts["refer"] >= 0.9 * counts["images"]
 
@@ -81,7 +103,7 @@ def test_blood_refers_foreign_images(client, real_data, folder, step):
 def test_blood_does_not_mislabel_spoilt_cells(client, cells, kind):
     rng, some = np.random.default_rng(0), cells[::8]
     spoilt = (encode(CORRUPTIONS[kind](Image.open(e.source), rng), "BMP") for e in some)
-    counts = outcome(client, "blood", spoilt, [e.label for e in some])
+    counts = outcome(ask(client, "blood", spoilt), [e.label for e in some])
     assert counts["accepted_wrong"] <= 0.02 * len(some)
     if kind in ("blur", "dark"):
         assert counts["retake"] >= 0.9 * len(some)
