@@ -6,7 +6,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from demur.wrapping.conventions import InputForm
 from demur.wrapping.onnx_file import OnnxFile
-from demur.wrapping.source import Declared
+from demur.wrapping.source import ModelDescription
 from support import tiny
 
 WEIGHTS = (np.eye(3) - 1 / 3) * 70 / 23**2
@@ -17,7 +17,7 @@ def expected_logits(images):
 
 
 def declared(*, classes=tiny.CLASSES, size=tiny.SIZE, output="logits", **form):
-    return Declared(classes=classes, size=size, form=InputForm(**form), output=output)
+    return ModelDescription(classes=classes, size=size, form=InputForm(**form), output=output)
 
 
 def opened(path, *, features=None, **options):

@@ -13,7 +13,7 @@ from demur.runtimes import open_runtime
 from demur.schema.errors import ModelError, UsageError
 from demur.wrapping.taps import tap
 from demur_training.export.graphs import trace_onnx
-from demur_training.wrapping.attached import Attached, fit_at
+from demur_training.wrapping.attached import ModelWithPlugIn, fit_at
 from demur_training.wrapping.cut import Cut
 from demur_training.wrapping.frozen_model import FrozenModel
 from demur_training.wrapping.torch_source import TorchSource
@@ -130,7 +130,7 @@ def test_the_graph_runs_the_front_once_and_keeps_the_logits_to_the_bit():
         def forward(self, pixels):
             return {"logits": self.model(pixels)}
 
-    attached = Attached(Cut(model, "layer3"), classes=3).requires_grad_(False)
+    attached = ModelWithPlugIn(Cut(model, "layer3"), classes=3).requires_grad_(False)
     graphs = [trace_onnx(network.eval(), IMAGES[:1]) for network in (Alone(), attached)]
     before, after = (
         Counter(n.op_type for n in onnx.load_from_string(g).graph.node) for g in graphs

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur.schema.arrays import Floats, Ints, Outputs
-from demur.schema.manifest import Inventory, Manifest, Precision, UpscaleManifest
+from demur.schema.manifest import BaseManifest, Manifest, Precision, UpscaleManifest
 from demur.scores.combine import Evidence
 
 MANIFEST = "bundle.json"
@@ -22,7 +22,7 @@ TORCHSCRIPT = "model.torchscript.pt"
 GRAPH_FILES: dict[Precision, str] = {"float32": "model.onnx", "int8": "model.int8.onnx"}
 OWN_FILES = {MANIFEST, CARD, PROBES, SCORES, SEEN, TORCHSCRIPT, *GRAPH_FILES.values()}
 
-_Manifest = TypeVar("_Manifest", bound=Inventory)
+_Manifest = TypeVar("_Manifest", bound=BaseManifest)
 
 
 @dataclass(frozen=True)

@@ -159,7 +159,7 @@ class Policy(Record):
         return np.array([name in self.critical for name in classes])
 
 
-class Inventory(Record):
+class BaseManifest(Record):
     """What the manifests of all tasks hold."""
 
     torchscript: FileName | None
@@ -184,7 +184,7 @@ class _Classifier(Record):
     graphs: Annotated[dict[Precision, Graph], AfterValidator(_with_float32)]
 
 
-class Manifest(Inventory, _Classifier):
+class Manifest(BaseManifest, _Classifier):
     @property
     def wrapped(self) -> bool:
         """Whether it was trained elsewhere. Older bundles show it by having no train split."""
@@ -220,7 +220,7 @@ class UpscaleGraph(Record):
     map_scales: MapScales
 
 
-class UpscaleManifest(Inventory):
+class UpscaleManifest(BaseManifest):
     """A super-resolution model. It has no classes and no certificates."""
 
     format_version: Literal[1] = 1

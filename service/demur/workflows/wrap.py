@@ -30,7 +30,7 @@ from demur.wrapping import pipeline
 from demur.wrapping.conventions import ChannelOrder, InputForm, Layout, OutputKind
 from demur.wrapping.diagnosis import check_accuracy
 from demur.wrapping.onnx_file import OnnxFile
-from demur.wrapping.source import Declared, Source
+from demur.wrapping.source import ModelDescription, Source
 
 _SHARES = {"plugin": 20, "tune": 20, "calibration": 60}
 _MIN_IMAGES = 8
@@ -38,7 +38,7 @@ _MIN_IMAGES = 8
 
 @checked
 def wrap(
-    model_file: StrPath | Callable[[Declared], Source],
+    model_file: StrPath | Callable[[ModelDescription], Source],
     data: StrPath,
     *,
     out: StrPath,
@@ -76,7 +76,7 @@ def wrap(
     examples = read_dataset(data, columns=columns, part=part, parts=["val"])
     check_destination(Path(out), overwrite=overwrite)
     classes = classes or class_names(examples)
-    declared = Declared(classes=classes, size=size, form=form, output=output)
+    declared = ModelDescription(classes=classes, size=size, form=form, output=output)
     policy = resolve_policy(classes, risk=risk, critical=critical, critical_risk=critical_risk)
     source, preprocessing = open_source(declared), Preprocessing(size=size, fit=fit)
     progress.warn(NEW_DATA)
@@ -96,7 +96,7 @@ def wrap(
 
 def read_splits(
     source: Source,
-    declared: Declared,
+    declared: ModelDescription,
     examples: Sequence[Example],
     preprocessing: Preprocessing,
     *,
@@ -116,7 +116,7 @@ def read_splits(
 
 def _opener(
     model: object, *, features: str | None, backbone: str | None, layer: str | None
-) -> Callable[[Declared], Source]:
+) -> Callable[[ModelDescription], Source]:
     if isinstance(model, partial):  # From demur_training.wrap, which opens its own module.
         return model
     if not isinstance(model, str):

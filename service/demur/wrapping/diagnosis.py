@@ -28,7 +28,7 @@ _RGB_SCALES = [
 
 
 @dataclass(frozen=True)
-class Remedy:
+class SuggestedFlags:
     accuracy: float
     cause: str
     flags: str
@@ -85,20 +85,20 @@ def _other_forms(form: InputForm) -> list[InputForm]:
 
 def _remedies(
     given: InputForm, form: InputForm, guesses: Ints, sample: LabelledImages
-) -> Iterator[Remedy]:
+) -> Iterator[SuggestedFlags]:
     """`form` with the classes as given, then in their best order."""
     causes = ["the channel order"] * (form.channels != given.channels)
     causes += ["the scale"] * ((form.mean, form.std) != (given.mean, given.std))
     flags = [form.flags()] if causes else []
     labels, classes = sample.labels, len(sample.classes)
-    yield Remedy(balanced_accuracy(guesses, labels), " and ".join(causes), " ".join(flags))
+    yield SuggestedFlags(balanced_accuracy(guesses, labels), " and ".join(causes), " ".join(flags))
 
     # Some order flatters any guesses, so each half is scored by the other half's best order.
     renamed = np.empty_like(guesses)
     for half, other in ((np.s_[::2], np.s_[1::2]), (np.s_[1::2], np.s_[::2])):
         renamed[half] = _best_order(guesses[other], labels[other], classes)[guesses[half]]
     names = ",".join(sample.classes[i] for i in _best_order(guesses, labels, classes))
-    yield Remedy(
+    yield SuggestedFlags(
         balanced_accuracy(renamed, labels),
         " and ".join([*causes, "the class order"]),
         " ".join([*flags, f"--classes {shlex.quote(names)}"]),

@@ -17,7 +17,7 @@ from demur.schema.arrays import Floats, Ints, Pixels
 from demur.schema.errors import ModelError, UsageError
 from demur.wrapping.conventions import InputForm, OutputForm, fits_classes
 from demur.wrapping.graphs import ProbeSession, add_prefix
-from demur.wrapping.source import Base, Declared
+from demur.wrapping.source import LogitsGraph, ModelDescription
 
 PREFIX = "model/"
 # A bundle's graph is one protobuf message, which ends at 2 GiB. The heads need some of that.
@@ -28,7 +28,9 @@ _OLDEST_OPSET = 9
 class OnnxFile:
     """Checks the file against what is declared at once, before any image is read."""
 
-    def __init__(self, path: Path, declared: Declared, *, features: str | None = None) -> None:
+    def __init__(
+        self, path: Path, declared: ModelDescription, *, features: str | None = None
+    ) -> None:
         self._declared, self._model = declared, _read(path)
         graph = self._model.graph
         self._features = None if features is None else PREFIX + _tensor_named(self._model, features)
@@ -49,8 +51,8 @@ class OnnxFile:
         logits = ProbeSession(self._with_logits(form)).run_singly(pixels)["logits"]
         return np.asarray(logits.argmax(axis=1))
 
-    def base(self, fit: LabelledImages, *, seed: int, progress: Progress = SILENT) -> Base:
-        return Base(self._with_logits(self._declared.form), features=self._features)
+    def base(self, fit: LabelledImages, *, seed: int, progress: Progress = SILENT) -> LogitsGraph:
+        return LogitsGraph(self._with_logits(self._declared.form), features=self._features)
 
     def _fed(self, form: InputForm) -> Builder:
         build = Builder.blank(self._model, size=self._declared.size, scope="adapter")
@@ -145,7 +147,7 @@ def _check_size(path: Path, size: int) -> None:
         raise ModelError(f"{path} has {size / 1e9:.1f} GB of weights. The limit is 2 GB.")
 
 
-def _check_input(image: ValueInfoProto, declared: Declared) -> None:
+def _check_input(image: ValueInfoProto, declared: ModelDescription) -> None:
     tensor, form, size = image.type.tensor_type, declared.form, declared.size
     if tensor.elem_type in (TensorProto.UNDEFINED, TensorProto.STRING):
         raise ModelError(

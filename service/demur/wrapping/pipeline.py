@@ -18,15 +18,20 @@ from demur.heads.quality import add_mean_colour, fit_quality
 from demur.reporting.bundle_tables import NEW_DATA
 from demur.runtimes import open_runtime
 from demur.schema.manifest import Policy, Preprocessing
-from demur.wrapping.source import Base, Declared
-from demur.wrapping.taps import TAP, Tapped, read_taps, tap
+from demur.wrapping.source import LogitsGraph, ModelDescription
+from demur.wrapping.taps import TAP, TappedGraph, read_taps, tap
 
 # More images would not move a small head, and time stays bounded.
 _MAX_FIT_IMAGES = 8000
 
 
 def draft_of(
-    base: Base, declared: Declared, preprocessing: Preprocessing, splits: Splits, *, seed: int
+    base: LogitsGraph,
+    declared: ModelDescription,
+    preprocessing: Preprocessing,
+    splits: Splits,
+    *,
+    seed: int,
 ) -> Draft:
     """Fit every head that the model's features allow."""
     rng = np.random.default_rng(seed)
@@ -53,7 +58,7 @@ def certify(draft: Draft, splits: Splits, *, policy: Policy, seed: int) -> Bundl
 
 
 def _add_heads(
-    tapped: Tapped, data: LabelledImages, tune: LabelledImages, rng: np.random.Generator
+    tapped: TappedGraph, data: LabelledImages, tune: LabelledImages, rng: np.random.Generator
 ) -> list[str]:
     """Put the heads' outputs in the place of the taps, and return their methods."""
     if not (taps := tapped.taps):
@@ -85,7 +90,7 @@ def _add_heads(
     return ["dropout", "mahalanobis", "quality"]
 
 
-def _provenance(declared: Declared, splits: Splits, seed: int) -> dict[str, JsonValue]:
+def _provenance(declared: ModelDescription, splits: Splits, seed: int) -> dict[str, JsonValue]:
     form = declared.form
     return {
         "training": {

@@ -14,7 +14,7 @@ from demur.wrapping.conventions import InputForm, OutputKind
 
 
 @dataclass(frozen=True, kw_only=True)
-class Declared:
+class ModelDescription:
     """The model's classes, input and output, as the user describes them."""
 
     classes: Sequence[str]
@@ -31,7 +31,7 @@ class Declared:
 
 
 @dataclass(frozen=True)
-class Base:
+class LogitsGraph:
     """A graph from pixels to "logits", which may work for only one image at a time."""
 
     model: ModelProto
@@ -46,4 +46,4 @@ class Source(Protocol):
     def guesses(self, pixels: Pixels, form: InputForm) -> Ints:
         """The model's own predictions, if its input were made as `form` says."""
 
-    def base(self, fit: LabelledImages, *, seed: int, progress: Progress) -> Base: ...
+    def base(self, fit: LabelledImages, *, seed: int, progress: Progress) -> LogitsGraph: ...

@@ -14,7 +14,7 @@ from demur.runtimes.base import INPUT_NAME
 from demur.schema.arrays import Outputs, Pixels, Vectors
 from demur.schema.errors import InferenceError, ModelError, UsageError
 from demur.wrapping.graphs import ProbeSession, add_prefix, reads
-from demur.wrapping.source import Base
+from demur.wrapping.source import LogitsGraph
 
 # Wider features are averaged in runs of neighbours: a covariance grows with the square.
 MAX_WIDTH = 2048
@@ -25,7 +25,7 @@ _FEATURES = f"{TAP}features"
 
 
 @dataclass(frozen=True)
-class Tapped:
+class TappedGraph:
     model: ModelProto
     taps: Sequence[str]
     """Outputs with a vector for each image, shallowest first. The last is the features."""
@@ -39,7 +39,7 @@ def read_taps(runtime: Runtime, taps: Sequence[str], batches: Iterable[Pixels]) 
     return vectors
 
 
-def tap(base: Base, sample: Pixels) -> Tapped:
+def tap(base: LogitsGraph, sample: Pixels) -> TappedGraph:
     """Add taps to `base.model`, and make it take any batch. `sample` is a few different images."""
     model = base.model
     tensors = _choose_tensors(model.graph, base.features)
@@ -59,12 +59,12 @@ def tap(base: Base, sample: Pixels) -> Tapped:
     unsound = {name for name in singly if disagreement(together, {name: singly[name]})}
     if unsound <= set(tensors) - {_FEATURES}:
         # Inside attention the batch is often not the first axis. Such a tap is left out.
-        return Tapped(model, [name for name in tensors if name not in unsound])
+        return TappedGraph(model, [name for name in tensors if name not in unsound])
     if fault := disagreement(session.run_singly(sample), singly):
         raise ModelError(
             f"The model gives two answers for one image ({fault}). Export it in eval mode."
         )
-    return Tapped(_one_at_a_time(model, singly, size=sample.shape[1]), list(tensors))
+    return TappedGraph(_one_at_a_time(model, singly, size=sample.shape[1]), list(tensors))
 
 
 def _choose_tensors(graph: GraphProto, features: str | None) -> dict[str, str]:

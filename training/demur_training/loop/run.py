@@ -16,7 +16,7 @@ from demur_training.loop.processes import Worker
 from demur_training.loop.trainer import Trainer
 from demur_training.methods.network import Network
 from demur_training.model.device_images import DeviceImages
-from demur_training.model.frozen import Frozen, freeze
+from demur_training.model.frozen import FrozenTrunk, freeze
 from demur_training.model.int8_twin import int8_twin
 from demur_training.recipe import Recipe
 
@@ -55,7 +55,7 @@ class Run:
         torch.backends.cudnn.allow_tf32 = False
         torch.manual_seed(self.recipe.seed)
         network.int8_twin = int8_twin(network.trunk, self.splits.train)
-        frozen = Frozen(
+        frozen = FrozenTrunk(
             network.trunk,
             int8_twin=network.int8_twin,
             train=trainer.train,

@@ -6,7 +6,7 @@ from typing import ClassVar, TypeAlias
 
 from torch import Tensor, nn
 
-from demur_training.model.frozen import Frozen
+from demur_training.model.frozen import FrozenTrunk
 from demur_training.model.trunk import Features, Trunk
 
 Tensors: TypeAlias = dict[str, Tensor]
@@ -61,5 +61,5 @@ class Method(nn.Module):
         """The term "loss" is minimised; any others are only logged."""
         raise NotImplementedError
 
-    def fit_frozen(self, frozen: Frozen) -> None:
+    def fit_frozen(self, frozen: FrozenTrunk) -> None:
         """Fit what can only be fitted once the trunk no longer changes."""

@@ -10,7 +10,7 @@ from demur.schema.errors import UsageError
 from demur_training.methods.base import Method, Setup, Tensors
 from demur_training.methods.plug_in import PlugIn, cupid_loss, fit_plug_in
 from demur_training.model.backbones import SmallCnn
-from demur_training.model.frozen import Frozen
+from demur_training.model.frozen import FrozenTrunk
 from demur_training.model.trunk import Features, Trunk
 
 _BATCH = 64
@@ -56,7 +56,7 @@ class Cupid(Method):
     def forward(self, features: Features) -> Tensors:
         return self._outputs(features.trunk, self._front(features), features.logits)
 
-    def fit_frozen(self, frozen: Frozen) -> None:
+    def fit_frozen(self, frozen: FrozenTrunk) -> None:
         """Fit on images that the trunk never saw, where it still errs."""
 
         def loss(front: Tensor, labels: Tensor) -> Tensors:

@@ -13,7 +13,7 @@ from demur_training.methods.base import Method, Setup, Step, Tensors
 from demur_training.methods.layers import constants, fixed_masks
 from demur_training.model.backbones import SmallCnn
 from demur_training.model.device_images import DeviceImages
-from demur_training.model.frozen import Frozen
+from demur_training.model.frozen import FrozenTrunk
 from demur_training.model.trunk import EMBEDDING_WIDTH, Features
 
 _HEAD_RATE = 0.4
@@ -44,7 +44,7 @@ class HeadDropout(Method):
     def loss(self, step: Step) -> Tensors:
         return _dropout_loss(step, self.rate)
 
-    def fit_frozen(self, frozen: Frozen) -> None:
+    def fit_frozen(self, frozen: FrozenTrunk) -> None:
         def read(each: Features) -> Tensor:
             return torch.column_stack([each.embedding, each.logits, each.distance])
 

@@ -17,7 +17,7 @@ from demur_training.methods import gem_losses as formulas
 from demur_training.methods.base import Method, Setup, Step, Tensors
 from demur_training.methods.layers import constants, perceptron, side_by_side, unit_length
 from demur_training.methods.virtual_outliers import VirtualOutliers
-from demur_training.model.frozen import Frozen
+from demur_training.model.frozen import FrozenTrunk
 from demur_training.model.trunk import EMBEDDING_WIDTH, Features
 
 _PAPER_WIDTHS = {
@@ -135,7 +135,7 @@ class Gem(Method):
             loss = loss + self._support_loss(energy, formulas.entropy(probabilities), count, ramp)
         return {"loss": loss, "fit": fit, "kl": kl}
 
-    def fit_frozen(self, frozen: Frozen) -> None:
+    def fit_frozen(self, frozen: FrozenTrunk) -> None:
         train, labels = frozen.gather(frozen.train, lambda each: unit_length(each.embedding))
         fitted = fit_distance(train.cpu().numpy(), labels.cpu().numpy(), shrinkage=0, floor=1e-4)
         self.gaussians = constants(fitted[:3]).to(train.device)

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from demur.heads.mahalanobis import FIRST_SHARE, fit_mahalanobis
 from demur_training.methods.base import Method, Setup, Tensors
 from demur_training.methods.layers import constants, unit_length
-from demur_training.model.frozen import Frozen
+from demur_training.model.frozen import FrozenTrunk
 from demur_training.model.trunk import Features
 
 
@@ -29,7 +29,7 @@ class Mahalanobis(Method):
             distances.append((white - centres.index_select(0, nearest)).norm(dim=1))
         return sum(distances[1:], distances[0])
 
-    def fit_frozen(self, frozen: Frozen) -> None:
+    def fit_frozen(self, frozen: FrozenTrunk) -> None:
         joined, labels = frozen.gather(frozen.train, lambda each: torch.cat(_layers(each), dim=1))
         first = frozen.trunk.backbone.widths[0]
         layers = [each.numpy(force=True) for each in joined.tensor_split([first], dim=1)]

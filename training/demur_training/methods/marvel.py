@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy, one_hot
 from demur.schema.errors import ModelError, UsageError
 from demur_training.methods.base import Method, Setup, Step, Tensors
 from demur_training.methods.layers import unit_length
-from demur_training.model.frozen import Frozen
+from demur_training.model.frozen import FrozenTrunk
 from demur_training.model.trunk import EMBEDDING_WIDTH, Features
 
 _MAX_CONCENTRATION = 1e5
@@ -116,7 +116,7 @@ class Marvel(Method):
         binary = cross_entropy(self.outlier_expert(embedding), is_outlier.long(), reduction="none")
         return {"loss": (experts + binary) @ weights, "outlier_expert": binary @ weights}
 
-    def fit_frozen(self, frozen: Frozen) -> None:
+    def fit_frozen(self, frozen: FrozenTrunk) -> None:
         if not self.directions.counts.all():
             raise ModelError("MARVEL never saw one of the classes. Train for more epochs.")
 

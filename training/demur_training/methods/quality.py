@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from demur.heads.quality import COLOUR_AXES, fit_quality
 from demur_training.methods.base import Method, Setup, Tensors
 from demur_training.methods.layers import constants
-from demur_training.model.frozen import Frozen
+from demur_training.model.frozen import FrozenTrunk
 from demur_training.model.trunk import Features
 
 
@@ -26,7 +26,7 @@ class Quality(Method):
         hidden = torch.addmm(first_bias, self._summary(features) - mean, first).relu()
         return {"quality_logits": torch.addmm(last_bias, hidden, last)}
 
-    def fit_frozen(self, frozen: Frozen) -> None:
+    def fit_frozen(self, frozen: FrozenTrunk) -> None:
         known = frozen.gather(frozen.train, self._summary)[0].numpy(force=True)
         read, real = partial(frozen.gather_pixels, read=self._summary), frozen.real_outliers
         self.head = constants(

@@ -6,7 +6,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from demur.scores.sync import SMP_GAMMA
 from demur_training.methods.base import Method, Setup, Step, Tensors
-from demur_training.model.frozen import Frozen
+from demur_training.model.frozen import FrozenTrunk
 from demur_training.model.trunk import EMBEDDING_WIDTH, Features
 
 _COVERAGE_WEIGHT = 32
@@ -84,7 +84,7 @@ class Sync(Method):
             detach_target=self.detach_target,
         )
 
-    def fit_frozen(self, frozen: Frozen) -> None:
+    def fit_frozen(self, frozen: FrozenTrunk) -> None:
         """Synchronise with the finished classifier, which the head could only trail in training.
 
         The distance is cross-entropy: a squared error hardly tells 0.99 from 0.999.

@@ -27,7 +27,7 @@ def freeze(network: nn.Module) -> None:
 
 
 @dataclass(frozen=True)
-class Frozen:
+class FrozenTrunk:
     trunk: Trunk
     int8_twin: Trunk | None
     """The trunk as the int8 graph will compute it, if there may be one."""

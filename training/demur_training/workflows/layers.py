@@ -23,7 +23,7 @@ from demur.workflows.arguments import (
 )
 from demur.workflows.wrap import read_splits
 from demur.wrapping.conventions import ChannelOrder, InputForm
-from demur.wrapping.source import Declared
+from demur.wrapping.source import ModelDescription
 
 if TYPE_CHECKING:
     from demur_training.wrapping.depth import ByDepth
@@ -62,7 +62,7 @@ def compare_layers(
     columns = Columns(path_column, label_column, group_column)
     examples = read_dataset(data, columns=columns, part=part, parts=["val"])
     classes, preprocessing = classes or class_names(examples), Preprocessing(size=size, fit=fit)
-    declared = Declared(classes=classes, size=size, form=form, output="logits")
+    declared = ModelDescription(classes=classes, size=size, form=form, output="logits")
     source = open_timm(weights, declared, backbone=backbone)
     cuts = [Cut(source.model, name) for name in dict.fromkeys(layers or source.model.stages())]
     splits = read_splits(source, declared, examples, preprocessing, seed=seed, progress=progress)

@@ -11,17 +11,17 @@ from demur.progress import SILENT, Progress
 from demur.wrapping.taps import is_feature_map
 from demur_training.methods.base import Tensors
 from demur_training.methods.plug_in import EPOCHS, PlugIn, cupid_loss, fit_plug_in
-from demur_training.wrapping.cut import Cut, Halves
+from demur_training.wrapping.cut import Cut, CutBatch
 
 _BATCH = 32
 _MAX_IMAGES = 2048
 _MAX_HELD_BYTES = 1 << 30
 _CHECK_EVERY = 5
 
-Batch = tuple[Halves, Tensor]
+Batch = tuple[CutBatch, Tensor]
 
 
-class Attached(nn.Module):
+class ModelWithPlugIn(nn.Module):
     """A model with its plug-in, for export. The layers after the cut run twice."""
 
     def __init__(self, cut: Cut, *, classes: int) -> None:
@@ -50,7 +50,7 @@ class Attached(nn.Module):
         train = [each for i, each in enumerate(batches) if i % _CHECK_EVERY]
         self.plug_in.scale_to(train[0][0].features)
 
-        def loss(halves: Halves, labels: Tensor) -> Tensors:
+        def loss(halves: CutBatch, labels: Tensor) -> Tensors:
             moved = self.plug_in(halves.features)
             perturbed = halves.tail(moved.features)
             return cupid_loss(
@@ -92,11 +92,13 @@ class Attached(nn.Module):
                 return
 
 
-def fit_at(cut: Cut, data: LabelledImages, *, seed: int, progress: Progress = SILENT) -> Attached:
+def fit_at(
+    cut: Cut, data: LabelledImages, *, seed: int, progress: Progress = SILENT
+) -> ModelWithPlugIn:
     """Fit a plug-in at `cut`. One seed gives every cut the same images in the same batches."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        attached = Attached(cut, classes=len(data.classes))
+        attached = ModelWithPlugIn(cut, classes=len(data.classes))
         torch.manual_seed(seed)
         attached.fit(data, progress)
     return attached

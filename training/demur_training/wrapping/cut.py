@@ -20,7 +20,7 @@ from demur_training.wrapping.frozen_model import FrozenModel
 
 
 @dataclass(frozen=True)
-class Halves:
+class CutBatch:
     """One batch, run through a model that is cut."""
 
     features: Tensor
@@ -50,7 +50,7 @@ class Cut:
         if not torch.allclose(halves.tail(halves.features), model(model.probes), 1e-4, 1e-4):
             raise UsageError(f"The model cannot be cut at {name!r}. Name another layer.")
 
-    def __call__(self, pixels: Tensor) -> Halves:
+    def __call__(self, pixels: Tensor) -> CutBatch:
         raw, logits, record = self._record(pixels)
         leading = raw.movedim(self._axis, 0)
 
@@ -58,7 +58,7 @@ class Cut:
             return record.replay(features.reshape_as(leading).movedim(0, self._axis).contiguous())
 
         features = leading.reshape(-1, *self.shape)
-        return Halves(features, logits, tail, record.held_bytes())
+        return CutBatch(features, logits, tail, record.held_bytes())
 
     def _record(self, pixels: Tensor) -> tuple[Tensor, Tensor, "_Record"]:
         record, taken = _Record(), list[Tensor]()

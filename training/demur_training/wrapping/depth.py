@@ -13,7 +13,7 @@ from demur.reporting.templating import render
 from demur.schema.arrays import Bools, Floats, Pixels
 from demur.scores import score_methods
 from demur.scores.ranking import auroc
-from demur_training.wrapping.attached import Attached, fit_at
+from demur_training.wrapping.attached import ModelWithPlugIn, fit_at
 from demur_training.wrapping.cut import Cut
 
 _BATCH = 32
@@ -74,7 +74,7 @@ def plot(result: ByDepth) -> str:
     return render("panels.svg", title="CUPID's scores by depth", charts=panels)
 
 
-def _scores(attached: Attached, batches: Iterable[Pixels]) -> dict[str, Floats]:
+def _scores(attached: ModelWithPlugIn, batches: Iterable[Pixels]) -> dict[str, Floats]:
     """Each image's guess and scores, computed as the server computes them."""
     runs = [attached(torch.tensor(batch)) for batch in batches]
     outputs = {name: torch.cat([run[name] for run in runs]).numpy() for name in runs[0]}

@@ -14,11 +14,11 @@ from torch.utils._pytree import tree_leaves
 from demur.bundle.probes import probe_pixels
 from demur.schema.errors import ModelError, UsageError
 from demur.wrapping.conventions import InputForm, OutputForm
-from demur.wrapping.source import Declared
+from demur.wrapping.source import ModelDescription
 
 
 class FrozenModel(nn.Module):
-    def __init__(self, module: nn.Module, declared: Declared) -> None:
+    def __init__(self, module: nn.Module, declared: ModelDescription) -> None:
         super().__init__()
         if not isinstance(module, nn.Module):
             raise UsageError(f"Pass a torch.nn.Module, not a {type(module).__name__}.")

@@ -11,9 +11,9 @@ from demur.runtimes import open_runtime
 from demur.schema.arrays import Ints, Pixels
 from demur.schema.errors import ModelError
 from demur.wrapping.conventions import InputForm
-from demur.wrapping.source import Base, Declared
+from demur.wrapping.source import LogitsGraph, ModelDescription
 from demur_training.export.graphs import check_parity, trace_onnx
-from demur_training.wrapping.attached import Attached, fit_at
+from demur_training.wrapping.attached import ModelWithPlugIn, fit_at
 from demur_training.wrapping.cut import Cut
 from demur_training.wrapping.frozen_model import FrozenModel
 
@@ -25,7 +25,9 @@ _LINEAR_TAIL = (
 
 
 class TorchSource:
-    def __init__(self, module: nn.Module, declared: Declared, *, layer: str | None = None) -> None:
+    def __init__(
+        self, module: nn.Module, declared: ModelDescription, *, layer: str | None = None
+    ) -> None:
         self.model = FrozenModel(module, declared)
         self._cut = Cut(self.model, self.model.stages()[-2:][0] if layer is None else layer)
 
@@ -33,15 +35,15 @@ class TorchSource:
         logits = [self.model(batch, form) for batch in torch.tensor(pixels).split(_BATCH)]
         return np.asarray(torch.cat(logits).argmax(dim=1).numpy())
 
-    def base(self, fit: LabelledImages, *, seed: int, progress: Progress = SILENT) -> Base:
+    def base(self, fit: LabelledImages, *, seed: int, progress: Progress = SILENT) -> LogitsGraph:
         attached = fit_at(self._cut, fit, seed=seed, progress=progress)
         graph = _export(attached, fit.pixels(slice(None, None, len(fit) // 4)))
         notes = [f"CUPID's plug-in is after the layer {self._cut.name}."]
         notes += [_LINEAR_TAIL] * attached.has_linear_tail()
-        return Base(onnx.load_from_string(graph), methods=["cupid"], notes=notes)
+        return LogitsGraph(onnx.load_from_string(graph), methods=["cupid"], notes=notes)
 
 
-def _export(attached: Attached, images: Pixels) -> bytes:
+def _export(attached: ModelWithPlugIn, images: Pixels) -> bytes:
     """Traced for one image, which is right even for code that fixes the batch size."""
     try:
         graph = trace_onnx(attached, images[:1])

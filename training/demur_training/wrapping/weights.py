@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from demur.schema.errors import ModelError, UsageError
-from demur.wrapping.source import Declared
+from demur.wrapping.source import ModelDescription
 from demur_training.model.backbones import timm_config
 from demur_training.wrapping.torch_source import TorchSource
 
@@ -18,13 +18,13 @@ _NESTED_UNDER = ("state_dict", "model_state_dict", "model")
 
 
 def open_timm(
-    weights: Path, declared: Declared, *, backbone: str, layer: str | None = None
+    weights: Path, declared: ModelDescription, *, backbone: str, layer: str | None = None
 ) -> TorchSource:
     """`demur.wrap` finds this by its entry point, because `demur` never imports torch."""
     return TorchSource(load_timm(weights, backbone, declared), declared, layer=layer)
 
 
-def load_timm(path: Path, name: str, declared: Declared) -> nn.Module:
+def load_timm(path: Path, name: str, declared: ModelDescription) -> nn.Module:
     if not timm.is_model(name):
         raise UsageError(f"--backbone must be a timm name such as resnet18, not {name!r}.")
     config, weights = timm_config(name), _read(path)
