@@ -40,8 +40,8 @@ class TrainingJob:
             self.checkpoint.unlink(missing_ok=True)
         if self.checkpoint.exists() and not self.resume:
             raise UsageError(
-                f"An unfinished run left {self.checkpoint}. Add --resume, or delete it to start "
-                "again."
+                f"An unfinished run left {self.checkpoint}. Add --resume to go on with it. To "
+                "start again, delete it, or add --overwrite to a --tune-only run."
             )
         if self.resume and not self.checkpoint.exists():
             self.progress.warn("There is no finished epoch to resume from. Starting at the first.")
