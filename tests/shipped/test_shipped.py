@@ -68,7 +68,6 @@ def test_blood_is_accurate_and_answers_most_cells(client, cells):
 
 
 @pytest.mark.slow
-@pytest.mark.slow
 def test_the_scores_of_blood_mean_what_they_say(client, cells, real_data):
     known = ask(client, "blood", [e.source for e in cells])
     foreign = ask(client, "blood", find_images([real_data / "blood/other-lab"]))
@@ -89,6 +88,7 @@ def test_the_doubt_about_a_coat_is_about_other_tops():
     assert set(sorted(parts, key=lambda name: parts[name].c)[-2:]) <= {"coat", "pullover", "shirt"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("folder", "step"), [("blood/other-lab", 1), ("photos/test", 1), ("signs/test", 8)]
 )
