@@ -11,6 +11,7 @@ import typer
 from demur.cli.options import SHARED_HELP
 from demur.cli.parsing import PARSERS
 from demur.cli.progress import TerminalProgress
+from demur.workflows.arguments import flag_of
 
 Command = Callable[..., None]
 
@@ -55,8 +56,7 @@ def _for_typer(parameter: inspect.Parameter, help: str) -> inspect.Parameter:
         metavar, _, kind = PARSERS[name]
         default = ",".join(map(str, default)) if isinstance(default, tuple) else default
     if parameter.kind is parameter.KEYWORD_ONLY:
-        flag = f"--{name.replace('_', '-')}"
-        info = typer.Option(flag, help=help, metavar=metavar, case_sensitive=False)
+        info = typer.Option(flag_of(name), help=help, metavar=metavar, case_sensitive=False)
     else:
         info = typer.Argument(help=help)
     return parameter.replace(annotation=Annotated[kind, info], default=default)

@@ -71,7 +71,7 @@ def checked(job: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
                 call.arguments[name] = kind.validate_python(value)
             except ValidationError as error:
                 fault = error.errors()[0]["msg"].removeprefix("Value error, ")
-                shown = _flag(name) if parameter.kind is parameter.KEYWORD_ONLY else name
+                shown = flag_of(name) if parameter.kind is parameter.KEYWORD_ONLY else name
                 raise UsageError(
                     f"{shown} {fault.removeprefix('Input ')}, not {value!r:.200}."
                 ) from None
@@ -83,7 +83,7 @@ def checked(job: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
 def refuse_classifier_options(**given: object) -> None:
     for name, value in given.items():
         if value:
-            raise UsageError(f"{_flag(name)} applies only to a classifier. Leave it out.")
+            raise UsageError(f"{flag_of(name)} applies only to a classifier. Leave it out.")
 
 
 def require_torch(job: str) -> None:
@@ -123,5 +123,5 @@ def resolve_policy(
     )
 
 
-def _flag(name: str) -> str:
+def flag_of(name: str) -> str:
     return f"--{name.replace('_', '-')}"
