@@ -45,7 +45,7 @@ FORMS = {
     "macos accents": CLEAN.replace("é", "e\u0301"),
     "trailing separators": CLEAN.replace("\n", ",,\n"),
     "repeated header": CLEAN.replace("007\n", "007\n\ufeffpath,label,group\n"),
-    "other order": ',group,note,label,path\n0,7,"a,\nb",café,img/b é.png\n1,007,,00,img/a.png\n',
+    "other order": ',group,note,label,path\n1,007,,00,img/a.png\n0,7,"a,\nb",café,img/b é.png\n',
 }
 
 

@@ -40,13 +40,21 @@ def command(workflow: Callable[..., object], /, **help: str) -> Callable[[Comman
                 given["progress"] = TerminalProgress()
             show(partial(workflow, **given), **shown)
 
-        parameters = [_for_typer(each, (SHARED_HELP | help)[each.name]) for each in derived]
+        parameters = [
+            _for_typer(each, help.get(each.name) or _shared_help(each)) for each in derived
+        ]
         parameters += [each.replace(kind=each.KEYWORD_ONLY) for each in own]
         call.__doc__ = show.__doc__
         call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         return call
 
     return decorate
+
+
+def _shared_help(parameter: inspect.Parameter) -> str:
+    """An option that is named like an argument has its own entry, under its flag."""
+    is_option = parameter.kind is parameter.KEYWORD_ONLY and flag_of(parameter.name) in SHARED_HELP
+    return SHARED_HELP[flag_of(parameter.name) if is_option else parameter.name]
 
 
 def _for_typer(parameter: inspect.Parameter, help: str) -> inspect.Parameter:

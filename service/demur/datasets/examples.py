@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,8 @@ class Example:
     label: str
     group: str | None = None
     """Examples of one group, such as a patient, are not independent."""
+    values: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """Its cells in the table's other columns, under the names that the caller asked for."""
 
 
 def class_names(examples: Iterable[Example]) -> tuple[str, ...]:

@@ -31,7 +31,7 @@ def find_images(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
             problems.append(f"{str(path)!r} does not exist")
         elif not path.is_dir():
             found.append(path)
-        elif images := list(_walk(path)):
+        elif images := list(walk_images(path)):
             found += images
         else:
             problems.append(f"{str(path)!r} holds no images")
@@ -42,7 +42,7 @@ def find_images(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
 
 def read_class_folders(root: Path) -> list[Example]:
     """Each folder in `root` is a class, and holds its images at any depth."""
-    images = [(path.relative_to(root), path) for path in _walk(root)]
+    images = [(path.relative_to(root), path) for path in walk_images(root)]
     examples = [
         Example(name.as_posix(), path, composed(name.parts[0]))
         for name, path in images
@@ -71,14 +71,15 @@ def read_class_folders(root: Path) -> list[Example]:
     return examples
 
 
-def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+def walk_images(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Yield the files at any depth, sorted, without notes and what systems leave behind."""
     real = folder.resolve()
     if real in above:  # A link to a folder that is being read already.
         return
     for entry in _entries(folder):
         path = folder / entry.name
         if entry.is_dir():
-            yield from _walk(path, above | {real})
+            yield from walk_images(path, above | {real})
         elif not _is_note(path):
             yield path
 

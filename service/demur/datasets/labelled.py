@@ -1,7 +1,7 @@
 """Decoded images with their labels, which can be split without copying pixels."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -22,6 +22,8 @@ class LabelledImages:
     classes: Sequence[str]
     group_aliases: Mapping[str, str]
     """Groups that share an image are one. This maps each of their names to the one it keeps."""
+    values: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For each other column of the table that was asked for, every image's cell."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -48,6 +50,7 @@ class LabelledImages:
             names=[self.names[i] for i in positions],
             digests=[self.digests[i] for i in positions],
             groups=[self.groups[i] for i in positions] if self.groups else None,
+            values={name: [cells[i] for i in positions] for name, cells in self.values.items()},
         )
 
     def pixels(self, positions: Ints | slice) -> Pixels:

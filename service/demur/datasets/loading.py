@@ -67,6 +67,7 @@ def load_images(
         groups=groups if any(each.group is not None for each in kept) else None,
         classes=classes,
         group_aliases=merged,
+        values={name: [each.values[name] for each in kept] for name in kept[0].values},
     )
 
 

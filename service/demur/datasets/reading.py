@@ -9,6 +9,7 @@ from demur.datasets.examples import Example
 from demur.datasets.folders import read_class_folders
 from demur.datasets.medmnist import read_medmnist
 from demur.datasets.table import Columns, read_table
+from demur.progress import SILENT, Progress
 from demur.schema.errors import DatasetError, UsageError
 
 Part: TypeAlias = Literal["train", "val", "test"]
@@ -19,23 +20,28 @@ def read_dataset(
     path: str | os.PathLike[str],
     *,
     columns: Columns = _USUAL_COLUMNS,
+    images: str | os.PathLike[str] | None = None,
     parts: Sequence[str] = ("train", "val"),
     part: Part | None = None,
+    progress: Progress = SILENT,
 ) -> list[Example]:
     """List class folders, a CSV or a MedMNIST `.npz`, in a stable order. No image is decoded.
 
-    `columns` belongs to a CSV. `parts` chooses among an `.npz`'s train, val and test arrays,
-    and `part`, which is the user's own choice, overrides it.
+    A table keeps its rows' order. `columns` belongs to it, and so does `images`, a folder in which
+    to search for its files. `parts` chooses among an `.npz`'s train, val and test arrays, and
+    `part`, which is the user's own choice, overrides it.
     """
     path = Path(path)
     suffix = path.suffix.casefold()
     if part and (path.is_dir() or suffix != ".npz"):
         raise UsageError("Only a MedMNIST .npz has parts. Name one, or drop --part.")
     parts = [part] if part else parts
+    if images and not Path(images).is_dir():
+        raise UsageError(f"--images takes a folder, and {str(images)!r} is not one.")
     try:
         path.stat()
         if path.is_file() and suffix in (".csv", ".tsv", ".txt"):
-            return read_table(path, columns)
+            return read_table(path, columns, images=Path(images) if images else None)
         if not path.is_dir() and suffix != ".npz":
             raise DatasetError(
                 f"{str(path)!r} is not a folder of class folders, a .csv or a MedMNIST .npz. "
@@ -43,6 +49,8 @@ def read_dataset(
             )
         if columns != _USUAL_COLUMNS:
             raise UsageError(f"{str(path)!r} has no columns. Name a CSV, or drop the option.")
+        if images:
+            raise UsageError(f"--images says where a table's files are, and {str(path)!r} is none.")
         return read_class_folders(path) if path.is_dir() else read_medmnist(path, parts)
     except OSError as error:
         raise DatasetError(

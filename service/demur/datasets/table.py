@@ -5,12 +5,12 @@ import io
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 from demur.datasets.examples import Example, composed, listing, loosely
-from demur.datasets.file_finder import FileFinder
+from demur.datasets.file_finder import FolderSearch, PathFinder
 from demur.schema.errors import DatasetError
 
 _SEPARATORS = ",;\t|"
@@ -30,17 +30,21 @@ class Columns:
     path: str | None = None
     label: str | None = None
     group: str | None = None
+    other: tuple[str, ...] = ()
+    """Further columns, whose cells become each example's `values`."""
 
 
-def read_table(file: Path, columns: Columns) -> list[Example]:
-    """Return the rows sorted by path. Paths count from the file's own folder."""
+def read_table(file: Path, columns: Columns, *, images: Path | None = None) -> list[Example]:
+    """Return the rows in order. Paths count from the file's folder, or are sought in `images`."""
     header, below = _find_header(_read_text(file), columns)
     rows = [row for row in below if row[1] != header]  # Joined files repeat the header.
     places = _places(header, columns)
     group = places.get("group")
     if group is not None and not (columns.group or any(_cell(row, group) for _, row in rows)):
         del places["group"]  # A template's column that nobody filled in.
-    finder = FileFinder(file.parent)
+    others = {name: _place_of_other(header, name) for name in columns.other}
+    root = images or file.parent
+    finder = FolderSearch(root) if images else PathFinder(root)
     examples, problems = [], []
     for line, cells in rows:
         values = {role: _cell(cells, place) for role, place in places.items()}
@@ -50,16 +54,20 @@ def read_table(file: Path, columns: Columns) -> list[Example]:
         except DatasetError as error:
             problems.append(f"line {line}: {error}")
         else:
-            examples.append(Example(name, file.parent / name, values["label"], values.get("group")))
+            more = {heading: _cell(cells, place) for heading, place in others.items()}
+            examples.append(Example(name, root / name, values["label"], values.get("group"), more))
     # Labels such as a and A may be two classes, and group ids such as 01 and 1 two groups.
     labels = (example.label for example in examples if not re.fullmatch(r"\D", example.label))
     problems += _respellings("labels", labels, loosely)
     problems += _respellings("groups", (example.group or "" for example in examples), str.casefold)
+    for name in others:
+        cells = [example.values[name] for example in examples]
+        problems += _respellings(f"{name} values", cells, str.casefold)
     if problems:
         raise listing(f"Fix or remove these rows of {str(file)!r}:", problems)
     if not examples:
         raise DatasetError(f"{str(file)!r} has no rows below its header. Add one for each image.")
-    return sorted(examples, key=lambda example: composed(example.name).split("/"))
+    return examples
 
 
 def read_labels(file: Path, *, key: str) -> list[tuple[int, str, str]]:
@@ -129,7 +137,7 @@ def _find_header(text: str, columns: Columns) -> tuple[list[str], Iterator[tuple
 
 def _places(header: list[str], columns: Columns) -> dict[str, int]:
     places = {}
-    for role, chosen in asdict(columns).items():
+    for role in _HEADINGS:
         matches = _matches(header, role, columns)
         if len(matches) > 1:
             raise DatasetError(
@@ -138,9 +146,19 @@ def _places(header: list[str], columns: Columns) -> dict[str, int]:
             )
         if matches:
             places[role] = matches[0]
-        elif chosen:
+        elif getattr(columns, role):
             raise _missing([role], header, columns)
     return places
+
+
+def _place_of_other(header: list[str], name: str) -> int:
+    matches = [i for i, cell in enumerate(header) if _heading_key(cell) == _heading_key(name)]
+    if len(matches) != 1:
+        raise DatasetError(
+            f"The CSV has {'several columns' if matches else 'no column'} {name!r}. Its header is "
+            f"{_quoted(header)[:500]}."
+        )
+    return matches[0]
 
 
 def _matches(cells: list[str], role: str, columns: Columns) -> list[int]:

@@ -32,6 +32,7 @@ def calibrate(
     seed: Seed = 0,
     overwrite: bool = False,
     part: Part | None = None,
+    images: StrPath | None = None,
     path_column: str | None = None,
     label_column: str | None = None,
     group_column: str | None = None,
@@ -54,22 +55,24 @@ def calibrate(
         old.classes, risk=risk, critical=critical, critical_risk=critical_risk, previous=old.policy
     )
     columns = Columns(path_column, label_column, group_column)
-    examples = read_dataset(data, columns=columns, part=part, parts=["val"])
+    examples = read_dataset(
+        data, columns=columns, images=images, part=part, parts=["val"], progress=progress
+    )
     foreign = None
     if outliers:
         foreign = load_images(read_unlabelled(outliers), UNLABELLED, old.preprocessing, progress)
-    images = load_images(examples, old.classes, old.preprocessing, progress)
-    refuse_seen(Seen.of(bundle), images, model=task.info.name)
+    labelled = load_images(examples, old.classes, old.preprocessing, progress)
+    refuse_seen(Seen.of(bundle), labelled, model=task.info.name)
     if foreign:
-        refuse_known_outliers(foreign, images)
+        refuse_known_outliers(foreign, labelled)
 
-    splits = recalibration.split(images, retune=retune, seed=seed)
+    splits = recalibration.split(labelled, retune=retune, seed=seed)
     show_outlook(policy, splits.calibration, progress)
     progress.note(f"Calibrating on {len(splits.calibration):,} images.")
     if retune:
         renewed = recalibration.retune(bundle, splits, outliers=foreign, policy=policy, seed=seed)
     else:
-        renewed = recalibration.recalibrate(bundle, images, policy=policy, seed=seed)
+        renewed = recalibration.recalibrate(bundle, labelled, policy=policy, seed=seed)
         _report_critical_gate(renewed.manifest, old.policy, progress)
     counts = renewed.manifest.graphs["float32"].calibration.class_counts
     if absent := [name for name, n in zip(old.classes, counts, strict=True) if not n]:

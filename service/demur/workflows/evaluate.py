@@ -57,6 +57,7 @@ def evaluate(
     report: StrPath | None = None,
     thumbnails: bool = False,
     part: Part | None = None,
+    images: StrPath | None = None,
     path_column: str | None = None,
     label_column: str | None = None,
     group_column: str | None = None,
@@ -77,15 +78,18 @@ def evaluate(
     choice = RuntimeChoice(runtime, device, precision)
     if isinstance(task := open_model(model, choice), Upscaler):
         refuse_classifier_options(against=against, risk=risk, prevalence=prevalence, report=report)
+        refuse_classifier_options(part=part, images=images)
         refuse_classifier_options(
-            part=part, path_column=path_column, label_column=label_column, group_column=group_column
+            path_column=path_column, label_column=label_column, group_column=group_column
         )
         return evaluate_upscaler(task, data, ood=ood, allow_seen=allow_seen, progress=progress)
 
     new = task.require(Classifier)
     old = None if against is None else open_model(against, choice).require(Classifier)
     columns, classes = Columns(path_column, label_column, group_column), new.info.classes
-    examples = read_dataset(data, columns=columns, part=part, parts=["test"])
+    examples = read_dataset(
+        data, columns=columns, images=images, part=part, parts=["test"], progress=progress
+    )
     foreign = {name: read_unlabelled(folder) for name, folder in ood.items()}
     for each in filter(None, (new, old)):  # Refuse what can be refused before the long wait.
         each.certificate(risk)
@@ -94,8 +98,8 @@ def evaluate(
         named_classes(prevalence, classes, option="--prevalence")
         complete_mix(prevalence, classes=classes, labels=label_indices(examples, classes))
 
-    def run(classifier: Classifier, images: Sequence[Example], names: Sequence[str]) -> ModelRun:
-        loaded = load_images(images, names, classifier.info.preprocessing, progress)
+    def run(classifier: Classifier, chosen: Sequence[Example], names: Sequence[str]) -> ModelRun:
+        loaded = load_images(chosen, names, classifier.info.preprocessing, progress)
         if not allow_seen:
             fix = "Use other images, or pass --allow-seen for figures that flatter it."
             refuse_seen(Seen.of(classifier.bundle), loaded, model=classifier.info.name, fix=fix)

@@ -59,6 +59,7 @@ def wrap(
     seed: Seed = 0,
     overwrite: bool = False,
     part: Part | None = None,
+    images: StrPath | None = None,
     path_column: str | None = None,
     label_column: str | None = None,
     group_column: str | None = None,
@@ -73,7 +74,9 @@ def wrap(
     open_source = _opener(model_file, features=features, backbone=backbone, layer=layer)
     form = InputForm(mean=tuple(mean), std=tuple(std), layout=layout, channels=channels)
     columns = Columns(path_column, label_column, group_column)
-    examples = read_dataset(data, columns=columns, part=part, parts=["val"])
+    examples = read_dataset(
+        data, columns=columns, images=images, part=part, parts=["val"], progress=progress
+    )
     check_destination(Path(out), overwrite=overwrite)
     classes = classes or class_names(examples)
     declared = ModelDescription(classes=classes, size=size, form=form, output=output)

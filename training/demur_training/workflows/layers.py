@@ -46,6 +46,7 @@ def compare_layers(
     fit: Fit = "resize",
     seed: Seed = 0,
     part: Part | None = None,
+    images: StrPath | None = None,
     path_column: str | None = None,
     label_column: str | None = None,
     group_column: str | None = None,
@@ -60,7 +61,9 @@ def compare_layers(
         raise UsageError(f"--out must be an .svg file in a folder that exists, not {str(out)!r}.")
     form = InputForm(mean=tuple(mean), std=tuple(std), channels=channels)
     columns = Columns(path_column, label_column, group_column)
-    examples = read_dataset(data, columns=columns, part=part, parts=["val"])
+    examples = read_dataset(
+        data, columns=columns, images=images, part=part, parts=["val"], progress=progress
+    )
     classes, preprocessing = classes or class_names(examples), Preprocessing(size=size, fit=fit)
     declared = ModelDescription(classes=classes, size=size, form=form, output="logits")
     source = open_timm(weights, declared, backbone=backbone)

@@ -40,6 +40,7 @@ def train(
     risk: Share | None = None,
     critical: Names | None = None,
     critical_risk: Share | None = None,
+    images: StrPath | None = None,
     path_column: str | None = None,
     label_column: str | None = None,
     group_column: str | None = None,
@@ -89,6 +90,7 @@ def train(
         refuse(outliers=outliers, exclude=exclude, long_tail=long_tail > 1, dry_run=dry_run)
         refuse(risk=risk, critical=critical, critical_risk=critical_risk, tune_only=tune_only)
         refuse(path_column=path_column, label_column=label_column, group_column=group_column)
+        refuse(images=images)
         with torch_for_training():
             return train_upscaler(job, Path(data), scale=scale, size=size)
     if scale:
@@ -96,7 +98,8 @@ def train(
 
     if not dry_run:
         job.prepare_destination(may_restart=tune_only and overwrite)
-    examples = read_dataset(data, columns=Columns(path_column, label_column, group_column))
+    columns = Columns(path_column, label_column, group_column)
+    examples = read_dataset(data, columns=columns, images=images, progress=job.progress)
     excluded = arguments.named_classes(exclude or (), class_names(examples), option="--exclude")
     examples = [example for example in examples if example.label not in excluded]
     if len(classes := class_names(examples)) < 2:

@@ -33,6 +33,7 @@ def wrap(
     seed: int = 0,
     overwrite: bool = False,
     part: Part | None = None,
+    images: StrPath | None = None,
     path_column: str | None = None,
     label_column: str | None = None,
     group_column: str | None = None,
