@@ -1,7 +1,6 @@
 import base64
 import csv
 import io
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,86 +9,13 @@ from playwright.sync_api import expect
 
 from demur import load
 from demur.bundle.locate import sample_images
-from demur.bundle.store import write_bundle
-from demur.schema.manifest import Policy
-from support import enlarger, tiny
-from support.browser import chromium
-from support.bundles import variant
+from support import tiny
+from support.console import MARKUP, card, decision, exported, pick
 from support.server import serve
 
 pytestmark = pytest.mark.slow
 
-KEY = "clé"
-MARKUP = ("<script>", "=1+1", '"><img src=x>')
 MIXED = {"a.png": tiny.RED, "b.png": tiny.DARK, "c.png": tiny.AMBIGUOUS, "d.png": tiny.BLUE}
-
-
-@pytest.fixture(scope="module")
-def models(tmp_path_factory):
-    """`fashion` is the tiny model, under the name that the samples belong to."""
-    folder = tmp_path_factory.mktemp("console")
-    write_bundle(tiny.make_bundle(), folder / "fashion")
-    policy = Policy(risk=0.1, critical=MARKUP[:1], critical_risk=0.2)
-    write_bundle(variant(classes=MARKUP, policy=policy), folder / "<i> #1")
-    write_bundle(variant(methods=["sync"], policy=Policy(risk=0.001)), folder / "bare")
-    write_bundle(enlarger.make_bundle(), folder / "x4")
-    return folder
-
-
-@pytest.fixture(scope="module")
-def borderline(models):
-    """An image that is referred at a risk of 5% and accepted at 10%."""
-    model = load(models / "fashion")
-    images = (tiny.flat((125 + step, 125 - step, 90)) for step in range(35))
-    image = next(each for each in images if model.predict(each, channels="rgb", risk=0.1).label)
-    assert model.predict(image, channels="rgb").label is None
-    return {"borderline.png": image}
-
-
-@pytest.fixture(scope="module")
-def tab(models):
-    with serve(models, env={"DEMUR_API_KEYS": KEY}) as server, chromium() as browser:
-        yield browser.new_page(base_url=server.url, permissions=["clipboard-write"])
-
-
-@pytest.fixture
-def page(tab):
-    """The console, signed in. A script error or a breach of its security policy fails the test."""
-    tab.set_viewport_size({"width": 1200, "height": 800})
-    tab.goto("/")
-    tab.get_by_label("API key").fill(KEY)
-    tab.keyboard.press("Enter")
-    expect(tab.locator("#welcome")).to_be_visible()
-    yield tab
-    tab.unroute_all(behavior="ignoreErrors")
-    assert not tab.page_errors()
-    assert not [each.text for each in tab.console_messages() if "Security Policy" in each.text]
-
-
-def pick(page, images):
-    files = [
-        {
-            "name": name,
-            "mimeType": "application/octet-stream",
-            "buffer": image if isinstance(image, bytes) else tiny.encode(image),
-        }
-        for name, image in images.items()
-    ]
-    page.locator("#files").set_input_files(files)
-
-
-def decision(page):
-    return expect(page.get_by_role("status"))
-
-
-def card(page, title):
-    return page.locator("#evidence section", has=page.get_by_role("heading", name=title))
-
-
-def exported(page):
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Export CSV").click()
-    return list(csv.reader(io.StringIO(Path(download.value.path()).read_text("utf-8-sig"))))
 
 
 def test_a_wrong_key_shows_nothing_of_the_models(tab):
@@ -216,7 +142,6 @@ def test_names_stay_text_on_a_phone_and_in_a_spreadsheet(page):
     assert header[-3:] == [f"p_{name}" for name in MARKUP]
     assert ["'=A1.png", "accept", "'=1+1"] in [row[:3] for row in rows]
     assert page.locator("body :is(script, b, i, [src=x])").count() == 0
-    assert page.evaluate("document.documentElement.scrollWidth") == 320
 
 
 def test_an_uncertified_model_with_no_heads_and_a_file_with_no_preview(page):
@@ -282,8 +207,64 @@ def test_an_enlargement_stands_beside_its_two_maps(page, models):
     expect(card(page, "aleatoric").locator(".ends")).to_contain_text(
         f"{answer.map_scales.aleatoric.high:g}"
     )
+    expect(page.get_by_text("The scale is logarithmic")).to_have_count(2)
     pick(page, {"white.png": tiny.flat(250)})
     decision(page).to_contain_text("do not trust the added detail")
 
     page.get_by_label("Model").select_option("fashion")
     expect(card(page, "Probabilities")).to_be_visible()
+
+
+@pytest.mark.parametrize("font", ["15px sans-serif", "bold 21px monospace"])
+def test_every_view_fits_a_phone_in_any_font(page, font):
+    page.set_viewport_size({"width": 320, "height": 640})
+    page.evaluate("font => document.documentElement.style.font = font", font)
+    widths = [page.evaluate(width := "document.documentElement.scrollWidth")]
+    for model, shown in (("fashion", "Probabilities"), ("<i> #1", "Probab"), ("x4", "Enlarged")):
+        page.get_by_label("Model").select_option(model)
+        pick(page, {"long" * 30: tiny.RED, "b.png": b"no image"})
+        expect(card(page, shown)).to_be_visible()
+        widths.append(page.evaluate(width))
+    assert widths == [320] * 4
+
+
+def test_the_risk_outlives_a_change_of_model(page):
+    page.get_by_role("radio", name="10%").check()
+    for model in ("x4", "<i> #1", "fashion"):
+        page.get_by_label("Model").select_option(model)
+    expect(page.get_by_role("radio", name="10%")).to_be_checked()
+    page.get_by_role("radio", name="5%").first.check()
+    page.get_by_label("Model").select_option("<i> #1")  # Its own risk is 10%.
+    with page.expect_request("**/predict?*risk=0.05"):
+        pick(page, {"red.png": tiny.RED})
+
+
+def test_risks_that_the_server_refuses_are_not_offered(tab, models):
+    with serve(models / "fashion", "--max-risk", 0.07) as server:
+        tab.goto(server.url)
+        expect(tab.locator("#risks strong").last).to_have_text("5%")
+
+
+def test_a_referral_is_explained_by_the_check_that_stopped_it(page, models):
+    answer = load(models / "fashion").predict(tiny.encode(tiny.RED)).model_dump() | {
+        "label": None,
+        "decision": {"action": "refer", "abstain": True, "reasons": ["out_of_distribution"]},
+        "quality": {"flag": True, "known": 0.1, "spoilt": 0.1, "foreign": 0.8},
+    }
+    page.route("**/predict?*", lambda route: route.fulfill(json=answer), times=1)
+    pick(page, {"red.png": tiny.RED})
+    decision(page).to_contain_text("The picture check stopped it")
+    lines = card(page, "Among known").locator("p")
+    expect(lines).to_contain_text(
+        ["check stopped it. It looks 10.0% spoilt and 80.0%", "passed it"]
+    )
+    pick(page, {"yellow.png": tiny.FOREIGN})
+    decision(page).to_contain_text("The novelty check stopped it")
+
+
+def test_the_api_opens_beside_the_list(page):
+    pick(page, MIXED)
+    with page.context.expect_page() as opened:
+        page.get_by_role("link", name="API").click()
+    opened.value.close()
+    expect(page.locator("tbody tr")).to_have_count(4)

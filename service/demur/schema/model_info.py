@@ -22,6 +22,7 @@ class ModelInfo(Document):
     sources: Sources
     preprocessing: Preprocessing
     risk: float = Field(description="The risk that applies when a request names none.")
+    max_risk: float | None = Field(default=None, description="The highest that a server allows.")
     certificates: list[Certificate]
     class_counts: dict[str, int] = Field(description="The class mix that was calibrated on.")
     runtime: RuntimeName

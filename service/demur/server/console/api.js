@@ -1,6 +1,7 @@
 // The server's routes. Paths are relative, so that the console also works under a proxy's prefix.
 
 const ATTEMPTS = 4;
+const LISTING_TIMEOUT_MS = 8000;
 let key = "";
 
 export function useKey(text) {
@@ -8,45 +9,53 @@ export function useKey(text) {
   key = String.fromCharCode(...new TextEncoder().encode(text.trim()));
 }
 
-export const listModels = async () => (await call("v1/models")).models;
+export const listModels = async () => (await get("v1/models", "json")).models;
 
 export const upscales = (model) => model.task === "upscale";
 
-export const listSamples = () => call("console/samples.json");
+export const listSamples = () => get("console/samples.json", "json");
 
-export async function readSample(name) {
-  const response = await send(`console/samples/${encodeURIComponent(name)}`);
-  return new File([await response.blob()], name);
-}
+export const readSample = async (name) => new File([await get(`console/samples/${encodeURIComponent(name)}`, "blob")], name);
 
-/** Resolves to `{ answer }`, or to `{ error }` with a sentence. */
-export async function ask(model, image, { risk, signal }) {
+/** Resolves to `{ answer }`, or to `{ error, code }` with a sentence. `image` may be a promise. */
+export async function ask(image, { model, risk, source }, signal) {
   // The version is pinned, or a restart could put one model's answers under another's guarantee.
-  const query = new URLSearchParams({ version: model.version, ...(risk && { risk }) });
+  const query = new URLSearchParams({ version: model.version, ...(risk && { risk }), ...(source && { source }) });
   const route = upscales(model) ? "upscale" : "predict";
   const path = `v1/models/${encodeURIComponent(model.name)}/${route}?${query}`;
+  const body = await image;
   try {
-    return { answer: await call(path, { method: "POST", body: image, signal }) };
-  } catch (error) {
-    const replaced = "The server now has another version of this model. Reload the page.";
-    return { error: error.cause === "version_mismatch" ? replaced : error.message };
+    return { answer: await send(path, "json", { method: "POST", body, signal }) };
+  } catch ({ message, cause: code }) {
+    if (code === "version_mismatch") return { error: "The server now has another version of this model.", code };
+    // A browser reports a file that it cannot read as a fault of the network.
+    if (code === "unreachable" && !signal.aborted && !(await isReadable(body))) {
+      return { error: "The file has been moved, changed or deleted since it was chosen. Choose it again.", code: "file_gone" };
+    }
+    return { error: message, code };
   }
 }
 
-const call = async (path, options) => (await send(path, options)).json();
+const isReadable = (file) => file.arrayBuffer().then(Boolean, () => false);
 
-/** Throws an Error whose `cause` is the problem's code. */
-async function send(path, options = {}, attempt = 1) {
-  // Sent even when empty: without it, the browser would ask for the key in a dialog of its own.
-  const response = await fetch(path, { ...options, headers: { "X-API-Key": key } }).catch(() => {
-    throw new Error("The server cannot be reached. Check that it is running, then reload the page.");
-  });
-  if (response.ok) return response;
+const get = (path, kind) => send(path, kind, { signal: AbortSignal.timeout(LISTING_TIMEOUT_MS) });
+
+/** Resolves to the reply's `json` or `blob`. Throws an Error whose `cause` is the problem's code. */
+async function send(path, kind, options, attempt = 1) {
+  let response;
+  try {
+    // Sent even when empty: without it, the browser would ask for the key in a dialog of its own.
+    response = await fetch(path, { ...options, headers: { "X-API-Key": key } });
+    if (response.ok) return await response[kind]();
+  } catch ({ name }) {
+    const fault = name === "TimeoutError" ? "is not answering" : "cannot be reached";
+    throw new Error(`The server ${fault}. Check that it is running.`, { cause: "unreachable" });
+  }
   if (response.status === 503 && attempt < ATTEMPTS) {
     await new Promise((resume) => setTimeout(resume, 1000 * attempt));
-    return send(path, options, attempt + 1);
+    return send(path, kind, options, attempt + 1);
   }
-  const problem = await response.json().catch(() => ({}));
-  const detail = problem.detail ?? `The server answered with status ${response.status}.`;
-  throw new Error(detail, { cause: problem.code });
+  // What is not one of demur's problems comes from a proxy.
+  const { detail = `The server answered with status ${response.status}.`, code } = await response.json().catch(() => ({}));
+  throw new Error(detail, { cause: code ?? (response.status >= 500 ? "unreachable" : "refused") });
 }

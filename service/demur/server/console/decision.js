@@ -15,7 +15,7 @@ export function showDecision(reply, model) {
 
 function describe({ answer, error }, model) {
   if (error) return { tone: "error", lines: [el("h2", "No answer"), el("p", error)] };
-  if (!answer) return { tone: "", badge: "Working…", lines: [] };
+  if (!answer) return { tone: "", badge: "Working…", lines: [el("p.soft", "Waiting for the server's answer.")] };
   if (upscales(model)) return upscaledDecision(answer);
   const { action, abstain } = answer.decision;
   return { tone: action, lines: abstain ? withheld(answer) : accepted(answer, model) };
@@ -30,12 +30,13 @@ function accepted({ label, confidence }, model) {
   ];
 }
 
-function withheld({ decision, best_guess, confidence }) {
+function withheld({ decision, best_guess, confidence, ood }) {
   const [first, ...others] = decision.reasons;
+  const by = first === "out_of_distribution" ? ` The ${ood?.flag ? "novelty" : "picture"} check stopped it.` : "";
   const also = others.length ? ` Also: ${others.map(shortReason).join(", ")}.` : "";
   return [
     el("h2", HEADLINES[decision.action]),
-    el("p", longReason(first) + also),
+    el("p", longReason(first) + by + also),
     el("p.soft", `Best guess, not certified: ${best_guess} (${chance(confidence)}).`),
   ];
 }

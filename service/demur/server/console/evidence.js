@@ -8,23 +8,24 @@ import { chance, count, level, someOf } from "./words.js";
 const CLASSES_SHOWN = 4;
 // The C_k bars' shortest scale, in nats: slight doubt should look slight.
 const LEAST_FULL_C = 0.05;
+const opened = new Set();
 
 export function showEvidence({ answer, error }, model) {
   const evidence = byId("evidence");
-  // The last image's cards fade but stay until the next reply, so that the page does not jump.
+  for (const { id, open } of evidence.querySelectorAll("details")) opened[open ? "add" : "delete"](id);
+  // The last image's cards go at once. Their room stays until the reply, so the page does not jump.
   evidence.ariaBusy = !answer && !error;
-  if (!answer && !error) return;
-  if (error) return evidence.replaceChildren();
+  evidence.style.minHeight = answer || error ? "" : `${evidence.offsetHeight}px`;
+  if (!answer) return evidence.replaceChildren();
   if (upscales(model)) return evidence.replaceChildren(...upscaledCards(answer));
-  const opened = [...evidence.querySelectorAll("details[open]")].map((each) => each.id);
   evidence.replaceChildren(
     card("Probabilities", probabilities(answer, model)),
     card("Where the doubt comes from", answer.uncertainty && split(answer.uncertainty, model)),
     card("The model's doubt, by class", answer.uncertainty?.per_class && perClass(answer.uncertainty, model)),
-    card("Among known images", answer.ood && familiarity(answer, model)),
+    card("Among known images", (answer.ood || answer.quality) && familiarity(answer, model)),
     folded("json", "The answer as JSON", el("pre.card", { tabIndex: 0 }, JSON.stringify(answer, null, 2))),
   );
-  for (const each of evidence.querySelectorAll("details")) each.open = opened.includes(each.id);
+  for (const each of evidence.querySelectorAll("details")) each.open = opened.has(each.id);
 }
 
 function card(title, content) {
@@ -35,7 +36,7 @@ const folded = (id, title, content) => el("details", { id }, el("summary", title
 
 function bar(name, text, share, { critical = false } = {}) {
   const kind = critical ? "div.bar.critical" : "div.bar";
-  return el(kind, el("span.name", { title: name }, name), el("span", text), gauge("div.track", share));
+  return el(kind, el("span.name", name), el("span", text), gauge("div.track", share));
 }
 
 /** A bar for each class, largest first. The small ones are folded away, unless they are critical. */
@@ -76,15 +77,27 @@ function perClass({ per_class }, model) {
   ];
 }
 
+/** Two checks can each stop an image. The one that did comes first. */
 function familiarity({ ood, quality }, model) {
+  const checks = [ood && novelty(ood, model), quality && pictureCheck(quality)].filter(Boolean);
+  return (quality?.flag && !ood?.flag ? checks.reverse() : checks).flat();
+}
+
+function novelty({ flag, score, threshold, p_value }, model) {
   const known = Object.values(model.class_counts).reduce((sum, each) => sum + each);
   // The p-value counts this image too.
-  const plainer = known + 1 - Math.round(ood.p_value * (known + 1));
+  const plainer = known + 1 - Math.round(p_value * (known + 1));
+  const limit = `Its score is ${score.toPrecision(3)}, and the limit is ${threshold.toPrecision(3)}.`;
   return [
     gauge("div.scale", plainer / known),
     el("div.ends", el("span", "Typical"), el("span", "Unusual")),
     el("p", `More unusual than ${Math.floor((100 * plainer) / known)}% of ${count(known)} known images.`),
-    el("p.soft", `Its score is ${ood.score.toPrecision(3)}. Above ${ood.threshold.toPrecision(3)}, an image is withheld.`),
-    quality && el("p.soft", `The picture looks ${chance(quality.spoilt)} spoilt and ${chance(quality.foreign)} foreign.`),
+    verdict("The novelty check", flag, limit),
   ];
 }
+
+const pictureCheck = ({ flag, spoilt, foreign }) =>
+  verdict("The picture check", flag, `It looks ${chance(spoilt)} spoilt and ${chance(foreign)} foreign.`);
+
+const verdict = (check, flag, figures) =>
+  flag ? el("p", el("strong", `${check} stopped it.`), ` ${figures}`) : el("p.soft", `${check} passed it. ${figures}`);

@@ -8,18 +8,19 @@ const form = byId("spoil");
 const sliders = [...form.querySelectorAll("input")];
 let original;
 
-export function listenToSliders(onChange) {
-  form.oninput = onChange;
+/** `onChange` gets the promise of the spoilt picture's PNG, or null if the picture is untouched. */
+export function listenToSliders(preprocessing, onChange) {
+  form.oninput = () => onChange(applySliders(preprocessing()));
   form.onreset = () => {
     restore();
-    onChange();
+    onChange(null);
   };
 }
 
 export async function showPicture({ file, url }) {
   const image = (original = el("img", { src: url, alt: "" }));
   restore();
-  byId("file-name").textContent = byId("file-name").title = file.name;
+  byId("file-name").textContent = file.name;
   form.firstElementChild.disabled = false;
   // The server reads formats that a browser cannot, such as DICOM and TIFF.
   await image.decode().catch(() => {});
@@ -27,10 +28,11 @@ export async function showPicture({ file, url }) {
   image.classList.toggle("coarse", image.naturalWidth < COARSE_BELOW);
   if (!image.naturalWidth) byId("picture").replaceChildren("No preview in this browser");
   form.firstElementChild.disabled = !image.naturalWidth;
+  // A slider that moved before there were pixels has not been applied.
+  if (image.naturalWidth && sliders.some((each) => each.valueAsNumber)) form.oninput();
 }
 
-/** Show the picture as the sliders have it. Resolves to its PNG, or to null if it is untouched. */
-export async function applySliders(preprocessing) {
+function applySliders(preprocessing) {
   const strengths = Object.fromEntries(sliders.map((each) => [each.name, each.valueAsNumber]));
   if (!original.naturalWidth) return null;
   if (!Object.values(strengths).some(Boolean)) {

@@ -3,63 +3,149 @@
 import { ask, upscales } from "./api.js";
 
 const AT_ONCE = 4;
+const PATIENCE_MS = 5000;
 
-/** An image. `answer` or `error` is set once the server has replied. */
+/** An image. Once the server has replied, it has an `answer`, or an `error` and its `code`. */
 export const toItem = (file) => ({ file, url: URL.createObjectURL(file) });
 
 export class Session {
-  model;
-  risk = null;
+  /** What every image is asked under: `model`, `risk` and `source`. */
+  terms = {};
   items = [];
-  /** The image on show: one of `items`, or a sample. */
+  /** The chosen image: one of `items`, or a sample. */
   current = null;
 
-  #round = new AbortController();
-  #asked = new Set();
-  #onReply;
+  #spoilt = null;
+  /** Each request that is under way, by its item. */
+  #requests = new Map();
+  #waiting = new Set();
+  #isPaused = false;
+  #silence;
+  #on;
 
-  constructor(onReply) {
-    this.#onReply = onReply;
+  /** `on` has `reply(item)`, `silence()` and `keyRefused()`. */
+  constructor(on) {
+    this.#on = on;
+  }
+
+  /** The pixels on show. An answer lives on its own item, so it cannot pass for another's. */
+  get shown() {
+    return this.#spoilt ?? this.current;
   }
 
   /** Enlargements are large and make no table, so only the image on show is enlarged. */
   get listed() {
-    return upscales(this.model) ? [] : this.items;
+    return upscales(this.terms.model) ? [] : this.items;
   }
 
-  /** Forget every reply, because the model or the risk changed, and ask again. */
-  restart() {
-    this.#round.abort();
-    this.#round = new AbortController();
-    this.#asked.clear();
-    for (const item of this.#all()) item.answer = item.error = undefined;
-    this.advance();
+  /** Returns each file's item. A file that is listed already keeps the one it has. */
+  async itemsFor(files) {
+    const key = ({ name, size }) => `${size} ${name}`;
+    const alike = Map.groupBy(this.items, ({ file }) => key(file));
+    const twinOf = async (file) => {
+      for (const item of alike.get(key(file)) ?? []) if (await haveSameBytes(file, item.file)) return item;
+    };
+    const found = [];
+    for (const file of files) found.push((await twinOf(file)) ?? toItem(file));
+    return found;
   }
 
-  /** Ask about the images that wait, a few at a time, the one on show first. */
-  advance() {
-    for (const item of this.#all()) {
-      if (this.#asked.size >= AT_ONCE) return;
-      if (!item.answer && !item.error && !this.#asked.has(item)) this.#resolve(item);
-    }
+  add(items) {
+    this.items.push(...items);
+    for (const item of items) this.#waiting.add(item);
   }
 
-  ask(image) {
-    return ask(this.model, image, { risk: this.risk, signal: this.#round.signal });
+  clear() {
+    for (const { url } of this.items.splice(0)) URL.revokeObjectURL(url);
+    this.current = this.#spoilt = null;
+    this.retry();
+  }
+
+  choose(item) {
+    this.current = item;
+    this.spoil(null);
+  }
+
+  /** Show `file`, or the promise of one, in place of the chosen image. null restores that. */
+  spoil(file) {
+    this.#drop(this.#spoilt);
+    this.#spoilt = file && { file };
+    this.#advance();
+  }
+
+  /** If the terms differ from those in force, forget every reply and ask again. */
+  setTerms(terms) {
+    const key = ({ model, risk, source }) => JSON.stringify([model?.name, model?.version, risk, source]);
+    if (key(terms) !== key(this.terms)) for (const item of this.#all()) item.answer = undefined;
+    this.terms = terms;
+    this.retry();
+  }
+
+  /** Give up the requests that are under way, and make no more until `retry`. */
+  pause() {
+    for (const item of [...this.#requests.keys()]) this.#drop(item);
+    this.#isPaused = true;
+  }
+
+  /** Ask again about every image that has no answer. */
+  retry() {
+    this.pause();
+    for (const item of this.#all()) item.error = item.code = undefined;
+    this.#waiting = new Set(this.listed);
+    this.#isPaused = false;
+    this.#advance();
   }
 
   #all() {
-    return [this.current, ...this.listed].filter(Boolean);
+    return [this.#spoilt, this.current, ...this.items].filter(Boolean);
+  }
+
+  /** The image on show never waits its turn. The others go a few at a time. */
+  #advance() {
+    if (this.#isPaused) return;
+    if (this.shown) this.#resolve(this.shown);
+    for (const item of this.#waiting) {
+      if (this.#requests.size >= AT_ONCE) break;
+      this.#waiting.delete(item);
+      this.#resolve(item);
+    }
   }
 
   async #resolve(item) {
-    const { signal } = this.#round;
-    this.#asked.add(item);
-    const reply = await this.ask(item.file);
-    if (signal.aborted) return;
-    this.#asked.delete(item);
+    if (item.answer || item.error || this.#requests.has(item)) return;
+    const request = new AbortController();
+    this.#requests.set(item, request);
+    this.#silence ??= setTimeout(this.#on.silence, PATIENCE_MS);
+    const reply = await ask(item.file, this.terms, request.signal);
+    if (request.signal.aborted) return;
+    this.#requests.delete(item);
+    this.#resetSilence();
+    if (reply.code === "unauthorized") {
+      this.pause();
+      this.#on.keyRefused();
+      return;
+    }
     Object.assign(item, reply);
-    this.advance();
-    this.#onReply(item);
+    this.#advance();
+    this.#on.reply(item);
+  }
+
+  #drop(item) {
+    this.#requests.get(item)?.abort();
+    if (this.#requests.delete(item) && !this.#requests.size) this.#resetSilence();
+  }
+
+  #resetSilence() {
+    clearTimeout(this.#silence);
+    this.#silence = this.#requests.size ? setTimeout(this.#on.silence, PATIENCE_MS) : undefined;
+  }
+}
+
+async function haveSameBytes(...files) {
+  try {
+    const [first, second] = await Promise.all(files.map(async (file) => new Uint8Array(await file.arrayBuffer())));
+    return first.every((byte, at) => byte === second[at]);
+  } catch {
+    return false; // One of them has moved or changed since it was chosen.
   }
 }

@@ -22,40 +22,84 @@ const COLUMNS = [
   { title: "Aleatoric", value: ({ answer }) => answer?.uncertainty?.aleatoric, show: nats, kind: ".number" },
   { title: "Epistemic", value: ({ answer }) => answer?.uncertainty?.epistemic, show: nats, kind: ".number" },
 ];
+const PAUSE_MS = 200;
+const STEPS = { ArrowUp: -1, ArrowDown: 1, PageUp: -6, PageDown: 6, Home: -Infinity, End: Infinity };
 
 const collator = new Intl.Collator("en", { numeric: true });
 const head = byId("list").querySelector("thead");
 const body = byId("list").querySelector("tbody");
 
+/** An answer changes only its own row. Rows are sorted once the last answer is in. */
 export class Table {
   #column = DECISION;
   #direction = 1;
   #items = [];
   #rows = new WeakMap();
+  #changed = new Set();
+  #timer;
+  #marked;
+  #tabStop;
   #onChoose;
 
   constructor(onChoose) {
     this.#onChoose = onChoose;
     const heading = (column) => el("button", { onclick: () => this.#sortBy(column) }, column.title);
     head.append(el("tr", COLUMNS.map((each) => el(`th${each.kind ?? ""}`, { scope: "col" }, heading(each)))));
+    body.onkeydown = (event) => {
+      if (!(event.key in STEPS)) return;
+      event.preventDefault();
+      const place = event.target.closest("tr").sectionRowIndex + STEPS[event.key];
+      const row = body.rows[Math.max(0, Math.min(place, body.rows.length - 1))];
+      row.click();
+      row.querySelector("button").focus();
+    };
   }
 
   /** Images with no value go last, whichever way the column is sorted. */
   get sorted() {
-    return this.#items.toSorted((first, second) => {
-      const [a, b] = [first, second].map(this.#column.value);
+    const order = ([a], [b]) => {
       if (a === undefined || b === undefined) return (a === undefined) - (b === undefined);
       return this.#direction * (typeof a === "string" ? collator.compare(a, b) : a - b);
-    });
+    };
+    return this.#items.map((item) => [this.#column.value(item), item]).sort(order).map(([, item]) => item);
   }
 
-  show(items, current) {
+  show(items) {
     this.#items = items;
+    this.#changed.clear();
     byId("list").hidden = items.length < 2;
-    byId("tally").textContent = tally(items);
-    byId("export").disabled = !items.every(actionOf);
-    for (const item of items) this.#update(item).ariaCurrent = item === current;
+    for (const item of items) this.#fill(item);
+    this.#count();
     this.#arrange();
+  }
+
+  update(item) {
+    if (!this.#rows.get(item)?.row.isConnected) return;
+    this.#changed.add(item);
+    this.#timer ??= setTimeout(() => this.#catchUp(), PAUSE_MS);
+  }
+
+  mark(item) {
+    this.#marked?.removeAttribute("aria-current");
+    this.#marked = this.#rows.get(item)?.row;
+    this.#marked?.setAttribute("aria-current", "true");
+    this.#moveTabStop();
+  }
+
+  #catchUp() {
+    // A row that moves under a pressed button loses its click.
+    if (body.matches(":active")) return void (this.#timer = setTimeout(() => this.#catchUp(), PAUSE_MS));
+    this.#timer = undefined;
+    for (const item of this.#changed) this.#fill(item);
+    this.#changed.clear();
+    this.#count();
+    if (this.#items.every(actionOf)) this.#arrange();
+  }
+
+  #count() {
+    byId("tally").textContent = tally(this.#items);
+    byId("export").disabled = !this.#items.every(actionOf);
+    byId("retry").hidden = !this.#items.some(({ error }) => error);
   }
 
   #sortBy(column) {
@@ -67,33 +111,43 @@ export class Table {
   #arrange() {
     const order = this.#direction > 0 ? "ascending" : "descending";
     COLUMNS.forEach((each, i) => (head.rows[0].cells[i].ariaSort = each === this.#column ? order : null));
+    const rows = this.sorted.map((item) => this.#rows.get(item).row);
+    if (rows.length === body.rows.length && rows.every((row, i) => row === body.rows[i])) return;
     const focused = document.activeElement; // Moving a row takes the focus from it.
-    body.replaceChildren(...this.sorted.map((item) => this.#rows.get(item).row));
+    body.replaceChildren(...rows);
     focused.focus({ preventScroll: true });
+    this.#moveTabStop();
   }
 
-  #update(item) {
-    if (!this.#rows.has(item)) {
-      const onerror = ({ target }) => (target.style.visibility = "hidden");
-      const picture = el("img", { loading: "lazy", src: item.url, alt: "", onerror });
-      const name = el("th", { scope: "row", title: item.file.name }, el("button", picture, item.file.name));
-      this.#rows.set(item, { row: el("tr", { onclick: () => this.#onChoose(item) }, name), outcome: null });
-    }
+  /** The rows are one stop for the Tab key, and the arrow keys move among them. */
+  #moveTabStop() {
+    if (this.#tabStop) this.#tabStop.tabIndex = -1;
+    this.#tabStop = (this.#marked?.isConnected ? this.#marked : body).querySelector("button");
+    if (this.#tabStop) this.#tabStop.tabIndex = 0;
+  }
+
+  #fill(item) {
+    if (!this.#rows.has(item)) this.#rows.set(item, { row: this.#newRow(item) });
     const entry = this.#rows.get(item);
     const outcome = item.answer ?? item.error;
-    if (entry.outcome !== outcome) {
-      entry.outcome = outcome;
-      entry.row.dataset.action = actionOf(item) ?? "";
-      for (const old of entry.row.querySelectorAll("td")) old.remove();
-      entry.row.append(...COLUMNS.slice(1).map((column) => cell(column, item)));
-    }
-    return entry.row;
+    if (entry.outcome === outcome) return;
+    entry.outcome = outcome;
+    entry.row.dataset.action = actionOf(item) ?? "";
+    COLUMNS.forEach(({ value, show }, index) => {
+      if (!index) return;
+      const [found, cell] = [value(item), entry.row.cells[index]];
+      cell.replaceChildren(found === undefined ? "" : (show?.(found, item) ?? found));
+      if (!show) cell.title = found ?? "";
+    });
   }
-}
 
-function cell({ value, show = String, kind = "" }, item) {
-  const found = value(item);
-  return el(`td${kind}`, found !== undefined && show(found, item));
+  #newRow(item) {
+    const onerror = ({ target }) => (target.style.visibility = "hidden");
+    const picture = el("img", { loading: "lazy", decoding: "async", src: item.url, alt: "", onerror });
+    const name = el("th", { scope: "row", title: item.file.name }, el("button", { tabIndex: -1 }, picture, item.file.name));
+    const cells = COLUMNS.slice(1).map(({ kind = "" }) => el(`td${kind}`));
+    return el("tr", { onclick: () => this.#onChoose(item) }, name, cells);
+  }
 }
 
 function tally(items) {

@@ -34,7 +34,7 @@ export function upscaledCards(answer) {
       el("img.enlarged.heat", { src: source(name), alt: `The ${name} map` }),
       el("div.ramp.heat"),
       el("div.ends", ticks),
-      el("p.soft", `${meaning} Mean: ${rounded(answer[`${name}_mean`])}.`),
+      el("p.soft", `${meaning} The scale is logarithmic. Mean: ${rounded(answer[`${name}_mean`])}.`),
     );
   });
   const picture = el("img.enlarged", { src: source("image"), alt: "The enlarged picture" });

@@ -43,9 +43,11 @@ class ServedClassifier(ServedModel):
         super().__init__(task, shared)
         self._certificate_at = lru_cache(maxsize=64)(task.certificate)
         self._default = task.certificate()
-        if (ceiling := self._settings.max_risk) and ceiling < task.info.risk:
-            self._default = task.certificate(ceiling)
-            self.info = task.info.model_copy(update={"risk": ceiling})
+        if ceiling := self._settings.max_risk:
+            risk = min(ceiling, task.info.risk)
+            self.info = task.info.model_copy(update={"risk": risk, "max_risk": ceiling})
+            if ceiling < task.info.risk:
+                self._default = task.certificate(ceiling)
         if self._default is None:
             warning = "%r is not certified at a risk of %g, and refers every image."
             logger.warning(warning, task.info.name, task.info.risk)
