@@ -1,3 +1,4 @@
+from itertools import combinations
 from xml.etree import ElementTree
 
 import pytest
@@ -42,3 +43,15 @@ def test_points_lie_where_the_ticks_say():
         assert circle.get("cx") == texts[name].get("x")
         assert float(circle.get("cy")) == pytest.approx(float(texts[tick].get("y")), abs=5)
     assert "<b>" in texts
+
+
+@given(st.lists(st.tuples(st.floats(0, 1), st.floats(0, 1)), min_size=1, max_size=6))
+def test_no_two_point_labels_overprint_and_none_is_lost(points):
+    labels = [f"{place}.5%" for place in range(len(points))]
+    axis = Axis.spanning("x", 0, 1)
+    drawn = chart("", [Series("", *zip(*points, strict=True), "points", labels)], x=axis, y=axis)
+    texts = ElementTree.fromstring(drawn.svg).findall(f"{SVG}g/{SVG}text")
+    assert sorted(label for each in texts for label in each.text.split(", ")) == labels
+    for a, b in combinations(sorted(texts, key=lambda each: float(each.get("x"))), 2):
+        apart = float(b.get("x")) - 7 * len(b.text) > float(a.get("x"))
+        assert apart or abs(float(a.get("y")) - float(b.get("y"))) > 11

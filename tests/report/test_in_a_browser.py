@@ -48,6 +48,20 @@ def test_page_one_fits_one_sheet_and_nothing_runs_off_the_paper(page, show, coun
         assert len(re.findall(rb"/Type /Page\b", page.pdf(format=paper))) == 1
 
 
+def test_on_a_phone_no_figure_is_cut_and_charts_stay_legible(page, show):
+    show([f"{index} end_of_no_passing_for_vehicles_over_3.5_tonnes" for index in range(8)])
+    page.emulate_media(media="screen")
+    page.set_viewport_size({"width": 390, "height": 800})
+    try:
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        cut = "all => all.filter(e => e.scrollWidth > e.clientWidth + 1).map(e => e.innerText)"
+        assert page.locator(".table, .table td, .table tbody th").evaluate_all(cut) == []
+        scales = page.locator("svg").evaluate_all("all => all.map(svg => svg.getScreenCTM().a)")
+        assert 11 * min(scales) >= 9.5
+    finally:
+        page.set_viewport_size({"width": PRINTED_WIDTH, "height": 900})
+
+
 def test_names_stay_text_and_nothing_is_fetched(page, show):
     classes = ["<script>", '"><img src=x>', "a&amp;b"]
     requests = []

@@ -22,6 +22,7 @@ class Seen:
     groups: NDArray[np.uint64]
     calibration: NDArray[np.uint64] | None = None
     """The images behind its certificates, if recorded. They do not count as seen."""
+    calibration_groups: NDArray[np.uint64] | None = None
 
     @classmethod
     def nothing(cls, *, salt: str | None = None) -> Self:
@@ -39,12 +40,15 @@ class Seen:
         return replace(self, images=np.union1d(self.images, self._hash(digests)))
 
     def calibrated_on(self, data: LabelledImages) -> Self:
-        return replace(self, calibration=np.unique(self._hash(data.digests)))
+        used = self.nothing(salt=self.salt).including(data)
+        return replace(self, calibration=used.images, calibration_groups=used.groups)
 
-    def count_calibration_images(self, data: LabelledImages) -> int | None:
+    def matches_calibration(self, data: LabelledImages) -> Bools | None:
+        """Which images it was certified on, or on others of their groups. None if not recorded."""
         if self.calibration is None:
             return None
-        return int(np.isin(self._hash(data.digests), self.calibration).sum())
+        groups = self.groups[:0] if self.calibration_groups is None else self.calibration_groups
+        return Seen(self.salt, self.calibration, groups).matches(data)
 
     def matches_images(self, digests: Iterable[bytes]) -> Bools:
         return np.isin(self._hash(digests), self.images)
@@ -59,8 +63,8 @@ class Seen:
         return seen
 
     def pack(self) -> bytes:
-        hashes = {"images": self.images, "groups": self.groups, "calibration": self.calibration}
-        return pack_arrays({"seen": {k: v for k, v in hashes.items() if v is not None}})
+        hashes = {name: each for name, each in vars(self).items() if isinstance(each, np.ndarray)}
+        return pack_arrays({"seen": hashes})
 
     def _hash_groups(self, groups: Iterable[str]) -> NDArray[np.uint64]:
         return self._hash(group.encode(errors="surrogatepass") for group in groups)

@@ -2,10 +2,15 @@
 
 from itertools import compress
 
+import numpy as np
+
 from demur.bundle.seen import Seen
 from demur.datasets.labelled import LabelledImages
+from demur.progress import Progress
 from demur.schema.errors import DatasetError
 from demur.text import some_of
+
+_MOST_REPEATS = 0.01
 
 
 def refuse_seen(
@@ -22,6 +27,40 @@ def refuse_seen(
         cause += ", or on others of their groups"
         fix += " If a group only shares its id with one that was seen, rename it."
     raise DatasetError(f"{cause}: {some_of(names)}. {fix}")
+
+
+def without_repeats(
+    seen: Seen, data: LabelledImages, progress: Progress, *, model: str, keep_seen: bool = False
+) -> LabelledImages:
+    """Leave out the images that the model has met, if they are at most 1% of `data`.
+
+    Public sets often repeat a few images across their splits. More than a few means the wrong
+    data, so they stay in, to be refused or marked.
+    """
+    matches = {
+        "fitted or tuned": None if keep_seen else seen.matches(data),
+        "certified": seen.matches_calibration(data),
+    }
+    repeats = np.zeros(len(data), dtype=bool)
+    for how, met in matches.items():
+        if met is not None and 0 < met.mean() <= _MOST_REPEATS:
+            repeats |= met
+            progress.warn(
+                f"Left out {met.sum():,} of {len(data):,} images, because {model} was {how} on "
+                f"them{' or their groups' if data.groups else ''}: "
+                f"{some_of([*compress(data.names, met)])}."
+            )
+    return data.subset(np.flatnonzero(~repeats)) if repeats.any() else data
+
+
+def warn_of_reuse(seen: Seen, data: LabelledImages, progress: Progress, *, model: str) -> None:
+    """New choices, tested on the images that tested the old ones, are a second try."""
+    if (met := seen.matches_calibration(data)) is not None and met.any():
+        progress.warn(
+            f"{model} was already certified on {met.sum():,} of these {len(data):,} images"
+            f"{' or their groups' if data.groups else ''}. Tuning again and keeping the better "
+            "result voids the claim. Use a new sample."
+        )
 
 
 def refuse_known_outliers(outliers: LabelledImages, data: LabelledImages) -> None:

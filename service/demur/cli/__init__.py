@@ -40,7 +40,9 @@ def _build_app(wanted: str | None) -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_root)
     for name in [wanted] if wanted in commands else [] if wanted == "--version" else commands:
-        app.command(name)(commands[name].load())
+        # An option takes one value, so those after the first in `--by a b` arrive as arguments.
+        settings = {"allow_extra_args": name == "evaluate"}
+        app.command(name, context_settings=settings)(commands[name].load())
     return app
 
 

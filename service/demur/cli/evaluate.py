@@ -12,6 +12,8 @@ from demur.cli.output import show_json
 from demur.cli.parsing import named_folders
 from demur.cli.tables import show_sections
 from demur.reporting import summaries
+from demur.schema.errors import UsageError
+from demur.text import split_names
 from demur.workflows.evaluate import AnyFindings, ReportError
 
 
@@ -28,6 +30,15 @@ from demur.workflows.evaluate import AnyFindings, ReportError
 )
 def evaluate(
     run: Callable[..., AnyFindings],
+    context: typer.Context,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COLUMN...",
+            help="Also give the figures for each value of these columns, such as the clinic. "
+            "Numbers are binned.",
+        ),
+    ] = None,
     ood: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=DIR", help="A folder of foreign images. May be repeated."),
@@ -35,9 +46,12 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Measure a model on labelled images that it has never seen."""
+    if context.args and not by:
+        raise UsageError(f"Unexpected argument {context.args[0]!r}. Quote a path that has spaces.")
+    columns = split_names(",".join([*(by or ()), *context.args]))
     show = show_json if as_json else lambda found: show_sections(summaries.findings(found))
     try:
-        show(run(ood=named_folders(ood or ())))
+        show(run(by=columns, ood=named_folders(ood or ())))
     except ReportError as error:
         show(error.findings)
         raise

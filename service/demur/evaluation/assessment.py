@@ -5,12 +5,15 @@ from typing import get_args
 
 import numpy as np
 
-from demur.evaluation import metrics, results
+from demur.evaluation import intervals, metrics, results
+from demur.evaluation.concerns import concerns
 from demur.evaluation.model_run import ModelRun
-from demur.policy.binomial import DELTA, p_value, upper_bound
+from demur.evaluation.rates import rate, rates, verdict
+from demur.evaluation.subgroups import subgroups
+from demur.policy.binomial import p_value
 from demur.policy.decision import REASONS
 from demur.schema.answer import Action
-from demur.schema.arrays import Bools, Floats
+from demur.schema.arrays import Floats
 from demur.schema.manifest import Certificate
 from demur.scores.ranking import auroc, fpr95
 
@@ -24,10 +27,11 @@ def assess(run: ModelRun, *, ood: Mapping[str, ModelRun]) -> results.Evaluation:
     certificate = run.certificate
     curve = metrics.risk_curve(-run.scored.evidence.selection, run.wrong)
     points = zip(_COVERAGES, metrics.at_coverage(curve, _COVERAGES), strict=True)
-    return results.Evaluation(
+    found = results.Evaluation(
         model=info.name,
         version=info.version,
         precision=info.precision,
+        data=run.data,
         images=len(labels),
         unit=run.unit,
         units=int(run.independent.sum()),
@@ -37,6 +41,7 @@ def assess(run: ModelRun, *, ood: Mapping[str, ModelRun]) -> results.Evaluation:
         critical_risk=certificate.critical_risk if certificate else None,
         accuracy=metrics.accuracy(run.guesses, labels),
         balanced_accuracy=metrics.balanced_accuracy(run.guesses, labels),
+        estimates=_estimates(run),
         ece=metrics.ece(probabilities, labels),
         brier=metrics.brier(probabilities, labels),
         aurc=metrics.aurc(curve),
@@ -48,7 +53,10 @@ def assess(run: ModelRun, *, ood: Mapping[str, ModelRun]) -> results.Evaluation:
         classes=[_of_class(run, index) for index in range(len(info.classes))],
         deferral=_deferrals(run),
         ood={name: _foreign(foreign, known=run) for name, foreign in ood.items()},
+        subgroups=subgroups(run),
+        warnings=[],
     )
+    return found.model_copy(update={"warnings": concerns(found, run)})
 
 
 def compare(new: ModelRun, old: ModelRun, *, old_figures: results.Evaluation) -> results.Comparison:
@@ -72,42 +80,30 @@ def compare(new: ModelRun, old: ModelRun, *, old_figures: results.Evaluation) ->
     )
 
 
-def _rate(run: ModelRun, events: Bools, *, among: Bools) -> results.Rate:
-    hits = events & among
-    errors, units = int(hits[run.independent].sum()), int(among[run.independent].sum())
-    return results.Rate(
-        count=int(hits.sum()),
-        total=int(among.sum()),
-        share=metrics.share(events, among=among),
-        unit_count=errors,
-        unit_total=units,
-        upper_bound=upper_bound(errors=errors, units=units),
-    )
-
-
 def _at_risk(run: ModelRun, certificate: Certificate) -> results.RiskResult:
-    marked = run.bounds_under(certificate)
-    rates = {name: _rate(run, fails, among=among) for name, (among, fails) in marked.items()}
-    claims = [(rates[name], count.level) for name, count in certificate.bounds.items()]
+    found = rates(run, run.bounds_under(certificate))
     return results.RiskResult(
         risk=certificate.risk,
         answered=float(run.verdicts_under(certificate).accepted.mean()),
-        verdict=_verdict(claims, is_independent=not (run.seen or run.calibration_images)),
-        **results.by_bound(rates),
+        verdict=verdict(run, ((found[name], c.level) for name, c in certificate.bounds.items())),
+        **results.by_bound(found),
     )
 
 
-def _verdict(claims: list[tuple[results.Rate, float]], *, is_independent: bool) -> results.Verdict:
-    # Images that flatter a model can still disprove its claim, but never support it.
-    if any(_chance_of_as_many(rate, limit) <= DELTA for rate, limit in claims):
-        return "contradicted"
-    if not is_independent:
-        return "not_independent"
-    return "confirmed" if all(rate.upper_bound <= limit for rate, limit in claims) else "consistent"
-
-
-def _chance_of_as_many(rate: results.Rate, limit: float) -> float:
-    return p_value(errors=rate.unit_total - rate.unit_count, units=rate.unit_total, risk=1 - limit)
+def _estimates(run: ModelRun) -> dict[str, results.Estimate]:
+    labels, groups, probabilities = run.labels, run.groups, run.scored.probabilities
+    critical, manifest = run.classifier.critical, run.classifier.bundle.manifest
+    found = {
+        "accuracy": intervals.mean_recall(~run.wrong, np.zeros_like(labels), groups),
+        "balanced_accuracy": intervals.mean_recall(~run.wrong, labels, groups),
+    }
+    if isinstance(trained := manifest.provenance.get("class_counts"), dict):
+        shares = np.array([trained[name] for name in manifest.classes])
+        right = (probabilities / shares).argmax(axis=1) == labels
+        found["equal_priors"] = intervals.mean_recall(right, labels, groups)
+    if area := intervals.auroc(probabilities[:, critical].sum(axis=1), critical[labels], groups):
+        found["critical_auroc"] = area
+    return found
 
 
 def decision_mix(run: ModelRun, weights: Floats | None = None) -> results.DecisionMix:
@@ -121,14 +117,16 @@ def decision_mix(run: ModelRun, weights: Floats | None = None) -> results.Decisi
 
 def _of_class(run: ModelRun, index: int) -> results.ClassResult:
     members, accepted = run.labels == index, run.verdicts.accepted
+    critical = run.classifier.critical
     return results.ClassResult(
         name=run.classifier.info.classes[index],
-        critical=bool(run.classifier.critical[index]),
+        critical=bool(critical[index]),
         images=int(members.sum()),
         recall=metrics.share(~run.wrong, among=members),
         answered=metrics.share(accepted, among=members),
-        errors=_rate(run, run.wrong, among=accepted & members),
-        false_labels=_rate(run, run.wrong, among=accepted & (run.guesses == index)),
+        errors=rate(run, run.wrong, among=accepted & members),
+        false_labels=rate(run, run.wrong, among=accepted & (run.guesses == index)),
+        missed=int(np.sum(members & accepted & critical[index] & ~critical[run.guesses])),
     )
 
 

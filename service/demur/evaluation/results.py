@@ -26,6 +26,14 @@ class Rate(Record):
     """One-sided and exact, at 95%, from `unit_count` of `unit_total`."""
 
 
+class Estimate(Record):
+    """A figure on all images, with an approximate two-sided 95% interval that allows for groups."""
+
+    value: float
+    low: float
+    high: float
+
+
 class DecisionMix(Record):
     actions: dict[Action, float]
     reasons: dict[str, float]
@@ -54,6 +62,35 @@ class ClassResult(Record):
     """Among the accepted images of this class."""
     false_labels: Rate
     """Among the images accepted under this label."""
+    missed: int
+    """How many images of a critical class were accepted under a safe label."""
+
+
+class Subgroup(Record):
+    """The served rule on the images that share one value of a column."""
+
+    images: int
+    units: int
+    accuracy: float
+    answered: float
+    bounds: dict[str, Rate]
+    errors: Rate
+    critical_misses: Rate | None
+
+
+class Concern(Record):
+    """A reason not to sign that no verdict shows."""
+
+    kind: str
+    message: str
+
+
+class DataIdentity(Record):
+    name: str
+    fingerprint: str
+    """A hash of the labels and of the pixels as the model reads them, in any order."""
+    left_out: int
+    """Images that were not used, because the model had met them or their groups."""
 
 
 class CoveragePoint(Record):
@@ -94,18 +131,21 @@ class Evaluation(Record):
     model: str
     version: str
     precision: Precision
+    data: DataIdentity
     images: int
     unit: Unit
     units: int
     seen: int
     """Images that the model was fitted or tuned on, or whose group it was."""
     calibration_images: int | None
-    """Images that its certificates were made on. None if the bundle does not record those."""
+    """Images that it was certified on, or whose group it was. None if that is not recorded."""
     risk: float | None
     """The certificate behind `decisions`, `classes` and `ood`. None if there is none."""
     critical_risk: float | None
     accuracy: float
     balanced_accuracy: float
+    estimates: dict[str, Estimate]
+    """The two above; where the bundle allows, `equal_priors` and `critical_auroc` too."""
     ece: float
     brier: float
     aurc: float
@@ -119,6 +159,17 @@ class Evaluation(Record):
     deferral: dict[str, DeferralResult]
     """Critical misses by deferral score. Empty without critical images."""
     ood: dict[str, OodResult]
+    subgroups: dict[str, dict[str, Subgroup]]
+    warnings: list[Concern]
+
+    @property
+    def served(self) -> RiskResult | None:
+        return next((each for each in self.certificates if each.risk == self.risk), None)
+
+    @property
+    def served_bounds(self) -> dict[str, Rate]:
+        """The rate of every bound that the served rule claims."""
+        return self.served.bounds if self.served else {}
 
     @property
     def seen_in_all_sets(self) -> int:
@@ -160,6 +211,12 @@ class Reweighted(Record):
     decisions: DecisionMix
     false_labels: dict[str, float | None]
     """The error rate among the images accepted under each label."""
+
+    def at(self, risk: float | None) -> ReweightedRisk | None:
+        return next((each for each in self.certificates if each.risk == risk), None)
+
+    def served_bounds(self, risk: float | None) -> dict[str, float | None]:
+        return served.bounds if (served := self.at(risk)) else {}
 
 
 class Findings(Evaluation):

@@ -1,33 +1,62 @@
-"""An evaluation as titled tables of plain text, for the terminal and reports.
+"""An evaluation as titled tables of plain text, for the terminal and reports."""
 
-`sign` is what stands before an upper bound: the terminal keeps to ASCII, and a report uses "≤".
-"""
+from typing import NamedTuple
 
-from demur.evaluation.results import Comparison, Evaluation, Findings, Rate, ReweightedRisk
+from demur.evaluation.results import (
+    Comparison,
+    Estimate,
+    Evaluation,
+    Findings,
+    Rate,
+    ReweightedRisk,
+)
 from demur.policy.bounds import BOUNDS
 from demur.reporting.bundle_tables import Section, Table
+from demur.schema.answer import Unit
 from demur.text import percent
 
+_ESTIMATES = {
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "equal_priors": "Balanced accuracy, equal priors",
+    "critical_auroc": "AUROC of the critical classes",
+}
 
-def sections(findings: Findings, sign: str = "<=") -> list[Section]:
+
+class Style(NamedTuple):
+    """How a rate is written: the sign before its upper bound, and the gap after its counts."""
+
+    sign: str
+    gap: str
+
+
+TERMINAL, PAGE = Style("<=", " "), Style("≤", "\n")
+
+
+def sections(findings: Findings, style: Style = TERMINAL) -> list[Section]:
     """The sections that have something to show, in reading order."""
     made = [
-        overview(findings, sign),
+        overview(findings, style),
         *([changes(findings.against)] if findings.against else []),
-        certificates(findings, sign),
+        certificates(findings, style),
         _decisions(findings),
-        classes(findings, sign),
+        classes(findings, style),
+        *subgroups(findings, style),
         _risk_coverage(findings),
         deferral(findings),
         ood(findings),
-        *reweighted(findings, sign),
+        *reweighted(findings, style),
     ]
-    return [each for each in made if each.table.rows]
+    warnings = [
+        Section("" if place else "Warnings", Table([], []), f"- {each.message}")
+        for place, each in enumerate(findings.warnings)
+    ]
+    return [each for each in made if each.table.rows] + warnings
 
 
-def overview(findings: Findings, sign: str) -> Section:
+def overview(findings: Findings, style: Style) -> Section:
     models = [findings, findings.against.old] if findings.against else [findings]
-    columns = [_headlines(each, sign) for each in models]
+    columns = [_headlines(each, style) for each in models]
     names = dict.fromkeys(name for column in columns for name in column)
     header, *rows = ([name, *(column.get(name, "-") for column in columns)] for name in names)
     groups = f" in {findings.units:,} groups" if findings.unit == "group" else ""
@@ -39,19 +68,21 @@ def overview(findings: Findings, sign: str) -> Section:
     ]
     seen += [
         f"CALIBRATION DATA: {each.model} was certified on {each.calibration_images:,} of these "
-        "images, so they are no independent check of its certificates."
+        "images or on their groups, so they are no independent check of its certificates."
         for each in models
         if each.calibration_images
     ]
-    return Section(f"On {findings.images:,} images{groups}", Table(header, rows), " ".join(seen))
+    note = " ".join(
+        [*seen, f"Ranges are approximate 95% intervals{' by group' if groups else ''}."]
+    )
+    return Section(f"On {findings.images:,} images{groups}", Table(header, rows), note)
 
 
-def _headlines(found: Evaluation, sign: str) -> dict[str, str]:
+def _headlines(found: Evaluation, style: Style) -> dict[str, str]:
     sets = found.prediction_sets
     lines = {
         "Model": f"{found.model} {found.version} ({found.precision})",
-        "Accuracy": share_text(found.accuracy),
-        "Balanced accuracy": share_text(found.balanced_accuracy),
+        **{_ESTIMATES[name]: estimate_text(each) for name, each in found.estimates.items()},
         "ECE": f"{found.ece:.4f}",
         "Brier score": f"{found.brier:.4f}",
         "AURC": f"{found.aurc:.4f}",
@@ -61,9 +92,7 @@ def _headlines(found: Evaluation, sign: str) -> dict[str, str]:
         "Certified risk": percent(found.risk) if found.risk else "none: every image is referred",
         "Answered": share_text(found.decisions.actions["accept"]),
     }
-    for result in found.certificates:
-        if result.risk == found.risk:
-            lines |= rate_cells(result.bounds, sign)
+    lines |= rate_cells(found.served_bounds, style)
     for name, foreign in found.ood.items():
         lines[f"Accepted of {name}"] = share_text(foreign.decisions.actions["accept"])
     return lines
@@ -85,17 +114,18 @@ def changes(comparison: Comparison) -> Section:
     )
 
 
-def certificates(found: Evaluation, sign: str) -> Section:
+def certificates(found: Evaluation, style: Style) -> Section:
     table = Table.of(
         {"Risk": percent(each.risk), "Answered": share_text(each.answered)}
-        | rate_cells(each.bounds, sign)
+        | rate_cells(each.bounds, style)
         | {"Verdict": each.verdict}
         for each in found.certificates
     )
     counted = "count one image a group" if found.unit == "group" else "assume independent images"
     note = (
-        f"Upper bounds ({sign}) hold with 95% confidence, and {counted}. These images alone prove "
-        "a confirmed certificate, disprove a contradicted one, and do neither for a consistent one."
+        f"Upper bounds ({style.sign}) hold with 95% confidence, and {counted}. These images alone "
+        "prove a confirmed certificate, disprove a contradicted one, and do neither for a "
+        "consistent one."
     )
     return Section("At each certified risk", table, note)
 
@@ -107,20 +137,39 @@ def _decisions(found: Evaluation) -> Section:
     return Section("Decisions", Table(["Action or reason", "Of all images"], rows))
 
 
-def classes(found: Evaluation, sign: str) -> Section:
+def classes(found: Evaluation, style: Style) -> Section:
     table = Table.of(
         {
             "Class": f"{each.name} (critical)" if each.critical else each.name,
             "Images": f"{each.images:,}",
             "Recall": share_text(each.recall),
             "Answered": share_text(each.answered),
-            "Errors in its accepted images": _rate_text(each.errors, sign),
-            "Errors under its label": _rate_text(each.false_labels, sign),
+            "Errors in its accepted images": rate_text(each.errors, style),
+            "Errors under its label": rate_text(each.false_labels, style),
         }
         for each in found.classes
     )
     note = "The certificate bounds the average over all classes, not any one row."
     return Section("By class", table, note)
+
+
+def subgroups(found: Evaluation, style: Style) -> list[Section]:
+    return [
+        Section(
+            f"By {column}",
+            Table.of(
+                {
+                    "Value": value,
+                    "Images": f"{each.images:,}",
+                    "Accuracy": share_text(each.accuracy),
+                    "Answered": share_text(each.answered),
+                }
+                | rate_cells({name: each.bounds[name] for name in found.served_bounds}, style)
+                for value, each in values.items()
+            ),
+        )
+        for column, values in found.subgroups.items()
+    ]
 
 
 def _risk_coverage(found: Evaluation) -> Section:
@@ -141,8 +190,7 @@ def deferral(found: Evaluation) -> Section:
     )
     note = (
         "Lower is better, but a score that defers every critical image misses none. One that "
-        "first defers those that were rightly called critical can lose to random here. The served "
-        "gate defers only images given a safe label."
+        "first defers those that were rightly called critical can lose to random here."
     )
     return Section("Critical misses, by the score that defers", table, note)
 
@@ -162,11 +210,12 @@ def ood(found: Evaluation) -> Section:
     return Section("Foreign images", Table(header, rows))
 
 
-def reweighted(findings: Findings, sign: str) -> list[Section]:
+def reweighted(findings: Findings, style: Style) -> list[Section]:
     if (found := findings.prevalence) is None:
         return []
     by_risk = Table.of(
-        {"Risk": percent(each.risk)} | estimate_cells(each, sign) for each in found.certificates
+        {"Risk": percent(each.risk)} | estimate_cells(each, findings.unit, style)
+        for each in found.certificates
     )
     rows = [[c, share_text(p), share_text(found.false_labels[c])] for c, p in found.mix.items()]
     by_class = Section(
@@ -178,14 +227,15 @@ def reweighted(findings: Findings, sign: str) -> list[Section]:
     return [Section("At your class mix", by_risk), by_class]
 
 
-def rate_cells(bounds: dict[str, Rate], sign: str) -> dict[str, str]:
-    return {BOUNDS[name].title: _rate_text(rate, sign) for name, rate in bounds.items()}
+def rate_cells(bounds: dict[str, Rate], style: Style) -> dict[str, str]:
+    return {BOUNDS[name].title: rate_text(rate, style) for name, rate in bounds.items()}
 
 
-def estimate_cells(estimate: ReweightedRisk, sign: str) -> dict[str, str]:
+def estimate_cells(estimate: ReweightedRisk, unit: Unit, style: Style) -> dict[str, str]:
     cells = {BOUNDS[name].title: share_text(share) for name, share in estimate.bounds.items()}
     if estimate.errors is not None:
-        cells[BOUNDS["errors"].title] += f" ({sign} about {estimate.upper_bound:.2%})"
+        bound = f"{'by group: ' * (unit == 'group')}{style.sign} about {estimate.upper_bound:.2%}"
+        cells[BOUNDS["errors"].title] += f"{style.gap}({bound})"
     return {"Answered": share_text(estimate.answered)} | cells
 
 
@@ -193,7 +243,17 @@ def share_text(share: float | None) -> str:
     return "-" if share is None else f"{share:.2%}"
 
 
-def _rate_text(rate: Rate, sign: str) -> str:
+def estimate_text(estimate: Estimate) -> str:
+    return f"{estimate.value:.2%} ({estimate.low:.1%} to {estimate.high:.1%})"
+
+
+def rate_text(rate: Rate, style: Style) -> str:
+    """Where the bound comes from fewer units than there are images, their counts stand by it."""
     if not rate.total:
         return "-"
-    return f"{rate.count:,}/{rate.total:,} = {rate.share:.2%} ({sign} {rate.upper_bound:.2%})"
+    counts, bound = f"{rate.count:,}/{rate.total:,} = {rate.share:.2%}", f"{rate.upper_bound:.2%}"
+    if rate.unit_total == rate.total:
+        return f"{counts}{style.gap}({style.sign} {bound})"
+    return (
+        f"{counts}{style.gap}({rate.unit_count:,}/{rate.unit_total:,} groups: {style.sign} {bound})"
+    )

@@ -5,7 +5,7 @@ from pathlib import Path
 from demur.bundle.seen import Seen
 from demur.bundle.store import check_destination
 from demur.certify import recalibration
-from demur.certify.guards import refuse_known_outliers, refuse_seen
+from demur.certify.guards import refuse_known_outliers, refuse_seen, warn_of_reuse
 from demur.datasets import Columns, Part, read_dataset
 from demur.datasets.loading import UNLABELLED, load_images, read_unlabelled
 from demur.inference.classifier import Classifier
@@ -63,6 +63,8 @@ def calibrate(
         foreign = load_images(read_unlabelled(outliers), UNLABELLED, old.preprocessing, progress)
     labelled = load_images(examples, old.classes, old.preprocessing, progress)
     refuse_seen(Seen.of(bundle), labelled, model=task.info.name)
+    if retune:
+        warn_of_reuse(Seen.of(bundle), labelled, progress, model=task.info.name)
     if foreign:
         refuse_known_outliers(foreign, labelled)
 
@@ -89,10 +91,12 @@ def _report_critical_gate(manifest: Manifest, previous: Policy, progress: Progre
     if not policy.critical or (same_classes and policy.critical_risk == previous.critical_risk):
         return
     for precision, graph in manifest.graphs.items():
-        if graph.tuning.sources.deferral:
+        if graph.tuning.gates.critical is not None:
             progress.note(
                 f"Refitted the {precision} graph's critical gate on its stored tune scores."
             )
+        elif graph.tuning.sources.deferral:
+            progress.note(f"The {precision} graph's stored tune scores need no critical gate.")
         else:
             progress.warn(
                 f"The {precision} graph has no critical gate now: its stored tune scores are not "

@@ -7,13 +7,15 @@ from typing import Annotated
 from pydantic import Field
 
 from demur.bundle.seen import Seen
-from demur.certify.guards import refuse_seen
+from demur.certify.guards import refuse_seen, without_repeats
 from demur.datasets import Columns, Example, Part, label_indices, read_dataset
 from demur.datasets.loading import UNLABELLED, load_images, read_unlabelled
 from demur.evaluation.assessment import assess, compare
+from demur.evaluation.concerns import concerns
 from demur.evaluation.model_run import ModelRun
 from demur.evaluation.prevalence import complete_mix, reweight
 from demur.evaluation.results import Findings
+from demur.evaluation.subgroups import divide
 from demur.evaluation.upscaling import UpscalerFindings
 from demur.inference.classifier import Classifier
 from demur.inference.graph_choice import RuntimeChoice
@@ -25,6 +27,7 @@ from demur.reporting.html.report_data import ReportData
 from demur.schema.errors import DemurError, UsageError
 from demur.schema.model_info import Device, PrecisionChoice, RuntimeName
 from demur.workflows.arguments import (
+    Names,
     Share,
     StrPath,
     checked,
@@ -50,6 +53,7 @@ def evaluate(
     data: StrPath,
     *,
     ood: Mapping[str, StrPath] | None = None,
+    by: Names | None = None,
     against: StrPath | None = None,
     risk: Share | None = None,
     allow_seen: bool = False,
@@ -69,6 +73,7 @@ def evaluate(
     """Measure a model on labelled images that it has never seen. `--json` prints the result.
 
     `ood` names folders of foreign images, and `prevalence` gives classes their shares at a site.
+    `by` lists columns of the table, for whose values the figures are also given apart.
     """
     progress, ood = progress or SILENT, ood or {}
     if report and (Path(report).suffix.lower() not in (".html", ".htm") or Path(report).is_dir()):
@@ -78,7 +83,7 @@ def evaluate(
     choice = RuntimeChoice(runtime, device, precision)
     if isinstance(task := open_model(model, choice), Upscaler):
         refuse_classifier_options(against=against, risk=risk, prevalence=prevalence, report=report)
-        refuse_classifier_options(part=part, images=images)
+        refuse_classifier_options(part=part, images=images, by=by)
         refuse_classifier_options(
             path_column=path_column, label_column=label_column, group_column=group_column
         )
@@ -86,7 +91,8 @@ def evaluate(
 
     new = task.require(Classifier)
     old = None if against is None else open_model(against, choice).require(Classifier)
-    columns, classes = Columns(path_column, label_column, group_column), new.info.classes
+    columns = Columns(path_column, label_column, group_column, other=tuple(by or ()))
+    classes = new.info.classes
     examples = read_dataset(
         data, columns=columns, images=images, part=part, parts=["test"], progress=progress
     )
@@ -94,16 +100,21 @@ def evaluate(
     for each in filter(None, (new, old)):  # Refuse what can be refused before the long wait.
         each.certificate(risk)
         label_indices(examples, each.info.classes)
+    for column in columns.other:
+        divide(column, [each.values[column] for each in examples])
     if prevalence:
         named_classes(prevalence, classes, option="--prevalence")
         complete_mix(prevalence, classes=classes, labels=label_indices(examples, classes))
 
     def run(classifier: Classifier, chosen: Sequence[Example], names: Sequence[str]) -> ModelRun:
         loaded = load_images(chosen, names, classifier.info.preprocessing, progress)
+        seen, name = Seen.of(classifier.bundle), classifier.info.name
+        kept = without_repeats(seen, loaded, progress, model=name, keep_seen=allow_seen)
         if not allow_seen:
             fix = "Use other images, or pass --allow-seen for figures that flatter it."
-            refuse_seen(Seen.of(classifier.bundle), loaded, model=classifier.info.name, fix=fix)
-        return ModelRun.of(classifier, loaded, risk, progress)
+            refuse_seen(seen, kept, model=name, fix=fix)
+        title, left_out = Path(data).resolve().name, len(loaded) - len(kept)
+        return ModelRun.of(classifier, kept, risk, progress, name=title, left_out=left_out)
 
     def run_all(classifier: Classifier) -> tuple[ModelRun, dict[str, ModelRun]]:
         known = run(classifier, examples, classifier.info.classes)
@@ -114,10 +125,11 @@ def evaluate(
     if old:
         old_known, old_others = run_all(old)
         comparison = compare(known, old_known, old_figures=assess(old_known, ood=old_others))
+    found, site = assess(known, ood=others), reweight(known, prevalence) if prevalence else None
     findings = Findings(
-        **dict(assess(known, ood=others)),
+        **dict(found) | {"warnings": concerns(found, known, site)},
         against=comparison,
-        prevalence=reweight(known, prevalence) if prevalence else None,
+        prevalence=site,
     )
     if report:
         page = ReportData(findings, known, others, pictured=examples if thumbnails else None)

@@ -39,6 +39,28 @@ class Series(NamedTuple):
             ys = [0, *(height for height in ys for _ in range(2)), 0]
         return [(across(x), up(y)) for x, y in zip(xs, ys, strict=True)]
 
+    def captions(self, across: _Scale, up: _Scale) -> list[tuple[str, float, float]]:
+        """Each label, and where it ends. Labels that would overprint are joined."""
+        placed: list[tuple[str, float, float]] = []
+        for text, (x, y) in sorted(
+            zip(self.labels, self.points(across, up), strict=False), key=lambda pair: pair[1]
+        ):
+            while near := [c for c in placed if _overlap(c, (text, _end(text, x), y))]:
+                placed.remove(near[-1])
+                text = f"{near[-1][0]}, {text}"
+            placed.append((text, _end(text, x), y))
+        return placed
+
+
+def _end(text: str, x: float) -> float:
+    """Left of its point, but not on the axis."""
+    return max(x - 5, _LEFT + _LETTER * len(text))
+
+
+def _overlap(a: tuple[str, float, float], b: tuple[str, float, float]) -> bool:
+    (_, left_end, left_y), (text, end, y) = sorted((a, b), key=lambda each: each[1])
+    return end - 1.2 * _LETTER * len(text) - _LETTER < left_end and abs(y - left_y) < _LINE
+
 
 class Chart(NamedTuple):
     title: str
@@ -73,7 +95,7 @@ class Axis:
     @classmethod
     def of_names(cls, title: str, names: Sequence[str]) -> Self:
         """An axis with the names at 0, 1, 2 and so on."""
-        return cls(title, -0.5, len(names) - 0.5, dict(zip(count(), map(_short, names))))
+        return cls(title, -0.5, len(names) - 0.5, dict(zip(count(), map(short, names))))
 
     def scale(self, start: float, end: float) -> _Scale:
         step = (end - start) / (self.high - self.low)
@@ -86,7 +108,7 @@ def chart(title: str, series: Sequence[Series], *, x: Axis, y: Axis, width: int 
     crowded = longest > (width - _RIGHT - _LEFT) / len(x.ticks)
     below = _BOTTOM + _LINE + (longest + 7 if crowded else _LINE)
     legend, left, line = [], float(_LEFT), below + _LINE + 4
-    for name in (_short(each.name) for each in series):
+    for name in (short(each.name) for each in series):
         needed = 30 + _LETTER * len(name)
         if left > _LEFT and left + needed > width:
             left, line = _LEFT, line + _LINE
@@ -99,5 +121,5 @@ def chart(title: str, series: Sequence[Series], *, x: Axis, y: Axis, width: int 
     return Chart(title, svg, **size)
 
 
-def _short(name: str) -> str:
+def short(name: str) -> str:
     return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"

@@ -57,7 +57,7 @@ def critical_misses(run: ModelRun, found: Evaluation) -> Chart:
         series.append(Series(_DEFERRAL_NAMES.get(name, name), coverages, rates))
     series.append(Series("random", [0, 1], [at_random] * 2, "guide"))
     y = _from_zero("Critical images missed", series)
-    return chart("Critical misses against coverage", series, x=_ANSWERED, y=y, width=760)
+    return chart("Critical misses against coverage", series, x=_ANSWERED, y=y)
 
 
 def ood_histograms(run: ModelRun, foreign_sets: Mapping[str, ModelRun]) -> list[Chart]:

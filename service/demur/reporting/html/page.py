@@ -6,6 +6,7 @@ from pathlib import Path
 from demur.reporting import bundle_tables, evaluation_tables
 from demur.reporting.html import curves, matrices, sign_off
 from demur.reporting.html.report_data import ReportData
+from demur.reporting.html.standing import standing
 from demur.reporting.html.thumbnails import accepted_errors
 from demur.reporting.templating import render
 from demur.schema.errors import DemurError
@@ -22,6 +23,7 @@ def write_report(report: ReportData, file: Path) -> None:
         curves=curves,
         matrices=matrices,
         sign_off=sign_off,
+        standing=standing(report),
     )
     try:
         file.parent.mkdir(parents=True, exist_ok=True)

@@ -30,6 +30,7 @@ class ReportData:
     def of_calibration(cls, bundle: Bundle, units: LabelledImages, *, name: str) -> Self:
         """Run the graph that a CPU serves on the images that its certificates counted."""
         choice = RuntimeChoice(device="cpu", precision=served_on_cpu(bundle.manifest))
-        run = ModelRun.of(open_bundle(bundle, name=name, choice=choice).require(Classifier), units)
+        model = open_bundle(bundle, name=name, choice=choice).require(Classifier)
+        run = ModelRun.of(model, units, name="its calibration split")
         findings = Findings(**dict(assess(run, ood={})), against=None)
         return cls(findings, run, {}, is_calibration=True)

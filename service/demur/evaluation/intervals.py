@@ -1,0 +1,59 @@
+"""Accuracy, balanced accuracy and AUROC, each with a two-sided 95% interval that allows for groups.
+
+Each image's influence on the estimate is summed within its group, which gives the variance (for
+AUROC, DeLong's as Obuchowski extends it to clusters). The interval is then Clopper and Pearson's
+for the number of independent trials with that variance (Korn and Graubard, 1998). It is
+approximate, but stays within 0 to 1, and does not shrink to a point at a perfect score.
+
+`groups` numbers each image's group from 0.
+"""
+
+import numpy as np
+from scipy.special import betaincinv
+
+from demur.evaluation.results import Estimate
+from demur.policy.binomial import DELTA
+from demur.schema.arrays import Bools, Floats, Ints
+
+
+def mean_recall(right: Bools, labels: Ints, groups: Ints) -> Estimate:
+    """Balanced accuracy over the labels that occur. With one label for all, it is accuracy."""
+    _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    recalls = np.bincount(classes, weights=right) / sizes
+    influence = (right - recalls[classes]) / (sizes[classes] * len(sizes))
+    # A small class that happens to be all right or all wrong shows no variance of its own.
+    most = len(sizes) ** 2 / np.sum(1 / sizes)
+    fewest = len(sizes) ** 2 / np.sum(1 / np.bincount(np.unique([classes, groups], axis=1)[0]))
+    return _estimate(float(recalls.mean()), influence, groups, if_perfect=fewest, most=most)
+
+
+def auroc(scores: Floats, positive: Bools, groups: Ints) -> Estimate | None:
+    """None unless there are both positive and negative images."""
+    if positive.all() or not positive.any():
+        return None
+    wins = np.empty(len(scores))
+    wins[positive] = _share_below(scores[positive], scores[~positive])
+    wins[~positive] = 1 - _share_below(scores[~positive], scores[positive])
+    area = float(wins[positive].mean())
+    influence = (wins - area) / np.where(positive, positive.sum(), (~positive).sum())
+    fewest = min(len(np.unique(groups[side])) for side in (positive, ~positive))
+    return _estimate(area, influence, groups, if_perfect=fewest, most=len(scores))
+
+
+def _share_below(scores: Floats, others: Floats) -> Floats:
+    ordered = np.sort(others)
+    below = ordered.searchsorted(scores, "left") + ordered.searchsorted(scores, "right")
+    return below / (2 * len(others))
+
+
+def _estimate(
+    value: float, influence: Floats, groups: Ints, *, if_perfect: float, most: float
+) -> Estimate:
+    variance = np.sum(np.bincount(groups, weights=influence) ** 2)
+    trials = min(value * (1 - value) / variance, most) if variance > 1e-20 else if_perfect
+    hits, misses = value * trials, (1 - value) * trials
+    return Estimate(
+        value=value,
+        low=float(betaincinv(hits, misses + 1, DELTA / 2)) if hits else 0.0,
+        high=float(betaincinv(hits + 1, misses, 1 - DELTA / 2)) if misses else 1.0,
+    )

@@ -1,0 +1,79 @@
+"""The figures for each value of a table's column, such as the clinic or the patient's age."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from demur.evaluation import results
+from demur.evaluation.model_run import ModelRun
+from demur.evaluation.rates import rates
+from demur.schema.arrays import Bools
+from demur.schema.errors import UsageError
+
+BLANK = "(blank)"
+MOST_VALUES = 200
+_MOST_UNBINNED = 10
+_BINS = 5
+# A leading zero marks a code, such as site 07, and not a quantity.
+_NUMBER = re.compile(r"[-+]?((0|[1-9]\d{0,15})([.,]\d*)?|[.,]\d+)(e[-+]?\d\d?)?", re.I | re.A)
+
+
+def divide(column: str, cells: Sequence[str]) -> dict[str, Bools]:
+    """Mark the rows of each subgroup. Numbers come first, in order, and blank cells last.
+
+    More than ten different numbers are cut into five bins of about equal size, each named for its
+    least and greatest.
+
+    >>> {k: int(v.sum()) for k, v in divide("grade", ["2", "x", "2.0", "", "10"]).items()}
+    {'2': 2, '10': 1, 'x': 1, '(blank)': 1}
+    >>> list(divide("age", [*map(str, range(20, 70)), "unknown"]))
+    ['20 to 29', '30 to 39', '40 to 49', '50 to 59', '60 to 69', 'unknown']
+    """
+    counts = Counter(cells)
+    numbers = {text: float(text.replace(",", ".")) for text in counts if _NUMBER.fullmatch(text)}
+    names = _name_numbers(numbers, counts)
+    words = sorted(counts.keys() - names.keys(), key=lambda text: (not text, text.casefold(), text))
+    names |= {text: text or BLANK for text in words}
+    place = {name: index for index, name in enumerate(dict.fromkeys(names.values()))}
+    if len(place) > MOST_VALUES:
+        raise UsageError(
+            f"--by {column} has {len(place):,} different values, and the most is {MOST_VALUES}. "
+            "Name a column that many images share, such as the clinic."
+        )
+    rows = np.array([place[names[text]] for text in cells])
+    return {name: rows == index for name, index in place.items()}
+
+
+def _name_numbers(numbers: Mapping[str, float], counts: Mapping[str, int]) -> dict[str, str]:
+    """Each number's subgroup, lowest first."""
+    texts = sorted(numbers, key=numbers.__getitem__)
+    values = np.array([numbers[text] for text in texts])
+    if len(tops := np.unique(values)) > _MOST_UNBINNED:
+        every = np.repeat(values, [counts[text] for text in texts])
+        tops = np.quantile(every, np.arange(1, _BINS) / _BINS, method="inverted_cdf")
+    bins = tops.searchsorted(values)
+    names = {}
+    for each in np.unique(bins).tolist():
+        ends = dict.fromkeys(f"{end:.15g}" for end in values[bins == each][[0, -1]])
+        names[each] = " to ".join(ends)
+    return {text: names[each] for text, each in zip(texts, bins.tolist(), strict=True)}
+
+
+def subgroups(run: ModelRun) -> dict[str, dict[str, results.Subgroup]]:
+    """One image is drawn from each group first, so a group counts in only one subgroup's bounds."""
+    return {
+        column: {value: _of(run, rows) for value, rows in divide(column, cells).items()}
+        for column, cells in run.values.items()
+    }
+
+
+def _of(run: ModelRun, rows: Bools) -> results.Subgroup:
+    return results.Subgroup(
+        images=int(rows.sum()),
+        units=int(rows[run.independent].sum()),
+        accuracy=float(np.mean(~run.wrong[rows])),
+        answered=float(run.verdicts.accepted[rows].mean()),
+        **results.by_bound(rates(run, run.served_bounds, within=rows)),
+    )
