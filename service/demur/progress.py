@@ -1,12 +1,13 @@
 """How a long job reports to its caller."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from contextlib import AbstractContextManager, nullcontext
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 Advance: TypeAlias = Callable[[int], None]
 Rows: TypeAlias = Sequence[Sequence[str]]
+Batch = TypeVar("Batch", bound=Sized)
 
 _logger = logging.getLogger("demur.progress")
 _logger.addHandler(logging.NullHandler())  # Without one, Python would print the warnings.
@@ -30,6 +31,13 @@ class Progress:
 
 
 SILENT = Progress()
+
+
+def counted(batches: Iterable[Batch], advance: Advance) -> Iterator[Batch]:
+    """Pass the batches on, and count each one's items as done when the next is asked for."""
+    for batch in batches:
+        yield batch
+        advance(len(batch))
 
 
 class WarningRecorder(Progress):

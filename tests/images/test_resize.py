@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 
 from demur.images import read_pixels
 from demur.schema.manifest import Preprocessing
@@ -92,3 +92,15 @@ def test_a_large_jpeg_is_not_decoded_in_full():
 
     reduced = min(cpu_seconds(lambda: resized(data, 112)) for _ in range(3))
     assert reduced < cpu_seconds(lambda: Image.open(io.BytesIO(data)).resize((112, 112))) / 4
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("shape", [(14, 28), (30, 10), (60, 80)])
+def test_an_oblong_input_is_the_upright_picture_stretched(orientation, shape):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    data = encode(picture(120, 160), "JPEG", exif=exif, quality=95, subsampling=0)
+    expected = ImageOps.exif_transpose(Image.open(io.BytesIO(data))).resize(shape[::-1])
+    pixels = resized(data, shape[0], width=shape[1])
+    assert pixels.shape == (*shape, 3)
+    assert distance(pixels, np.asarray(expected)) < 3

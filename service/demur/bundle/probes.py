@@ -7,14 +7,14 @@ from demur.schema.arrays import Outputs, Pixels
 TOLERANCE = 1e-3
 
 
-def probe_pixels(size: int) -> Pixels:
+def probe_pixels(height: int, width: int | None = None) -> Pixels:
     """Three block patterns, coarse to fine, which compress to a few kilobytes."""
     rng = np.random.default_rng(0)
     patterns = []
     for blocks in (2, 5, 13):
-        block_of = np.arange(size) * blocks // size
+        rows, columns = (np.arange(side) * blocks // side for side in (height, width or height))
         colours = rng.integers(40, 240, (blocks, blocks, 3), dtype=np.uint8)
-        patterns.append(colours[block_of][:, block_of])
+        patterns.append(colours[rows][:, columns])
     return np.ascontiguousarray(patterns)
 
 

@@ -16,7 +16,8 @@ from demur.certify.tuning import Contenders, tune
 from demur.datasets.labelled import LabelledImages
 from demur.inference.scorer import Scorer
 from demur.policy.units import share_of_group
-from demur.runtimes import open_runtime
+from demur.progress import SILENT, Progress, counted
+from demur.runtimes import Runtime, open_runtime
 from demur.schema.arrays import Outputs, Pixels
 from demur.schema.manifest import Graph, Manifest, Policy, Precision, Preprocessing
 from demur.scores.combine import combine
@@ -37,22 +38,35 @@ class Draft:
     torchscript: bytes | None = None
     provenance: Mapping[str, JsonValue] = field(default_factory=dict)
     contenders: Contenders | None = None
+    cached: Mapping[Precision, Runtime] = field(default_factory=dict)
+    """Runtimes that give these graphs' own outputs, with part of the work read from a cache."""
 
     def scorer(self, precision: Precision) -> Scorer:
-        return Scorer(open_runtime(self.graphs[precision], device="cpu"), self.methods)
+        return Scorer(self.cached.get(precision) or self.runtime(precision), self.methods)
+
+    def runtime(self, precision: Precision) -> Runtime:
+        return open_runtime(self.graphs[precision], device="cpu")
 
 
 def tune_draft(
-    draft: Draft, data: LabelledImages, *, outliers: Mapping[str, Pixels], policy: Policy
+    draft: Draft,
+    data: LabelledImages,
+    *,
+    outliers: Mapping[str, Pixels],
+    policy: Policy,
+    progress: Progress = SILENT,
 ) -> dict[Precision, Tuned]:
     """Make every choice for each graph, on the tune split `data`."""
     critical, tuned = policy.critical_mask(draft.classes), {}
     for precision in draft.graphs:
         score = draft.scorer(precision).score_all
-        known = score(data.batches(_BATCH))
-        foreign = {
-            n: score(np.split(p, range(_BATCH, len(p), _BATCH))) for n, p in outliers.items()
-        }
+        total = len(data) + sum(map(len, outliers.values()))
+        with progress.steps(f"Tuning the {precision} graph", total) as advance:
+            known = score(counted(data.batches(_BATCH), advance))
+            foreign = {
+                name: score(counted(np.split(pixels, range(_BATCH, len(pixels), _BATCH)), advance))
+                for name, pixels in outliers.items()
+            }
         tuning = tune(
             known,
             data.labels,
@@ -77,10 +91,11 @@ def certify_draft(
     *,
     policy: Policy,
     seed: int,
+    progress: Progress = SILENT,
 ) -> Bundle:
     """Calibrate each graph in `tuned` as itself, and pack the bundle. It has no card yet."""
     refuse_seen(draft.seen, data)
-    pixels = probe_pixels(data.store.shape[1])
+    pixels = probe_pixels(*draft.preprocessing.shape)
     probes: dict[str, Outputs] = {"input": {"pixels": pixels}}
     tables: dict[str, Outputs] = {}
     graphs: dict[Precision, Graph] = {}
@@ -88,12 +103,18 @@ def certify_draft(
     for precision, choices in tuned.items():
         scorer = draft.scorer(precision)
         calibration, table = calibrate_graph(
-            scorer, choices, data, classes=draft.classes, policy=policy, seed=seed
+            scorer,
+            choices,
+            data,
+            classes=draft.classes,
+            policy=policy,
+            seed=seed,
+            progress=progress,
         )
         file = contents.GRAPH_FILES[precision]
         files[file] = draft.graphs[precision]
         graphs[precision] = Graph(file=file, tuning=choices.tuning, calibration=calibration)
-        probes[precision] = scorer.runtime.run(pixels)
+        probes[precision] = draft.runtime(precision).run(pixels)
         tables[f"{precision}/tune"] = choices.table.arrays()
         tables[f"{precision}/calibration"] = table.arrays()
     files |= {contents.PROBES: pack_arrays(probes), contents.SCORES: pack_arrays(tables)}

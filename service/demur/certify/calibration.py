@@ -17,6 +17,7 @@ from demur.policy.certificate import (
 )
 from demur.policy.conformal import set_threshold
 from demur.policy.units import one_per_group
+from demur.progress import SILENT, Progress
 from demur.schema.arrays import Bools
 from demur.schema.manifest import Calibration, Policy, Tuning
 
@@ -42,11 +43,12 @@ def calibrate_graph(
     classes: Sequence[str],
     policy: Policy,
     seed: int,
+    progress: Progress = SILENT,
 ) -> tuple[Calibration, ScoreTable]:
     """Certify each risk on the calibration split, scoring one drawn image of each group."""
     data = drawn_units(data, seed=seed)
     tuning, critical = tuned.tuning, policy.critical_mask(classes)
-    scores = score_images(scorer, tuning, data, critical=critical)
+    scores = score_images(scorer, tuning, data, critical, progress)
     table = ScoreTable(scores.evidence, data.labels, np.ones(len(data)))
     found, expected = (count_outcomes(each, tuning, critical) for each in (table, tuned.table))
     attempts = [

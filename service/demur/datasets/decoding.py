@@ -24,14 +24,13 @@ def decode_all(
     cache_dir: Path | None = None,
     progress: Progress = SILENT,
 ) -> Pixels:
-    """Return (count, size, size, 3) pixels, on disk in `cache_dir` if past `memory_budget` bytes.
+    """Return (count, height, width, 3) pixels, on disk in `cache_dir` if past `memory_budget` bytes.
 
     Arrays are grey or RGB.
     """
-    size = preprocessing.size
-    if size is None:
+    if preprocessing.size is None:
         raise UsageError("Images of different sizes cannot share an array. Set a size.")
-    shape = (len(sources), size, size, 3)
+    shape = (len(sources), *preprocessing.shape, 3)
     pixels = allocate(shape, memory_budget=memory_budget, cache_dir=cache_dir)
     problems = []
     with progress.steps("Reading images", len(sources)) as advance:

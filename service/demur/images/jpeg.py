@@ -9,7 +9,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 
 from demur.images.colour import to_srgb
 from demur.images.opened import OpenedImage, choose_frame, count_pixels
-from demur.images.orientation import orientation_of, upright
+from demur.images.orientation import ON_ITS_SIDE, orientation_of, upright
 from demur.images.resize import fit_image, fit_reduced, to_pixels
 from demur.schema.arrays import Pixels
 from demur.schema.errors import ImageTooLargeError
@@ -74,8 +74,9 @@ def _any_header(data: bytes) -> _Header:
 
 def _read(data: bytes, header: _Header, preprocessing: Preprocessing) -> Pixels:
     (width, height), _, mode, profile, orientation = header
-    size = preprocessing.size
-    room = min(width, height) // size if size else 1
+    stored = preprocessing.turned() if orientation in ON_ITS_SIDE else preprocessing
+    rows, columns = stored.shape if stored.size else (height, width)
+    room = min(width // columns, height // rows)
     scale = 8 if room >= 8 else 4 if room >= 4 else 2 if room >= 2 else 1
     image = _decode(data, header, scale)
     if image.getpixel((-1, -1)) in _FILLER:
@@ -86,11 +87,11 @@ def _read(data: bytes, header: _Header, preprocessing: Preprocessing) -> Pixels:
             raise EOFError("its data ends before its picture does")
     if profile or mode == "CMYK":
         image = to_srgb(image, profile)
-    if size and width == height == size * scale:
+    if (width, height) == (columns * scale, rows * scale):
         return to_pixels(upright(image, orientation))
     if scale == 1:
         return fit_image(upright(image, orientation), preprocessing)
-    return to_pixels(upright(fit_reduced(image, header.size, scale, preprocessing), orientation))
+    return to_pixels(upright(fit_reduced(image, header.size, scale, stored), orientation))
 
 
 def _decode(data: bytes, header: _Header, scale: int) -> Image.Image:

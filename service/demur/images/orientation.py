@@ -13,6 +13,7 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+ON_ITS_SIDE = (5, 6, 7, 8)
 
 
 def orientation_of(image: Image.Image) -> int:

@@ -16,17 +16,17 @@ _ROW_FACTOR = 4
 
 def fit_array(pixels: Pixels, preprocessing: Preprocessing) -> Image.Image:
     """Fit upright grey or three-channel pixels, laid out in memory in any way."""
-    size = preprocessing.size
-    if size is None:
+    if preprocessing.size is None:
         return Image.fromarray(pixels)
+    shape = preprocessing.shape
     left, top, right, bottom = _kept_box(pixels.shape[1], pixels.shape[0], preprocessing)
     pixels = pixels[top:bottom, left:right]
     width, height = right - left, bottom - top
-    factor = height // size
+    factor = height // shape[0]
     if factor < _ROW_FACTOR:
-        return _resize(Image.fromarray(pixels), (0, 0, width, height), size)
+        return _resize(Image.fromarray(pixels), (0, 0, width, height), shape)
     rows = _average_rows(pixels, factor)
-    return _resize(Image.fromarray(rows), (0, 0, width, height / factor), size)
+    return _resize(Image.fromarray(rows), (0, 0, width, height / factor), shape)
 
 
 def fit_image(image: Image.Image, preprocessing: Preprocessing) -> Pixels:
@@ -38,10 +38,9 @@ def fit_reduced(
     image: Image.Image, full_size: tuple[int, int], scale: int, preprocessing: Preprocessing
 ) -> Image.Image:
     """Fit an image that was decoded at 1/`scale` of `full_size`, rounded up."""
-    size = preprocessing.size
-    assert size is not None
     left, top, right, bottom = _kept_box(*full_size, preprocessing)
-    return _resize(image, (left / scale, top / scale, right / scale, bottom / scale), size)
+    box = left / scale, top / scale, right / scale, bottom / scale
+    return _resize(image, box, preprocessing.shape)
 
 
 def to_pixels(image: Image.Image) -> Pixels:
@@ -53,18 +52,22 @@ def to_pixels(image: Image.Image) -> Pixels:
 def _kept_box(width: int, height: int, preprocessing: Preprocessing) -> tuple[int, int, int, int]:
     if preprocessing.fit == "resize":
         return 0, 0, width, height
-    side = min(width, height)
-    left, top = (width - side) // 2, (height - side) // 2
-    return left, top, left + side, top + side
+    rows, columns = preprocessing.shape
+    across = min(width, -(-height * columns // rows))
+    down = min(height, -(-width * rows // columns))
+    left, top = (width - across) // 2, (height - down) // 2
+    return left, top, left + across, top + down
 
 
-def _resize(image: Image.Image, box: tuple[float, float, float, float], size: int) -> Image.Image:
-    left, top, right, bottom = box
-    across, down = max(1, int(right - left) // size), max(1, int(bottom - top) // size)
+def _resize(
+    image: Image.Image, box: tuple[float, float, float, float], shape: tuple[int, int]
+) -> Image.Image:
+    (left, top, right, bottom), (rows, columns) = box, shape
+    across, down = max(1, int(right - left) // columns), max(1, int(bottom - top) // rows)
     if across > 1 or down > 1:
         image = image.reduce((across, down))
         box = left / across, top / down, right / across, bottom / down
-    return image.resize((size, size), Image.Resampling.BICUBIC, box)
+    return image.resize((columns, rows), Image.Resampling.BICUBIC, box)
 
 
 def _average_rows(pixels: Pixels, factor: int) -> Pixels:

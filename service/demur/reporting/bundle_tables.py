@@ -199,12 +199,13 @@ def null_fields(manifest: Manifest, tuning: Tuning) -> list[str]:
 
 
 def preprocessing_note(preprocessing: Preprocessing) -> str:
-    size, window = preprocessing.size, preprocessing.window
+    (height, width), window = preprocessing.shape, preprocessing.window
+    size = f"{height}x{width} pixels" + (" (height by width)" if height != width else "")
     fit = "stretched" if preprocessing.fit == "resize" else "cut to its central square and scaled"
     depth = "from their full range"
     if window:
         depth = f"so that {window[0]:g} is black and {window[1]:g} is white"
     return (
-        f"Each image is turned upright, converted to sRGB and {fit} to {size}x{size} pixels. "
+        f"Each image is turned upright, converted to sRGB and {fit} to {size}. "
         f"Images of more than 8 bits are scaled {depth}."
     )

@@ -32,11 +32,26 @@ class Preprocessing(Record):
     """How a file becomes the graph's uint8 RGB input. Normalisation is inside the graph."""
 
     size: Annotated[int, Field(gt=0, le=4096)] | None
-    """Side of the square input. None keeps each image's own size."""
+    """The input's height, and its width unless `width` is set. None keeps each image's size."""
+    width: Annotated[int, Field(gt=0, le=4096)] | None = Field(
+        default=None, exclude_if=lambda each: each is None
+    )
     fit: Fit = "resize"
-    """`resize` stretches the whole picture; `crop` takes its central square."""
+    """`resize` stretches the whole picture; `crop` takes its centre."""
     window: tuple[float, float] | None = None
     """The values of a high-bit-depth image that map to 0 and 255. None is the full range."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The input's height and width, where they are fixed."""
+        assert self.size is not None
+        return self.size, self.width or self.size
+
+    def turned(self) -> Self:
+        """For a picture that is fitted on its side, and turned upright afterwards."""
+        if self.width is None:
+            return self
+        return self.model_copy(update={"size": self.width, "width": self.size})
 
 
 class Sources(Record):

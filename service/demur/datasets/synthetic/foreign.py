@@ -4,7 +4,7 @@ import numpy as np
 from numpy.random import Generator
 from PIL import Image, ImageDraw
 
-from demur.datasets.synthetic.spoilt import Shift, between, spoil, to_pixels
+from demur.datasets.synthetic.spoilt import Shift, any_shape, between, spoil, to_pixels
 from demur.schema.arrays import Floats, Pixels
 
 
@@ -135,6 +135,7 @@ _GREY_STRANGERS: list[tuple[Shift, float]] = [
 _GREY_SHARE = 0.8
 
 
+@any_shape
 def make_foreign(image: Pixels, rng: Generator) -> Pixels:
     """A foreign picture. Many are spoilt as well, because a retake would not help those."""
     grey = (image == image[:, :, :1]).all() and rng.random() < _GREY_SHARE

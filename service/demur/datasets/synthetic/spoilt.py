@@ -5,7 +5,8 @@ Lengths are shares of the image's side, so that a strength means the same at eve
 
 import io
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeAlias
 
 import numpy as np
 from numpy.random import Generator
@@ -15,6 +16,25 @@ from PIL import Image, ImageFilter
 from demur.schema.arrays import Pixels
 
 Shift: TypeAlias = Callable[[Pixels, float, Generator], Pixels]
+Rest = ParamSpec("Rest")
+
+
+def any_shape(
+    alter: Callable[Concatenate[Pixels, Rest], Pixels],
+) -> Callable[Concatenate[Pixels, Rest], Pixels]:
+    """Give `alter`, which takes a square, the picture mirrored out to one, and cut it back."""
+
+    @wraps(alter)
+    def altered(image: Pixels, /, *args: Rest.args, **kwargs: Rest.kwargs) -> Pixels:
+        height, width, _ = image.shape
+        if height == width:
+            return alter(image, *args, **kwargs)
+        rows, columns = max(width - height, 0), max(height - width, 0)
+        top, left = rows // 2, columns // 2
+        square = np.pad(image, [(top, rows - top), (left, columns - left), (0, 0)], "symmetric")
+        return alter(square, *args, **kwargs)[top : top + height, left : left + width]
+
+    return altered
 
 
 def to_pixels(values: NDArray[Any]) -> Pixels:
@@ -52,6 +72,7 @@ def pixelate(image: Pixels, strength: float, rng: Generator) -> Pixels:
     return np.asarray(coarse.resize((side, side), Image.Resampling.NEAREST))
 
 
+@any_shape
 def soften(image: Pixels, strength: float, rng: Generator) -> Pixels:
     """Not spoilt: what another resampler or encoder does to a good picture."""
     side = len(image)
@@ -78,6 +99,7 @@ SPOILERS: dict[str, Shift] = {
 }
 
 
+@any_shape
 def spoil(image: Pixels, rng: Generator) -> Pixels:
     """One fault, or now and then two."""
     kinds = list(SPOILERS.values())

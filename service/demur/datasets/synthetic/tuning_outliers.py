@@ -10,15 +10,13 @@ from PIL import Image
 
 from demur.datasets.labelled import LabelledImages
 from demur.datasets.synthetic.foreign import make_foreign
-from demur.datasets.synthetic.spoilt import to_pixels
+from demur.datasets.synthetic.spoilt import any_shape, to_pixels
 from demur.schema.arrays import Pixels
 
-_COUNT = 256
 
-
-def synthetic_outliers(data: LabelledImages, *, seed: int) -> dict[str, Pixels]:
+def synthetic_outliers(data: LabelledImages, *, seed: int, count: int = 256) -> dict[str, Pixels]:
     rng = np.random.default_rng(seed)
-    chosen = rng.permutation(len(data))[:_COUNT]
+    chosen = rng.permutation(len(data))[:count]
     images = data.pixels(chosen)
     labels = data.labels[chosen]
     # Ordered by class and rolled half-way round, most images meet one of another class.
@@ -34,11 +32,13 @@ def synthetic_outliers(data: LabelledImages, *, seed: int) -> dict[str, Pixels]:
 
 def _splice(first: Pixels, second: Pixels, rng: Generator) -> Pixels:
     """Half of one subject and half of another: something like a class never seen."""
-    angle, along = rng.uniform(0, 2 * np.pi), np.linspace(-1, 1, len(first))
-    share = np.clip(0.5 + 4 * (along[:, None] * np.sin(angle) + along * np.cos(angle)), 0, 1)
+    angle = rng.uniform(0, 2 * np.pi)
+    down, across = (np.linspace(-1, 1, side) for side in first.shape[:2])
+    share = np.clip(0.5 + 4 * (down[:, None] * np.sin(angle) + across * np.cos(angle)), 0, 1)
     return to_pixels(share[:, :, None] * first + (1 - share[:, :, None]) * second)
 
 
+@any_shape
 def _magnify(image: Pixels, rng: Generator) -> Pixels:
     side = len(image)
     margin = side * rng.uniform(0.17, 0.3)
@@ -46,6 +46,7 @@ def _magnify(image: Pixels, rng: Generator) -> Pixels:
     return np.asarray(Image.fromarray(image).resize((side, side), box=box))
 
 
+@any_shape
 def _warp(image: Pixels, rng: Generator) -> Pixels:
     side = len(image)
     rows, columns = np.indices((side, side))

@@ -18,7 +18,7 @@ _SIDE = 160
 def accepted_errors(run: ModelRun, examples: Sequence[Example]) -> Iterator[dict[str, object]]:
     """Yield the surest ones first."""
     info, sources = run.classifier.info, {each.name: each.source for each in examples}
-    preprocessing = info.preprocessing.model_copy(update={"size": _SIDE})
+    preprocessing = info.preprocessing.model_copy(update={"size": _SIDE, "width": None})
     confidence = run.scored.probabilities.max(axis=1)
     rows = np.flatnonzero(run.wrong & run.verdicts.accepted)
     for row in rows[np.argsort(-confidence[rows], kind="stable")][:_MOST]:

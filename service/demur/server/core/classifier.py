@@ -86,8 +86,7 @@ class ServedClassifier(ServedModel):
 
     def _warm_up(self) -> float:
         """Return one image's least CPU time. A clock would also count the load at a reload."""
-        size = self.info.preprocessing.size or 1
-        pixels = [np.full((size, size, 3), 128, np.uint8)]
+        pixels = [np.full((*self.info.preprocessing.shape, 3), 128, np.uint8)]
         answer = partial(self.task.answer, pixels, [Query("warm-up", self._default)])
         times: list[float] = []
         while len(times) < 10 and sum(times) < 0.2:
