@@ -9,9 +9,8 @@ from demur.policy.certificate import (
     OutcomeCounts,
     candidate_thresholds,
     certificate_at,
-    certify,
     likeliest_pass,
-    shortfall,
+    pooled_sequence,
 )
 from demur.schema.manifest import Policy
 
@@ -40,7 +39,13 @@ def certified(found, *, risk=0.01, critical_risk=None, tune=None):
     candidates = np.linspace(0.9, 0.1, len(found.among["errors"])).tolist()
     policy = Policy(risk=risk, critical=("a",), critical_risk=critical_risk)
     tune = tune or pointing_at(0, found)
-    return certify(found, tune=tune, candidates=candidates, policy=policy, unit="image")
+    return pooled_sequence(
+        found, tune=tune, candidates=candidates, policy=policy, unit="image"
+    ).certificate()
+
+
+def shortfall(found, **rest):
+    return pooled_sequence(found, candidates=range(len(found.among["errors"])), **rest).shortfall()
 
 
 @pytest.mark.parametrize(
@@ -143,7 +148,7 @@ def test_a_request_takes_the_largest_risk_at_or_below_its_own():
         ),
         (counts([250, 400], [0, 9], critical_units=99), "were accepted: 250 of 400"),
         (counts([500], [2], critical_units=99), "where 1 would pass. That many errors need 628"),
-        (counts([500], [50], critical_units=99), "more data would not help"),
+        (counts([500], [50], critical_units=99), "more data is unlikely to help"),
         (counts([500], [9], critical_units=20), "are 20, and a critical risk of 5% needs 59"),
         (counts([235], [9], misses=[9], critical_units=99), "there are 235"),
         (counts([900], [3], misses=[3], critical_units=99), "3 of 99 critical groups"),
@@ -154,6 +159,19 @@ def test_a_failure_is_explained_by_its_one_cause(found, words):
     why = shortfall(found, tune=pointing_at(0, found), policy=policy, unit="group")
     assert words in why
     assert why.count(":") == 1
+
+
+@pytest.mark.parametrize(
+    ("accepted", "words"),
+    [
+        (434, "A stricter threshold had 0 among 434 images, but it cannot be chosen after"),
+        (200, "A stricter threshold had 0 among 200 images, which needs 99 more."),
+        (20, "more data is unlikely to help"),
+    ],
+)
+def test_more_data_is_called_useless_only_if_no_threshold_shows_promise(accepted, words):
+    found = counts([accepted, 900], [0, 20])
+    assert words in shortfall(found, tune=pointing_at(1, found), policy=Policy(), unit="image")
 
 
 @given(st.integers(0, 700), st.integers(0, 6), st.integers(0, 150), st.integers(0, 3))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 
-from demur.policy.certificate import candidate_thresholds, certify, count_at_thresholds
+from demur.policy.certificate import candidate_thresholds, count_at_thresholds, pooled_sequence
 from demur.policy.units import one_per_group, share_of_group
 from demur.schema.manifest import Gates, Policy
 from demur.scores.combine import Evidence
@@ -69,7 +69,9 @@ def thresholds(runs, *, risk, critical_risk=None):
     """The certified threshold of each trial; 1, which accepts nothing, where there is none."""
     policy = Policy(risk=risk, critical_risk=critical_risk)
     certificates = (
-        certify(found, tune=tune, candidates=candidates, policy=policy, unit="image")
+        pooled_sequence(
+            found, tune=tune, candidates=candidates, policy=policy, unit="image"
+        ).certificate()
         for found, tune, candidates in runs
     )
     return np.array([each.threshold if each else 1.0 for each in certificates])

@@ -8,8 +8,8 @@ import demur
 from demur.bundle.store import read_bundle, write_bundle
 from demur.policy.bounds import BOUNDS
 from demur.policy.bounds.base import Bound
-from demur.reporting.bundle_tables import outlook
 from demur.reporting.card import model_card
+from demur.reporting.outlook import outlook
 from demur.schema.manifest import Policy
 from demur.text import percent
 from support import tiny

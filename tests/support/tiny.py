@@ -20,7 +20,7 @@ from demur.schema.manifest import Policy, Preprocessing
 CLASSES = ("red", "green", "blue")
 SIZE = 16
 PREPROCESSING = Preprocessing(size=SIZE)
-POLICY = Policy(risk=0.05, critical=("blue",), critical_risk=0.1)
+POLICY = Policy(risk=0.05, critical=("blue",), critical_risk=0.1, false_alarm_risk=0.05)
 METHODS = ("sync", "dropout", "gem", "marvel", "cupid", "mahalanobis", "quality")
 CENTRES = 90 + 70 * np.eye(3)
 

@@ -2,13 +2,14 @@
 
 import hashlib
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from demur.policy.series import SeriesTable
 from demur.schema.arrays import Floats, Ints, Outputs
 from demur.schema.manifest import BaseManifest, Manifest, Precision, UpscaleManifest
 from demur.scores.combine import Evidence
@@ -33,10 +34,17 @@ class ScoreTable:
     labels: Ints
     weights: Floats
     """How much of an independent unit each image is."""
+    sources: Sequence[str] | None = None
+    """Each image's cell in the column that names the strata."""
+    series: SeriesTable | None = None
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         columns = {field.name: getattr(self.evidence, field.name) for field in fields(Evidence)}
         present = {name: column for name, column in columns.items() if column is not None}
+        if self.sources is not None:
+            present["sources"] = np.array(self.sources, dtype=str)
+        if self.series is not None:
+            present |= {f"series_{name}": each for name, each in self.series._asdict().items()}
         return present | {"labels": self.labels, "weights": self.weights}
 
 
@@ -81,12 +89,26 @@ class Bundle(_Contents[Manifest]):
             [(each.risk, each.threshold) for each in calibration.certificates],
             calibration.set_threshold,
         )
-        return hashlib.sha256(ascii(parts).encode()).hexdigest()[:8]
+        triage = calibration.triage
+        added = [
+            triage and (triage.clear_below, triage.urgent_above),
+            [
+                (each.risk, name, stratum.threshold)
+                for each in calibration.certificates
+                for name, stratum in (each.strata or {}).items()
+            ],
+            [(each.risk, each.threshold) for each in calibration.series_certificates],
+        ]
+        return hashlib.sha256(ascii((*parts, *filter(None, added))).encode()).hexdigest()[:8]
 
     def scores(self, precision: Precision, split: Literal["tune", "calibration"]) -> ScoreTable:
         columns = self.arrays(SCORES, f"{precision}/{split}/")
         labels, weights = columns.pop("labels"), columns.pop("weights")
-        return ScoreTable(Evidence(**columns), labels, weights)
+        sources = columns.pop("sources").tolist() if "sources" in columns else None
+        series = None
+        if "series_labels" in columns:
+            series = SeriesTable(*(columns.pop(f"series_{name}") for name in SeriesTable._fields))
+        return ScoreTable(Evidence(**columns), labels, weights, sources, series)
 
 
 class UpscaleBundle(_Contents[UpscaleManifest]):

@@ -7,15 +7,14 @@ import numpy as np
 from pydantic import JsonValue
 
 from demur.bundle import contents
-from demur.bundle.contents import Bundle, ScoreTable, pack_arrays
+from demur.bundle.contents import Bundle, pack_arrays
 from demur.bundle.probes import probe_pixels
 from demur.bundle.seen import Seen
-from demur.certify.calibration import Tuned, calibrate_graph
+from demur.certify.calibration import Tuned, calibrate_graph, score_table
 from demur.certify.guards import refuse_seen
 from demur.certify.tuning import Contenders, tune
 from demur.datasets.labelled import LabelledImages
 from demur.inference.scorer import Scorer
-from demur.policy.units import share_of_group
 from demur.progress import SILENT, Progress, counted
 from demur.runtimes import Runtime, open_runtime
 from demur.schema.arrays import Outputs, Pixels
@@ -58,29 +57,31 @@ def tune_draft(
 ) -> dict[Precision, Tuned]:
     """Make every choice for each graph, on the tune split `data`."""
     critical, tuned = policy.critical_mask(draft.classes), {}
+    familiar = data.without_other(draft.classes)
     for precision in draft.graphs:
         score = draft.scorer(precision).score_all
-        total = len(data) + sum(map(len, outliers.values()))
+        total = len(familiar) + sum(map(len, outliers.values()))
         with progress.steps(f"Tuning the {precision} graph", total) as advance:
-            known = score(counted(data.batches(_BATCH), advance))
+            known = score(counted(familiar.batches(_BATCH), advance))
             foreign = {
                 name: score(counted(np.split(pixels, range(_BATCH, len(pixels), _BATCH)), advance))
                 for name, pixels in outliers.items()
             }
         tuning = tune(
             known,
-            data.labels,
+            familiar.labels,
             outliers=foreign,
             critical=critical,
             critical_risk=policy.critical_risk,
             contenders=draft.contenders,
         )
-        evidence = combine(
-            known, sources=tuning.sources, temperature=tuning.temperature, critical=critical
-        ).evidence
-        tuned[precision] = Tuned(
-            tuning, ScoreTable(evidence, data.labels, share_of_group(data.units))
+        # Images of no class set no gate, but their errors show where to start the tests.
+        every = known if len(familiar) == len(data) else score(data.batches(_BATCH))
+        scores = combine(
+            every, sources=tuning.sources, temperature=tuning.temperature, critical=critical
         )
+        table = score_table(scores.evidence, scores.probabilities, data, tuning.gates, policy)
+        tuned[precision] = Tuned(tuning, table)
     return tuned
 
 

@@ -11,6 +11,7 @@ from demur.certify.calibration import Tuned
 from demur.datasets.labelled import LabelledImages
 from demur.datasets.splits import Splits, split_by_group
 from demur.datasets.synthetic.tuning_outliers import synthetic_outliers
+from demur.policy.bounds.base import is_critical
 from demur.policy.gates import critical_gate
 from demur.schema.errors import DatasetError
 from demur.schema.manifest import Policy, Precision
@@ -45,8 +46,10 @@ def retune(
     """Make every choice again on the tune split, then certify."""
     tune = splits.tune
     seen = Seen.of(bundle).including(tune)
+    if not len(familiar := tune.without_other(bundle.manifest.classes)):
+        raise DatasetError("Every image to tune on is labelled other. Add some, or drop --retune.")
     if outliers is None:
-        foreign, kind = synthetic_outliers(tune, seed=seed), "synthetic"
+        foreign, kind = synthetic_outliers(familiar, seed=seed), "synthetic"
     else:
         foreign, kind = {"given": outliers.store}, f"{len(outliers):,} real"
         seen = seen.including(outliers)
@@ -93,10 +96,14 @@ def _kept_tuning(bundle: Bundle, precision: Precision, policy: Policy) -> Tuned:
         if not policy.critical or sources.deferral not in _SAME_FOR_ANY_CRITICAL_CLASSES:
             sources = sources.model_copy(update={"deferral": None})
             table = replace(table, evidence=replace(table.evidence, deferral=None))
+    if policy.strata != manifest.policy.strata:
+        table = replace(table, sources=None)
+    if policy.series != manifest.policy.series:
+        table = replace(table, series=None)
     gate = None
     if table.evidence.deferral is not None and policy.critical_risk is not None:
         critical = policy.critical_mask(manifest.classes)
-        truly = critical[table.labels]
+        truly = is_critical(table.labels, critical)
         gate = critical_gate(
             table.evidence.deferral[truly & ~critical[table.evidence.guess]],
             critical_count=int(truly.sum()),

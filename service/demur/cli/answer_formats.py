@@ -44,25 +44,30 @@ def json_lines(file: Path, result: AnswerDict | DemurError) -> None:
 
 def csv_rows(info: AnyInfo) -> Show:
     columns, classes = _UPSCALE_COLUMNS, []
+    last: dict[str, str] = {}
     if isinstance(info, ModelInfo):
         columns, classes = _CLASSIFY_COLUMNS, info.classes
+        # After the probabilities, so that no older column moves.
+        last |= {"triage": "triage.call", "triage_score": "triage.score"} if info.triage else {}
+        last |= {"stratum": "guarantee.stratum"} if info.strata else {}
     write = csv_writer(sys.stdout)
-    write(["file", *columns, "error", *(f"p_{name}" for name in classes)])
+    write(["file", *columns, "error", *(f"p_{name}" for name in classes), *last])
 
     def show(file: Path, result: AnswerDict | DemurError) -> None:
         if isinstance(result, DemurError):
             blanks = ["error" if name == "action" else None for name in columns]
-            write([str(file), *blanks, str(result), *[None] * len(classes)])
+            write([str(file), *blanks, str(result), *[None] * (len(classes) + len(last))])
         else:
             cells = [_field(result, path) for path in columns.values()]
-            write([str(file), *cells, None, *(result["probabilities"][name] for name in classes)])
+            cells += [None, *(result["probabilities"][name] for name in classes)]
+            write([str(file), *cells, *(_field(result, path) for path in last.values())])
 
     return show
 
 
 def plain_lines(info: AnyInfo, files: Sequence[Path]) -> Show:
     say(placement(info))
-    return _table_rows(info.classes, files) if isinstance(info, ModelInfo) else _upscaled_line
+    return _table_rows(info, files) if isinstance(info, ModelInfo) else _upscaled_line
 
 
 def _upscaled_line(file: Path, result: AnswerDict | DemurError) -> None:
@@ -75,20 +80,21 @@ def _upscaled_line(file: Path, result: AnswerDict | DemurError) -> None:
         out.print(one_line(line), style="yellow" if flagged else None)
 
 
-def _table_rows(classes: Sequence[str], files: Sequence[Path]) -> Show:
-    header = ["File", "Action", "Label", "Confidence", "Why not"]
+def _table_rows(info: ModelInfo, files: Sequence[Path]) -> Show:
+    header = ["File", "Action", "Label", "Confidence", *["Triage"] * bool(info.triage), "Why not"]
+    blanks = [""] * (len(header) - 3)
     widths = column_widths(
         [
             header,
-            *([str(file), "", "", "", ""] for file in files),
-            *(["", "", name, "", ""] for name in classes),
+            *([str(file), "", "", *blanks] for file in files),
+            *(["", "", name, *blanks] for name in info.classes),
         ]
     )
     out.print(aligned(header, widths), style="dim")
 
     def show(file: Path, result: AnswerDict | DemurError) -> None:
         if isinstance(result, DemurError):
-            row = ["error", "-", "-", result.code]
+            row = ["error", *["-"] * len(blanks), result.code]
         else:
             # The guess of a withheld answer stays out of the column that people act on.
             why = ", ".join(result["decision"]["reasons"])
@@ -96,6 +102,7 @@ def _table_rows(classes: Sequence[str], files: Sequence[Path]) -> Show:
                 result["decision"]["action"],
                 result["label"] or "-",
                 f"{result['confidence']:.1%}",
+                *([result["triage"]["call"]] if info.triage else []),
                 why and f"{why} (best guess: {result['best_guess']})",
             ]
         out.print(aligned([str(file), *row], widths), style=_STYLES.get(row[0]))

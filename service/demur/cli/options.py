@@ -16,7 +16,11 @@ SHARED_HELP = {
     "seed": "Fixes the splits and every other random draw.",
     "risk": "Highest error rate among accepted images. Default: the model's own, or 0.01.",
     "critical": "Classes that must not be missed.",
-    "critical_risk": "Highest share of critical images accepted under a safe label. Default: 0.05.",
+    "critical_risk": "Highest share of critical images accepted under a safe label, and of those "
+    "that triage calls clear. Default: 0.05.",
+    "false_alarm_risk": "Highest share of non-critical images called urgent. Default: 0.05.",
+    "strata": "label, or a CSV column such as the site: each value gets its own threshold.",
+    "series": "Also certify one decision for each group, within this many frames.",
     "part": "The part of a MedMNIST .npz. Default: val.",
     "--images": "The folder with the table's files or ids, at any depth.",
     "path_column": "The CSV column with the image paths or ids.",

@@ -1,7 +1,7 @@
 """Class folders, a CSV or a MedMNIST `.npz` to labelled examples and their pixels."""
 
 from demur.datasets.decoding import decode_all
-from demur.datasets.examples import Example, class_names, label_indices
+from demur.datasets.examples import Example, class_names, label_indices, with_other
 from demur.datasets.folders import find_images
 from demur.datasets.reading import Part, read_dataset
 from demur.datasets.table import Columns
@@ -15,4 +15,5 @@ __all__ = [
     "find_images",
     "label_indices",
     "read_dataset",
+    "with_other",
 ]

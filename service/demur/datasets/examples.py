@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from demur.schema.answer import OTHER
 from demur.schema.arrays import Ints
 from demur.schema.errors import DatasetError
 
@@ -31,6 +32,11 @@ def class_names(examples: Iterable[Example]) -> tuple[str, ...]:
     return tuple(sorted({composed(example.label) for example in examples}, key=_natural_key))
 
 
+def with_other(classes: Sequence[str]) -> tuple[str, ...]:
+    """The labels that a model can be tested on. One with a class named `other` keeps it."""
+    return (*classes,) if OTHER in map(loosely, classes) else (*classes, OTHER)
+
+
 def label_indices(examples: Iterable[Example], classes: Sequence[str]) -> Ints:
     """Return each example's place in `classes`, matched by name."""
     index = {composed(name): place for place, name in enumerate(classes)}
@@ -38,8 +44,8 @@ def label_indices(examples: Iterable[Example], classes: Sequence[str]) -> Ints:
     if unknown := sorted(set(labels) - set(index), key=_natural_key):
         similar = {loosely(name): name for name in classes}
         raise listing(
-            "The data has classes that the model lacks. Rename or remove them. The model's "
-            f"classes are {', '.join(map(repr, classes))}.",
+            "The data has classes that the model lacks. Give each image one of the labels "
+            f"{', '.join(map(repr, classes))}.",
             [
                 f"{label!r}: did you mean {similar[loosely(label)]!r}? Letter case and leading "
                 "zeros count."

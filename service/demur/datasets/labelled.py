@@ -53,6 +53,10 @@ class LabelledImages:
             values={name: [cells[i] for i in positions] for name, cells in self.values.items()},
         )
 
+    def without_other(self, classes: Sequence[str]) -> Self:
+        """The images of a model's own `classes`, which `other` follows."""
+        return replace(self.subset(np.flatnonzero(self.labels < len(classes))), classes=classes)
+
     def pixels(self, positions: Ints | slice) -> Pixels:
         return np.asarray(self.store[self.rows[positions]])
 

@@ -10,11 +10,12 @@ from demur.images import Channels, ImageSource, read_pixels
 from demur.inference.answers import AnswerWriter
 from demur.inference.graph_choice import AUTO, RuntimeChoice, open_graph
 from demur.inference.scorer import Scorer
+from demur.inference.series import SeriesState
 from demur.inference.task import AnswerDict, Query, Task
 from demur.policy.certificate import certificate_at
 from demur.schema.arrays import Pixels
 from demur.schema.errors import BundleError, InferenceError, RiskError, UsageError
-from demur.schema.manifest import Certificate
+from demur.schema.manifest import BY_LABEL, Certificate
 from demur.schema.model_info import ModelInfo
 from demur.scores import METHODS
 from demur.scores.combine import combine
@@ -38,6 +39,7 @@ class Classifier(Task):
         ood = bundle.scores(chosen, "calibration").evidence.ood
         self.ood_reference = None if ood is None else np.sort(ood)
         calibration = self.graph.calibration
+        policy = manifest.policy
         self.info = ModelInfo(
             name=name,
             version=bundle.version(chosen),
@@ -49,14 +51,25 @@ class Classifier(Task):
             preprocessing=manifest.preprocessing,
             risk=manifest.policy.risk,
             certificates=list(calibration.certificates),
-            class_counts=dict(zip(manifest.classes, calibration.class_counts, strict=True)),
+            class_counts=calibration.class_mix(manifest.classes),
             runtime=choice.runtime,
             device=opened.device,
             precision=chosen,
+            triage=calibration.triage,
+            strata=policy.strata,
+            stratum_names=list(policy.stratum_names),
+            series=policy.series,
+            series_certificates=list(calibration.series_certificates),
         )
         self._default = certificate_at(calibration.certificates, manifest.policy.risk)
         self._writer = AnswerWriter(
-            name, self.info.version, manifest.classes, self.critical, self.graph, self.ood_reference
+            name,
+            self.info.version,
+            manifest.classes,
+            self.critical,
+            self.graph,
+            self.ood_reference,
+            has_label_strata=policy.strata == BY_LABEL,
         )
 
     def read(self, image: ImageSource, *, channels: Channels | None, frame: int | None) -> Pixels:
@@ -64,15 +77,45 @@ class Classifier(Task):
 
     def certificate(self, risk: float | None = None) -> Certificate | None:
         """None if no risk is named and the bundle's own is not certified."""
+        return self._default if risk is None else self._at_risk(self.info.certificates, risk)
+
+    def for_source(self, certificate: Certificate | None, source: str | None) -> Certificate | None:
+        """The part of `certificate` for the stratum that a request names, if it has one."""
+        if source is None:
+            return certificate
+        if source not in (known := self.bundle.manifest.policy.sources):
+            raise UsageError(
+                f"{self.info.name} has no stratum named {source[:50]!r}. "
+                + (f"It has: {', '.join(known)}." if known else "Leave the source out.")
+            )
+        return certificate.strata.get(source) if certificate and certificate.strata else None
+
+    def series(self, risk: float | None = None) -> SeriesState:
+        """Start a series. If no risk is named and the bundle's own is not certified, it refers."""
+        info = self.info
+        if not info.series:
+            raise UsageError(
+                f"{info.name} is not certified for series. Run demur calibrate with --series N."
+            )
         if risk is None:
-            return self._default
+            certificate = certificate_at(info.series_certificates, info.risk)
+        else:
+            certificate = self._at_risk(
+                info.series_certificates, risk, what="certificate for series"
+            )
+        for_frames = certificate_at(info.certificates, risk or info.risk)
+        return SeriesState(info.classes, info.series, certificate, for_frames)
+
+    def _at_risk(
+        self, certificates: Sequence[Certificate], risk: float, what: str = "certificate"
+    ) -> Certificate:
         if not 0 < risk < 1:
             raise UsageError(f"risk must be between 0 and 1, got {risk}. For 5%, pass 0.05.")
-        if certificate := certificate_at(self.info.certificates, risk):
+        if certificate := certificate_at(certificates, risk):
             return certificate
-        certified = ", ".join(f"{each.risk:g}" for each in self.info.certificates) or "none"
+        certified = ", ".join(f"{each.risk:g}" for each in certificates) or "none"
         raise RiskError(
-            f"{self.info.name} has no certificate at or below a risk of {risk:g}. "
+            f"{self.info.name} has no {what} at or below a risk of {risk:g}. "
             f"Certified risks: {certified}."
         )
 

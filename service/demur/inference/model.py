@@ -11,10 +11,35 @@ from demur.inference.graph_choice import RuntimeChoice
 from demur.inference.opening import open_model
 from demur.inference.task import Query, Task
 from demur.inference.upscaler import Upscaler
-from demur.schema.answer import Answer
+from demur.schema.answer import Answer, SeriesAnswer
 from demur.schema.errors import InferenceError, UsageError
 from demur.schema.model_info import AnyInfo, Device, PrecisionChoice, RuntimeName
 from demur.schema.upscaled import Upscaled
+
+
+class Series:
+    """What `Model.series` returns. Use it from one thread."""
+
+    def __init__(self, classifier: Classifier, risk: float | None) -> None:
+        self._classifier, self._state = classifier, classifier.series(risk)
+
+    def add(
+        self, image: ImageSource, *, channels: Channels | None = None, frame: int | None = None
+    ) -> SeriesAnswer:
+        """The verdict after this frame. Once it is not `more`, further frames are not read.
+
+        A frame that raises an error does not count.
+        """
+        classifier, state = self._classifier, self._state
+        if not state.is_final:
+            pixels = classifier.read(image, channels=channels, frame=frame)
+            (answer,) = classifier.answer(
+                [pixels], [Query(uuid.uuid4().hex, state.frame_certificate)]
+            )
+            if isinstance(answer, InferenceError):
+                raise answer
+            state.add(answer)
+        return SeriesAnswer.model_validate(state.verdict | {"answers": state.answers})
 
 
 class Model:
@@ -35,13 +60,17 @@ class Model:
         risk: float | None = None,
         channels: Channels | None = None,
         frame: int | None = None,
+        source: str | None = None,
     ) -> Answer:
         """Answer for a path, a file's bytes, a PIL image, or an array with its `channels` named.
 
         `risk` takes the largest certified risk at or below it. `frame` picks one picture of a
-        stack or an animation, counting from 0.
+        stack or an animation, counting from 0. `source` names the stratum, in a model that has
+        one for each site.
         """
-        return self.predict_many([image], risk=risk, channels=channels, frame=frame)[0]
+        return self.predict_many([image], risk=risk, channels=channels, frame=frame, source=source)[
+            0
+        ]
 
     def predict_many(
         self,
@@ -50,13 +79,14 @@ class Model:
         risk: float | None = None,
         channels: Channels | None = None,
         frame: int | None = None,
+        source: str | None = None,
     ) -> list[Answer]:
         """As `predict`, in batches, which is faster. Raises at the first bad image."""
         classifier = self._task.require(Classifier)
         # Each of these can be iterated, and an image's rows would pass for grey images.
         if isinstance(images, str | bytes) or getattr(images, "ndim", 4) < 4:
             raise UsageError("predict_many takes a list of images. For one, call predict().")
-        certificate = classifier.certificate(risk)
+        certificate = classifier.for_source(classifier.certificate(risk), source)
         decoded = (classifier.read(i, channels=channels, frame=frame) for i in images)
         answers = []
         while batch := list(islice(decoded, classifier.batch_size)):
@@ -66,6 +96,10 @@ class Model:
                     raise result
                 answers.append(Answer.model_validate(result))
         return answers
+
+    def series(self, *, risk: float | None = None) -> Series:
+        """Start one decision for a track or a lesion, in a model certified with `--series`."""
+        return Series(self._task.require(Classifier), risk)
 
     def upscale(
         self, image: ImageSource, *, channels: Channels | None = None, frame: int | None = None

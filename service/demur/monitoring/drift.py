@@ -47,6 +47,9 @@ def measure_drift(classifier: Classifier, answers: Iterable[AnswerDict]) -> Drif
         raise DatasetError("None of the files could be read as an image.")
     limit = drift_limit(calibration_size=len(classifier.ood_reference))
     calibrated = sum(info.class_counts.values())
+    expected = 0.0  # These images name no source, so a model that needs one refers them all.
+    if certificate and not classifier.bundle.manifest.policy.sources:
+        expected = certificate.expected_accept_rate
     return DriftReport(
         model=info.name,
         version=info.version,
@@ -59,9 +62,7 @@ def measure_drift(classifier: Classifier, answers: Iterable[AnswerDict]) -> Drif
         low_p_share=low / images,
         limit=limit,
         flag_rate=flagged / images,
-        accept_rate=Shares(
-            now=accepted / images, calibration=certificate.accept_rate if certificate else 0
-        ),
+        accept_rate=Shares(now=accepted / images, calibration=expected),
         class_mix={
             name: Shares(now=guesses[name] / images, calibration=count / calibrated)
             for name, count in info.class_counts.items()

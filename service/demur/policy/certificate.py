@@ -7,6 +7,7 @@ several bounds, because a threshold passes only if all of them do.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 
@@ -55,6 +56,25 @@ def candidate_thresholds(selection: Floats) -> tuple[float, ...]:
     return tuple(np.unique(quantiles)[::-1].tolist())
 
 
+def outcomes_at_thresholds(
+    evidence: Evidence, labels: Ints, *, candidates: Sequence[float], gates: Gates, critical: Bools
+) -> list[Outcomes]:
+    verdicts = (decide(evidence, gates=gates, threshold=t, critical=critical) for t in candidates)
+    return [Outcomes(labels, evidence.guess, each.accepted, critical) for each in verdicts]
+
+
+def tally(steps: Sequence[Outcomes], weights: Floats) -> OutcomeCounts:
+    """Count each candidate's outcomes; `weights` says how much of a unit each image is."""
+    counts = OutcomeCounts(weights.sum(), {}, {}, {})
+    for name, bound in BOUNDS.items():
+        if bound.decision == "label":
+            marks = map(bound.count, steps)
+            sums = [(weights @ among, weights @ (among & bad)) for among, bad in marks]
+            counts.among[name], counts.failures[name] = np.transpose(sums)
+            counts.most_units[name] = bound.most_units(steps[0].labels, weights, steps[0].critical)
+    return counts
+
+
 def count_at_thresholds(
     evidence: Evidence,
     labels: Ints,
@@ -64,61 +84,74 @@ def count_at_thresholds(
     gates: Gates,
     critical: Bools,
 ) -> OutcomeCounts:
-    """Count outcomes; `weights` says how much of a unit each image is."""
-    verdicts = (decide(evidence, gates=gates, threshold=t, critical=critical) for t in candidates)
-    steps = [Outcomes(labels, evidence.guess, each.accepted, critical) for each in verdicts]
-    counts = OutcomeCounts(weights.sum(), {}, {}, {})
-    for name, bound in BOUNDS.items():
-        sums = [
-            (weights @ among, weights @ (among & bad)) for among, bad in map(bound.count, steps)
+    steps = outcomes_at_thresholds(
+        evidence, labels, candidates=candidates, gates=gates, critical=critical
+    )
+    return tally(steps, weights)
+
+
+@dataclass(frozen=True)
+class FixedSequence:
+    """One test: candidates from `start` on, each at level `delta`, until the first failure."""
+
+    counts: OutcomeCounts
+    candidates: Sequence[float]
+    start: int
+    """Chosen without the calibration labels."""
+    policy: Policy
+    unit: Unit
+    delta: float = DELTA
+
+    def certificate(self) -> Certificate | None:
+        """Loosen the threshold while every bound passes, and return the last pass."""
+        steps = range(self.start, len(self.candidates))
+        if not (passed := list(takewhile(lambda step: not self._failed(step), steps))):
+            return None
+        return Certificate.of(
+            self.counts.at(passed[-1], self.policy),
+            confidence_level=1 - DELTA,
+            threshold=self.candidates[passed[-1]],
+            unit=self.unit,
+            units=round(self.counts.units),
+        )
+
+    def shortfall(self) -> str:
+        """Say why there is no certificate, and what would pass. Empty if there is one."""
+        counts, unit, delta = self.counts, self.unit, self.delta
+        too_few = [
+            BOUNDS[name].too_few(units, level, unit, delta=delta)
+            for name, level in levels(self.policy).items()
+            if (units := counts.most_units[name]) < min_units(risk=level, delta=delta)
         ]
-        counts.among[name], counts.failures[name] = np.transpose(sums)
-        counts.most_units[name] = bound.most_units(labels, weights, critical)
-    return counts
+        if too_few:  # No threshold could pass, so what happened at one of them would only mislead.
+            return " ".join(too_few)
+        # The first pass is already a certificate, so a failure is always at the start.
+        steps = [counts.at(step, self.policy) for step in range(self.start + 1)]
+        total = round(counts.units)
+        return " ".join(
+            BOUNDS[name].why_failed([each[name] for each in steps], total, unit, delta=delta)
+            for name in self._failed(self.start)
+        )
+
+    def _failed(self, step: int) -> list[str]:
+        return [
+            name
+            for name, count in self.counts.at(step, self.policy).items()
+            if p_value(errors=count.failures, units=count.units, risk=count.level) > self.delta
+        ]
 
 
-def certify(
+def pooled_sequence(
     calibration: OutcomeCounts,
     *,
     tune: OutcomeCounts,
     candidates: Sequence[float],
     policy: Policy,
     unit: Unit,
-) -> Certificate | None:
-    """Loosen the threshold while every bound passes, and return the last pass. Never restart."""
-    certificate, units = None, round(calibration.units)
-    for step in range(likeliest_pass(tune, calibration.units, policy), len(candidates)):
-        counts = calibration.at(step, policy)
-        if not all(map(_passes, counts.values())):
-            break
-        certificate = Certificate.of(
-            counts, confidence_level=1 - DELTA, threshold=candidates[step], unit=unit, units=units
-        )
-    return certificate
-
-
-def shortfall(
-    calibration: OutcomeCounts, *, tune: OutcomeCounts, policy: Policy, unit: Unit
-) -> str:
-    """Say why `certify` finds no certificate, and what would pass. Empty if it finds one."""
-    too_few = [
-        BOUNDS[name].too_few(units, level, unit)
-        for name, level in levels(policy).items()
-        if (units := calibration.most_units[name]) < min_units(risk=level)
-    ]
-    if too_few:  # No threshold could pass, so what happened at one of them would only mislead.
-        return " ".join(too_few)
-    # The first pass is already a certificate, so a failure is always at the start.
-    counts = calibration.at(likeliest_pass(tune, calibration.units, policy), policy)
-    return " ".join(
-        BOUNDS[name].why_failed(count, round(calibration.units), unit)
-        for name, count in counts.items()
-        if not _passes(count)
-    )
-
-
-def _passes(count: BoundCount) -> bool:
-    return p_value(errors=count.failures, units=count.units, risk=count.level) <= DELTA
+) -> FixedSequence:
+    """The test of all the units together, from where the tune split expects a pass."""
+    start = likeliest_pass(tune, calibration.units, policy)
+    return FixedSequence(calibration, candidates, start, policy, unit)
 
 
 def certificate_at(certificates: Iterable[Certificate], risk: float) -> Certificate | None:
@@ -128,20 +161,28 @@ def certificate_at(certificates: Iterable[Certificate], risk: float) -> Certific
 
 def likeliest_pass(tune: OutcomeCounts, units: float, policy: Policy) -> int:
     """The candidate at which tune's failures make a pass most likely on `units` new units."""
+    return best_start(*(pass_chances(tune, units, *each) for each in levels(policy).items()))
+
+
+def pass_chances(
+    tune: OutcomeCounts, units: float, name: str, level: float, *, delta: float = DELTA
+) -> Floats:
+    """The chance that one bound passes at each candidate, on `units` new units."""
     scale = units / tune.units
 
-    def chance(errors: float, seen: float, rate: float) -> float:
+    def chance(errors: float, seen: float) -> float:
         trials = round(seen * scale)
-        allowed = max_errors(units=trials, risk=rate)
+        allowed = max_errors(units=trials, risk=level, delta=delta)
         jeffreys = {"a": errors + 0.5, "b": seen - errors + 0.5}
         return float(beta_binomial_pmf(up_to=allowed, trials=trials, **jeffreys).sum())
 
-    chances, *others = (
-        np.vectorize(chance)(tune.failures[name], tune.among[name], level)
-        for name, level in levels(policy).items()
-    )
+    return np.array([*map(chance, tune.failures[name], tune.among[name])])
+
+
+def best_start(chances: Floats, *others: Floats) -> int:
+    """Where the bound on errors and the others are likeliest to pass together."""
     for each in filter(np.any, others):  # A bound with too few tune units to say is left out.
-        chances *= each
+        chances = chances * each
     if not chances.any():  # tune expects too few units everywhere; the loosest has the most
         return len(chances) - 1
     padded = np.pad(chances, _SMOOTHING_STEPS // 2, mode="edge")

@@ -30,6 +30,11 @@ class Verdicts:
     def accepted(self) -> Bools:
         return np.asarray(~self.reasons.any(axis=1))
 
+    @property
+    def gated(self) -> Bools:
+        """Foreign or spoilt, so that its probabilities say nothing."""
+        return self.ood_flag | self.quality_flag
+
     def explained(self) -> list[tuple[Action, tuple[str, ...]]]:
         """Each image's action and reasons."""
         return [_explain(tuple(row)) for row in self.reasons.tolist()]
@@ -56,6 +61,14 @@ def decide(
     reasons[:, 3] = _beyond(evidence.deferral, gates.critical, count) & ~critical[evidence.guess]
     reasons[:, 4] = uncertified
     return Verdicts(reasons, ood_flag, quality_flag)
+
+
+def gated(evidence: Evidence, gates: Gates) -> Bools:
+    """`Verdicts.gated`, which depends on no threshold."""
+    count = len(evidence.guess)
+    return _beyond(evidence.ood, gates.ood, count) | _beyond(
+        evidence.unfamiliar, gates.quality, count
+    )
 
 
 def _beyond(scores: Floats | None, gate: float | None, count: int) -> Bools:

@@ -7,20 +7,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
 from demur.bundle.contents import Bundle
-from demur.certify.calibration import count_outcomes
+from demur.certify.calibration import Tests
 from demur.certify.tuning import CRITERIA
-from demur.datasets.labelled import LabelledImages
-from demur.policy.binomial import min_units
-from demur.policy.bounds import BOUNDS, levels
-from demur.policy.bounds.base import best_case
-from demur.policy.certificate import certificate_at, policies_to_certify, shortfall
-from demur.policy.units import share_of_group
+from demur.policy.bounds import BOUNDS
+from demur.policy.certificate import certificate_at, policies_to_certify
 from demur.schema.answer import Unit
 from demur.schema.manifest import (
+    BY_LABEL,
     Certificate,
     Graph,
     Manifest,
-    Policy,
     Precision,
     Preprocessing,
     Tuning,
@@ -71,9 +67,16 @@ def claim(manifest: Manifest, precision: Precision, *, risk: float | None = None
             + (" unless the request names a certified risk." if certificates else ".")
         )
     claims = (BOUNDS[name].claim(each.level, policy) for name, each in certificate.bounds.items())
+    scope = ""
+    if certificate.strata:
+        kind = "predicted class" if policy.strata == BY_LABEL else f"source ({policy.strata})"
+        scope = (
+            f" The bound on errors holds within each certified {kind}: "
+            f"{', '.join(certificate.strata)}. Any other image is referred."
+        )
     return (
         f"With {percent(certificate.confidence_level)} confidence over the draw of the calibration "
-        f"set: {'. Also, '.join(claims)}."
+        f"set: {'. Also, '.join(claims)}.{scope}"
     )
 
 
@@ -89,30 +92,11 @@ def unit_note(unit: Unit) -> str:
     )
 
 
-def outlook(policy: Policy, data: LabelledImages) -> tuple[Section, list[str]]:
-    """Say which risks the calibration split `data` is large enough to certify, with warnings."""
-    weights, critical = share_of_group(data.units), policy.critical_mask(data.classes)
-    rows, warnings = [], []
-    for name, level in levels(policy).items():
-        bound = BOUNDS[name]
-        units = bound.most_units(data.labels, weights, critical)
-        for each in sorted({levels(tested)[name] for tested in policies_to_certify(policy)}):
-            words = best_case(risk=each, units=units, what=f"{bound.population} {data.unit}s")
-            rows.append([f"{bound.level_name} {percent(each)}", words])
-        if bound.remedy and units < min_units(risk=level):
-            warnings.append(
-                f"Every risk is tested together with the {bound.population} bound, so none can be "
-                f"certified. {bound.remedy}"
-            )
-    title = f"What {round(weights.sum()):,} calibration {data.unit}s can certify, at best"
-    return Section(title, Table(["Bound", "Outlook"], rows), unit_note(data.unit)), warnings
-
-
 def certificate_table(certificates: Sequence[Certificate]) -> Table:
     return Table.of(
         {
             "Risk": percent(each.risk),
-            "Threshold": f"{each.threshold:.6g}",
+            "Threshold": "by stratum" if each.strata else f"{each.threshold:.6g}",
             f"Accepted {each.unit}s": f"{each.accepted:,} of {each.units:,}",
             "Answered": f"{each.accept_rate:.1%}",
             "Errors": f"{each.errors:,}",
@@ -124,28 +108,25 @@ def certificate_table(certificates: Sequence[Certificate]) -> Table:
 
 def shortfalls(bundle: Bundle, precision: Precision, *, risk: float | None = None) -> list[str]:
     """Explain each risk that was tested and failed, or only `risk` if it is given."""
-    manifest, policy = bundle.manifest, bundle.manifest.policy
-    graph, critical = manifest.graphs[precision], policy.critical_mask(manifest.classes)
-    passed = {each.risk for each in graph.calibration.certificates}
-    found = count_outcomes(bundle.scores(precision, "calibration"), graph.tuning, critical)
-    expected = count_outcomes(bundle.scores(precision, "tune"), graph.tuning, critical)
+    policy, tests = bundle.manifest.policy, Tests.of(bundle, precision)
+    passed = {each.risk for each in bundle.manifest.graphs[precision].calibration.certificates}
     return [
-        f"{percent(each.risk)} is not certified. "
-        + shortfall(found, tune=expected, policy=each, unit=graph.calibration.unit)
+        f"{percent(each.risk)} is not certified"
+        + (" in any stratum." if policy.strata else f". {tests.pooled(each).shortfall()}")
         for each in policies_to_certify(policy)
         if each.risk not in passed and risk in (None, each.risk)
     ]
 
 
 def class_mix_table(manifest: Manifest, graph: Graph) -> Table:
-    counts = graph.calibration.class_counts
+    counts = graph.calibration.class_mix(manifest.classes)
     return Table.of(
         {
             "Class": f"{name} (critical)" if name in manifest.policy.critical else name,
             f"Calibration {graph.calibration.unit}s": f"{count:,}",
-            "Share": f"{count / sum(counts):.1%}",
+            "Share": f"{count / sum(counts.values()):.1%}",
         }
-        for name, count in zip(manifest.classes, counts, strict=True)
+        for name, count in counts.items()
     )
 
 
@@ -194,6 +175,7 @@ def null_fields(manifest: Manifest, tuning: Tuning) -> list[str]:
         "ood": sources.ood,
         "quality": "quality" in manifest.methods,
         "selection.sync": "sync" in manifest.methods,
+        "triage": manifest.policy.false_alarm_risk,
     }
     return [name for name, present in supplied.items() if not present]
 

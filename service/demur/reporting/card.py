@@ -2,9 +2,11 @@
 
 from demur.bundle.contents import Bundle
 from demur.policy.gates import FALSE_FLAG_RATE
-from demur.reporting import bundle_tables
+from demur.reporting import bundle_tables, rule_tables
 from demur.reporting.templating import render
 
 
 def model_card(bundle: Bundle) -> str:
-    return render("card.md", bundle=bundle, tables=bundle_tables, flag_rate=FALSE_FLAG_RATE)
+    return render(
+        "card.md", bundle=bundle, tables=bundle_tables, rules=rule_tables, flag_rate=FALSE_FLAG_RATE
+    )

@@ -8,7 +8,7 @@ from demur.bundle.contents import Bundle
 from demur.evaluation.results import Findings
 from demur.evaluation.upscaling import UpscalerFindings
 from demur.inference.task import Task
-from demur.reporting import bundle_tables, evaluation_tables, upscaler_card
+from demur.reporting import bundle_tables, evaluation_tables, rule_tables, upscaler_card
 from demur.reporting.bundle_tables import Section, Table
 from demur.schema.manifest import Precision, Tuning
 
@@ -69,6 +69,7 @@ def _certificates(bundle: Bundle, precision: Precision) -> Iterator[Section]:
         bundle_tables.certificate_table(certificates) if certificates else _NO_TABLE,
     )
     yield from _paragraphs(*bundle_tables.shortfalls(bundle, precision))
+    yield from rule_tables.sections(bundle, precision)
 
 
 def _paragraphs(*texts: object) -> Iterator[Section]:

@@ -5,7 +5,12 @@ from typing import Literal, TypeAlias
 from pydantic import BaseModel, ConfigDict, Field
 
 Action: TypeAlias = Literal["accept", "retake", "refer"]
+Call: TypeAlias = Literal["clear", "unsure", "urgent"]
+SeriesAction: TypeAlias = Literal["accept", "more", "refer"]
 Unit: TypeAlias = Literal["image", "group"]
+
+OTHER = "other"
+"""The true label of an image that belongs to none of a model's classes."""
 
 
 class Document(BaseModel):
@@ -74,6 +79,14 @@ class Selection(Document):
     smp: float
 
 
+class CertifiedBound(Document):
+    """At most a share `level` fail. Calibration found `failures` among `units`."""
+
+    level: float
+    failures: int
+    units: int
+
+
 class Guarantee(Document):
     """A bound on the average over accepted images, not on any one of them."""
 
@@ -83,6 +96,29 @@ class Guarantee(Document):
     unit: Unit
     accepted: int = Field(description="Calibration units that the rule accepted.")
     errors: int = Field(description="How many of those were wrong.")
+    stratum: str | None = Field(
+        default=None, description="With strata: the class or source that `risk` holds within."
+    )
+    bounds: dict[str, CertifiedBound] = Field(
+        default={}, description="Every bound that holds together, by name."
+    )
+
+
+class TriageGuarantee(Document):
+    """A side that could not be certified is null, and its call is never made."""
+
+    miss_risk: float | None = Field(description="Highest share of critical images called clear.")
+    false_alarm_risk: float | None = Field(description="Highest share of the rest called urgent.")
+    confidence_level: float
+    unit: Unit
+
+
+class Triage(Document):
+    """Whether the image is of a critical class. Certified apart from `label`."""
+
+    call: Call = Field(description="A foreign or spoilt image is always unsure.")
+    score: float = Field(description="The summed probability of the critical classes.")
+    guarantee: TriageGuarantee
 
 
 class Answer(Document):
@@ -104,3 +140,26 @@ class Answer(Document):
     methods: dict[str, dict[str, float]] = Field(
         description="Each method's own scores, in its own units."
     )
+    triage: Triage | None = Field(
+        default=None, description="Null without critical classes, or in an older bundle."
+    )
+
+
+class SeriesDecision(Document):
+    action: SeriesAction = Field(description="The first that is not `more` is final.")
+    abstain: bool
+    reasons: list[str] = Field(description="As in an Answer's decision.")
+
+
+class SeriesVerdict(Document):
+    """One decision for the frames of a track or a lesion."""
+
+    label: str | None = Field(description="Null unless the series is accepted.")
+    decision: SeriesDecision
+    frames: int = Field(description="How many frames it took.")
+    margin: float | None = Field(description="The best class's lead; null with no usable frame.")
+    guarantee: Guarantee | None = Field(description="A bound on the average over accepted series.")
+
+
+class SeriesAnswer(SeriesVerdict):
+    answers: list[Answer] = Field(description="Of those frames. Act on none of their labels.")

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import AwareDatetime, Field
 
-from demur.schema.answer import Answer, Document
+from demur.schema.answer import Answer, Document, SeriesVerdict
 
 
 class DecisionRecord(Document):
@@ -16,3 +16,6 @@ class DecisionRecord(Document):
     version: str
     source: str | None = Field(description="The request's `source`, if it named one.")
     answer: Answer
+    series: SeriesVerdict | None = Field(
+        default=None, description="For a frame of a series: the verdict after it."
+    )

@@ -1,15 +1,18 @@
 """`bundle.json`: everything about a stored model but its arrays."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import Annotated, Any, Final, Literal, Self, TypeAlias
 
 import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, model_validator
 
-from demur.schema.answer import Guarantee, Unit
+from demur.schema.answer import OTHER, Call, Guarantee, TriageGuarantee, Unit
 from demur.schema.arrays import Bools
 
-FORMAT_VERSION = 1
+FORMAT_VERSION: Final = 2
+"""Format 2 only adds fields with defaults: triage, strata, series and the label `other`."""
+BY_LABEL = "label"
+"""As `Policy.strata`: each predicted class is a stratum."""
 
 Precision: TypeAlias = Literal["float32", "int8"]
 Fit: TypeAlias = Literal["resize", "crop"]
@@ -22,6 +25,10 @@ def _with_float32(graphs: dict[str, object]) -> dict[str, object]:
     if "float32" not in graphs:
         raise ValueError("there is no float32 graph")
     return graphs
+
+
+def _is_none(value: object) -> bool:
+    return value is None
 
 
 class Record(BaseModel):
@@ -111,6 +118,15 @@ class Certificate(Record):
     critical_units: int
     critical_misses: int
     other_bounds: dict[str, BoundCount] = Field(default={}, exclude_if=lambda each: not each)
+    strata: "dict[str, Certificate] | None" = Field(default=None, exclude_if=_is_none)
+    """The certified strata, whose own thresholds decide. The other fields then describe them
+    together, and `threshold` is their strictest."""
+    stratum: str | None = Field(default=None, exclude_if=_is_none)
+    """Its name, if it is one of those."""
+    image_accept_rate: float | None = Field(default=None, exclude_if=_is_none)
+    """With groups: the share accepted of all calibration images, not of one from each group."""
+    mean_frames: float | None = Field(default=None, exclude_if=_is_none)
+    """Of a certificate for series, whose `threshold` is the margin to stop at."""
 
     @classmethod
     def of(cls, bounds: Mapping[str, BoundCount], **fields: Any) -> Self:
@@ -139,8 +155,39 @@ class Certificate(Record):
     def accept_rate(self) -> float:
         return self.accepted / self.units
 
+    @property
+    def expected_accept_rate(self) -> float:
+        """What traffic should show, which counts images."""
+        return self.accept_rate if self.image_accept_rate is None else self.image_accept_rate
+
     def guarantee(self) -> Guarantee:
-        return Guarantee(**self.model_dump(include=set(Guarantee.model_fields)))
+        bounds = {name: count.model_dump() for name, count in self.bounds.items()}
+        fields = self.model_dump(include=set(Guarantee.model_fields))
+        return Guarantee.model_validate(fields | {"bounds": bounds})
+
+
+class TriageRule(Record):
+    """Thresholds on the summed probability of the critical classes. None is a side that failed."""
+
+    clear_below: float | None
+    urgent_above: float | None
+    confidence_level: Share
+    """With which both bounds hold together."""
+    unit: Unit
+    bounds: dict[str, BoundCount]
+    """Of the certified sides."""
+    critical_calls: dict[Call, int]
+    """What the critical calibration units were called."""
+    safe_calls: dict[Call, int]
+
+    def guarantee(self) -> TriageGuarantee:
+        levels = {name: count.level for name, count in self.bounds.items()}
+        return TriageGuarantee(
+            miss_risk=levels.get("triage_misses"),
+            false_alarm_risk=levels.get("false_alarms"),
+            confidence_level=self.confidence_level,
+            unit=self.unit,
+        )
 
 
 class Calibration(Record):
@@ -153,6 +200,14 @@ class Calibration(Record):
     set_level: Share
     set_threshold: float
     """A class is in the prediction set if its probability is at least this."""
+    other_count: int = 0
+    """Units labelled `other`, which belong to no class."""
+    triage: TriageRule | None = None
+    series_certificates: tuple[Certificate, ...] = ()
+
+    def class_mix(self, classes: Sequence[str]) -> dict[str, int]:
+        others = {OTHER: self.other_count} if self.other_count else {}
+        return dict(zip(classes, self.class_counts, strict=True)) | others
 
 
 class Graph(Record):
@@ -169,6 +224,18 @@ class Policy(Record):
     risk: Share = 0.01
     critical: tuple[str, ...] = ()
     critical_risk: Share | None = None
+    false_alarm_risk: Share | None = None
+    """None asks for no triage."""
+    strata: str | None = None
+    """BY_LABEL, or the column of the data whose values a request names as its source."""
+    stratum_names: tuple[str, ...] = ()
+    series: Annotated[int, Field(ge=1)] | None = None
+    """The most frames that a series may take."""
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The strata that a request has to choose among."""
+        return () if self.strata == BY_LABEL else self.stratum_names
 
     def critical_mask(self, classes: Sequence[str]) -> Bools:
         return np.array([name in self.critical for name in classes])
@@ -190,7 +257,7 @@ class BaseManifest(Record):
 class _Classifier(Record):
     """A classifier's own fields, kept in a base class so that they come first in the file."""
 
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = FORMAT_VERSION
     task: Literal["classify"] = "classify"
     classes: Annotated[tuple[str, ...], Field(min_length=2)]
     preprocessing: Preprocessing

@@ -5,7 +5,14 @@ from typing import Literal, TypeAlias
 from pydantic import Field
 
 from demur.schema.answer import Document
-from demur.schema.manifest import Certificate, MapScales, Precision, Preprocessing, Sources
+from demur.schema.manifest import (
+    Certificate,
+    MapScales,
+    Precision,
+    Preprocessing,
+    Sources,
+    TriageRule,
+)
 
 RuntimeName: TypeAlias = Literal["onnx", "torchscript"]
 Device: TypeAlias = Literal["auto", "cpu", "cuda"]
@@ -28,6 +35,13 @@ class ModelInfo(Document):
     runtime: RuntimeName
     device: str = Field(description="The device really in use.")
     precision: Precision
+    triage: TriageRule | None = None
+    strata: str | None = Field(
+        default=None, description="`label`, or the column whose value a request names as `source`."
+    )
+    stratum_names: list[str] = Field(default=[])
+    series: int | None = Field(default=None, description="The most frames that a series may take.")
+    series_certificates: list[Certificate] = Field(default=[])
 
 
 class UpscalerInfo(Document):

@@ -12,12 +12,9 @@ from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from demur.datasets.examples import composed
 from demur.schema.errors import UsageError
-from demur.schema.manifest import Policy
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-
-_DEFAULT_CRITICAL_RISK = 0.05
 
 
 def _as_list(items: Any) -> list[Any]:
@@ -53,6 +50,7 @@ Numbers = Annotated[Sequence[float], BeforeValidator(_as_list)]
 Share = Annotated[float, BeforeValidator(_as_share)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=1)]
+Frames = Annotated[int, Field(ge=0, le=1000)]
 Seed = Annotated[int, Field(ge=0)]
 Side = Annotated[int, Field(ge=8, le=1024)]
 
@@ -98,29 +96,6 @@ def named_classes(names: Iterable[str], classes: Sequence[str], *, option: str) 
             f"{option} names {', '.join(unknown)}, but the classes are {', '.join(classes)}."
         )
     return tuple(name for name in classes if name in names)
-
-
-def resolve_policy(
-    classes: Sequence[str],
-    *,
-    risk: float | None,
-    critical: Sequence[str] | None,
-    critical_risk: float | None,
-    previous: Policy | None = None,
-) -> Policy:
-    """What is not given stays as in `previous`, or takes its default."""
-    previous = previous or Policy()
-    chosen = previous.critical
-    if critical is not None:
-        chosen = named_classes(critical, classes, option="--critical")
-    if critical_risk is not None and not chosen:
-        raise UsageError("--critical-risk needs critical classes. Name them with --critical.")
-    if len(chosen) == len(classes):
-        raise UsageError("--critical names every class. Leave at least one that is safe.")
-    critical_risk = critical_risk or previous.critical_risk or _DEFAULT_CRITICAL_RISK
-    return Policy(
-        risk=risk or previous.risk, critical=chosen, critical_risk=critical_risk if chosen else None
-    )
 
 
 def flag_of(name: str) -> str:

@@ -6,7 +6,7 @@ from demur.bundle.seen import Seen
 from demur.bundle.store import check_destination
 from demur.certify import recalibration
 from demur.certify.guards import refuse_known_outliers, refuse_seen, warn_of_reuse
-from demur.datasets import Columns, Part, read_dataset
+from demur.datasets import Columns, Part, read_dataset, with_other
 from demur.datasets.loading import UNLABELLED, load_images, read_unlabelled
 from demur.inference.classifier import Classifier
 from demur.inference.graph_choice import RuntimeChoice
@@ -14,7 +14,8 @@ from demur.inference.opening import open_model
 from demur.progress import Progress, WarningRecorder
 from demur.schema.errors import UsageError
 from demur.schema.manifest import Manifest, Policy
-from demur.workflows.arguments import Names, Seed, Share, StrPath, checked, resolve_policy
+from demur.workflows.arguments import Frames, Names, Seed, Share, StrPath, checked
+from demur.workflows.policy import for_data, resolve_policy, strata_columns
 from demur.workflows.publishing import BuildResult, publish, show_outlook
 
 
@@ -29,6 +30,9 @@ def calibrate(
     risk: Share | None = None,
     critical: Names | None = None,
     critical_risk: Share | None = None,
+    false_alarm_risk: Share | None = None,
+    strata: str | None = None,
+    series: Frames | None = None,
     seed: Seed = 0,
     overwrite: bool = False,
     part: Part | None = None,
@@ -40,8 +44,9 @@ def calibrate(
 ) -> BuildResult:
     """Certify a model on new labelled images, and write the new bundle to `out`.
 
-    The images must be a random sample of what the model will see. The policy stays as it was,
-    except for what is named. If the risk cannot be certified, the bundle is still written.
+    The images must be a random sample of what the model will see. Label those of no class
+    `other`. The policy stays as it was, except for what is named. If the risk cannot be
+    certified, the bundle is still written.
     """
     progress = WarningRecorder(progress)
     if outliers and not retune:
@@ -52,16 +57,24 @@ def calibrate(
     bundle = task.require(Classifier).bundle
     old = bundle.manifest
     policy = resolve_policy(
-        old.classes, risk=risk, critical=critical, critical_risk=critical_risk, previous=old.policy
+        old.classes,
+        risk=risk,
+        critical=critical,
+        critical_risk=critical_risk,
+        false_alarm_risk=false_alarm_risk,
+        strata=strata,
+        series=series,
+        previous=old.policy,
     )
-    columns = Columns(path_column, label_column, group_column)
+    columns = Columns(path_column, label_column, group_column, strata_columns(policy.strata))
     examples = read_dataset(
         data, columns=columns, images=images, part=part, parts=["val"], progress=progress
     )
+    policy = for_data(policy, examples)
     foreign = None
     if outliers:
         foreign = load_images(read_unlabelled(outliers), UNLABELLED, old.preprocessing, progress)
-    labelled = load_images(examples, old.classes, old.preprocessing, progress)
+    labelled = load_images(examples, with_other(old.classes), old.preprocessing, progress)
     refuse_seen(Seen.of(bundle), labelled, model=task.info.name)
     if retune:
         warn_of_reuse(Seen.of(bundle), labelled, progress, model=task.info.name)

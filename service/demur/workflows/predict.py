@@ -10,6 +10,7 @@ from pydantic import Field
 
 from demur.datasets import find_images
 from demur.images import Channels
+from demur.inference.classifier import Classifier
 from demur.inference.files import answer_files
 from demur.inference.graph_choice import RuntimeChoice
 from demur.inference.opening import open_model
@@ -35,6 +36,7 @@ def predict(
     images: Paths,
     *,
     risk: Share | None = None,
+    source: str | None = None,
     out: StrPath | None = None,
     overwrite: bool = False,
     frame: Annotated[int, Field(ge=0)] | None = None,
@@ -47,7 +49,7 @@ def predict(
     task = open_model(model, RuntimeChoice(runtime, device, precision))
     name, pictures = task.info.name, task.pictures
     if pictures:
-        refuse_classifier_options(risk=risk)
+        refuse_classifier_options(risk=risk, source=source)
     elif out or overwrite:
         raise UsageError(
             f"{name} is a classifier, which writes no files. Drop --out and --overwrite."
@@ -56,6 +58,12 @@ def predict(
         (progress or SILENT).warn(
             f"{name} is not certified at its own risk, so it refers every image. Inspect it."
         )
+    if isinstance(task, Classifier):
+        certificate = task.for_source(certificate, source)
+        if source is None and (sources := task.bundle.manifest.policy.sources):
+            (progress or SILENT).warn(
+                f"{name} refers every image that has no --source. It knows: {', '.join(sources)}."
+            )
     files, unlisted = [], []
     for path in map(Path, images):
         try:

@@ -12,11 +12,12 @@ from demur.datasets.labelled import LabelledImages
 from demur.datasets.splits import Splits
 from demur.policy.certificate import certificate_at
 from demur.progress import Progress, WarningRecorder
-from demur.reporting import bundle_tables, summaries
+from demur.reporting import bundle_tables, rule_tables, summaries
 from demur.reporting.bundle_tables import Section
 from demur.reporting.card import model_card
 from demur.reporting.html.page import write_report
 from demur.reporting.html.report_data import ReportData
+from demur.reporting.outlook import outlook
 from demur.schema.manifest import Certificate, Policy
 from demur.text import csv_writer, percent
 from demur.workflows.arguments import StrPath
@@ -33,7 +34,8 @@ class BuildResult:
     """The bundle. None if the job was asked to stop before it, or another process writes it."""
     version: str | None = None
     certified: bool | None = None
-    """Whether the risk asked for is certified. None if no risk was tested."""
+    """Whether the risk asked for is certified: for series if they were asked for, and with strata
+    in at least one. None if no risk was tested."""
     certificates: Sequence[Certificate] = ()
     report: Path | None = None
     tune: Mapping[str, float] | None = None
@@ -50,7 +52,7 @@ def beside(out: StrPath, suffix: str) -> Path:
 
 def show_outlook(policy: Policy, calibration: LabelledImages, progress: Progress) -> None:
     """Say which risks the calibration split is large enough to certify."""
-    section, warnings = bundle_tables.outlook(policy, calibration)
+    section, warnings = outlook(policy, calibration)
     progress.table(section.title, *section.table, section.note)
     for warning in warnings:
         progress.warn(warning)
@@ -70,8 +72,11 @@ def publish(
     write_bundle(bundle.with_card(model_card(bundle)), Path(out), overwrite=overwrite)
     write_splits(folder, ["path", "label", "group", "split"], splits.listing())
     report = _write_report(bundle, folder, drawn_units(splits.calibration, seed=seed), progress)
-    risk, served = bundle.manifest.policy.risk, bundle_tables.served_on_cpu(bundle.manifest)
-    certificates = bundle.manifest.graphs[served].calibration.certificates
+    policy, served = bundle.manifest.policy, bundle_tables.served_on_cpu(bundle.manifest)
+    risk, calibration = policy.risk, bundle.manifest.graphs[served].calibration
+    for warning in rule_tables.warnings(policy, calibration):
+        progress.warn(warning)
+    certificates = calibration.series_certificates if policy.series else calibration.certificates
     if not (certified := certificate_at(certificates, risk) is not None):
         lowest = f"ask for --risk {certificates[0].risk:g}, or " if certificates else ""
         progress.warn(

@@ -6,14 +6,15 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 from demur.bundle.store import check_destination
-from demur.datasets import Columns, Example, Part, class_names, read_dataset
+from demur.datasets import Columns, Example, Part, class_names, read_dataset, with_other
 from demur.datasets.loading import load_images
 from demur.datasets.splits import Splits
 from demur.progress import Progress, WarningRecorder
 from demur.reporting.bundle_tables import NEW_DATA, null_fields
-from demur.schema.errors import UsageError
+from demur.schema.errors import DatasetError, UsageError
 from demur.schema.manifest import Fit, Manifest, Preprocessing
 from demur.workflows.arguments import (
+    Frames,
     Names,
     Numbers,
     OrderedNames,
@@ -23,8 +24,8 @@ from demur.workflows.arguments import (
     StrPath,
     checked,
     require_torch,
-    resolve_policy,
 )
+from demur.workflows.policy import for_data, resolve_policy, strata_columns
 from demur.workflows.publishing import BuildResult, publish, show_outlook
 from demur.wrapping import pipeline
 from demur.wrapping.conventions import ChannelOrder, InputForm, Layout, OutputKind
@@ -56,6 +57,9 @@ def wrap(
     risk: Share | None = None,
     critical: Names | None = None,
     critical_risk: Share | None = None,
+    false_alarm_risk: Share | None = None,
+    strata: str | None = None,
+    series: Frames | None = None,
     seed: Seed = 0,
     overwrite: bool = False,
     part: Part | None = None,
@@ -73,21 +77,30 @@ def wrap(
     progress = WarningRecorder(progress)
     open_source = _opener(model_file, features=features, backbone=backbone, layer=layer)
     form = InputForm(mean=tuple(mean), std=tuple(std), layout=layout, channels=channels)
-    columns = Columns(path_column, label_column, group_column)
+    columns = Columns(path_column, label_column, group_column, strata_columns(strata))
     examples = read_dataset(
         data, columns=columns, images=images, part=part, parts=["val"], progress=progress
     )
     check_destination(Path(out), overwrite=overwrite)
     classes = classes or class_names(examples)
     declared = ModelDescription(classes=classes, size=size, form=form, output=output)
-    policy = resolve_policy(classes, risk=risk, critical=critical, critical_risk=critical_risk)
+    policy = resolve_policy(
+        classes,
+        risk=risk,
+        critical=critical,
+        critical_risk=critical_risk,
+        false_alarm_risk=false_alarm_risk,
+        strata=strata,
+        series=series,
+    )
+    policy = for_data(policy, examples)
     source, preprocessing = open_source(declared), Preprocessing(size=size, fit=fit)
     progress.warn(NEW_DATA)
     splits = read_splits(source, declared, examples, preprocessing, seed=seed, progress=progress)
     show_outlook(policy, splits.calibration, progress)
 
     progress.note(f"Fitting on {len(splits.plugin):,} images")
-    base = source.base(splits.plugin, seed=seed, progress=progress)
+    base = source.base(splits.plugin.without_other(classes), seed=seed, progress=progress)
     for note in base.notes:
         progress.note(note)
     draft = pipeline.draft_of(base, declared, preprocessing, splits, seed=seed)
@@ -107,12 +120,19 @@ def read_splits(
     progress: Progress,
 ) -> Splits:
     """Decode and split the images, and check that the model can classify them."""
-    data = load_images(examples, declared.classes, preprocessing, progress)
+    data = load_images(examples, with_other(declared.classes), preprocessing, progress)
     fix = f"Each split needs {_MIN_IMAGES} images, and a certificate hundreds. Add data."
     splits = Splits.draw(
         data, _SHARES, seed=seed, least=dict.fromkeys(_SHARES, _MIN_IMAGES), fix=fix
     )
-    if doubt := check_accuracy(source, declared.form, splits.plugin):
+    if (
+        min(len(each.without_other(declared.classes)) for each in (splits.plugin, splits.tune))
+        < _MIN_IMAGES
+    ):
+        raise DatasetError(f"Nearly every image is labelled other. {fix}")
+    if doubt := check_accuracy(
+        source, declared.form, splits.plugin.without_other(declared.classes)
+    ):
         progress.warn(doubt)
     return splits
 

@@ -35,9 +35,10 @@ def draft_of(
 ) -> Draft:
     """Fit every head that the model's features allow."""
     rng = np.random.default_rng(seed)
-    data = splits.plugin.subset(rng.permutation(len(splits.plugin))[:_MAX_FIT_IMAGES])
+    plugin, tune = (each.without_other(declared.classes) for each in (splits.plugin, splits.tune))
+    data = plugin.subset(rng.permutation(len(plugin))[:_MAX_FIT_IMAGES])
     tapped = tap(base, data.pixels(slice(5)))
-    methods = [*base.methods, *_add_heads(tapped, data, splits.tune, rng)]
+    methods = [*base.methods, *_add_heads(tapped, data, tune, rng)]
     return Draft(
         classes=declared.classes,
         preprocessing=preprocessing,
@@ -52,7 +53,7 @@ def draft_of(
 
 
 def certify(draft: Draft, splits: Splits, *, policy: Policy, seed: int) -> Bundle:
-    outliers = synthetic_outliers(splits.tune, seed=seed)
+    outliers = synthetic_outliers(splits.tune.without_other(draft.classes), seed=seed)
     tuned = tune_draft(draft, splits.tune, outliers=outliers, policy=policy)
     return certify_draft(draft, tuned, splits.calibration, policy=policy, seed=seed)
 

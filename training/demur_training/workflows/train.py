@@ -12,7 +12,8 @@ from demur.progress import Progress, WarningRecorder
 from demur.schema.errors import DatasetError, UsageError
 from demur.schema.model_info import Device
 from demur.workflows import arguments
-from demur.workflows.arguments import Count, Names, Numbers, Seed, Share, Side, StrPath
+from demur.workflows.arguments import Count, Frames, Names, Numbers, Seed, Share, Side, StrPath
+from demur.workflows.policy import for_data, resolve_policy, strata_columns
 from demur.workflows.publishing import BuildResult
 from demur_training.recipe import SMALL, Augmentation, Recipe
 from demur_training.splits import named_shares
@@ -40,6 +41,9 @@ def train(
     risk: Share | None = None,
     critical: Names | None = None,
     critical_risk: Share | None = None,
+    false_alarm_risk: Share | None = None,
+    strata: str | None = None,
+    series: Frames | None = None,
     images: StrPath | None = None,
     path_column: str | None = None,
     label_column: str | None = None,
@@ -90,7 +94,7 @@ def train(
         refuse(outliers=outliers, exclude=exclude, long_tail=long_tail > 1, dry_run=dry_run)
         refuse(risk=risk, critical=critical, critical_risk=critical_risk, tune_only=tune_only)
         refuse(path_column=path_column, label_column=label_column, group_column=group_column)
-        refuse(images=images)
+        refuse(images=images, false_alarm_risk=false_alarm_risk, strata=strata, series=series)
         with torch_for_training():
             return train_upscaler(job, Path(data), scale=scale, size=size)
     if scale:
@@ -98,15 +102,22 @@ def train(
 
     if not dry_run:
         job.prepare_destination(may_restart=tune_only and overwrite)
-    columns = Columns(path_column, label_column, group_column)
+    columns = Columns(path_column, label_column, group_column, strata_columns(strata))
     examples = read_dataset(data, columns=columns, images=images, progress=job.progress)
     excluded = arguments.named_classes(exclude or (), class_names(examples), option="--exclude")
     examples = [example for example in examples if example.label not in excluded]
     if len(classes := class_names(examples)) < 2:
         raise DatasetError(f"Training needs at least two classes, and has {list(classes)}.")
-    policy = arguments.resolve_policy(
-        classes, risk=risk, critical=critical, critical_risk=critical_risk
+    policy = resolve_policy(
+        classes,
+        risk=risk,
+        critical=critical,
+        critical_risk=critical_risk,
+        false_alarm_risk=false_alarm_risk,
+        strata=strata,
+        series=series,
     )
+    policy = for_data(policy, examples)
     chosen, usual_size = resolve_methods(methods or ()), default_size(backbone)
     if backbone == SMALL and isinstance(first := examples[0].source, np.ndarray):
         usual_size = min(usual_size, len(first))  # Enlarging small arrays would add nothing.

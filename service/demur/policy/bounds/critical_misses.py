@@ -1,6 +1,6 @@
 """The bound on truly critical images that are accepted under a safe label."""
 
-from demur.policy.bounds.base import Bound, Outcomes
+from demur.policy.bounds.base import Bound, Outcomes, is_critical
 from demur.schema.arrays import Bools
 from demur.schema.manifest import Policy
 from demur.text import percent
@@ -16,7 +16,8 @@ class CriticalMisses(Bound):
 
     def count(self, outcomes: Outcomes) -> tuple[Bools, Bools]:
         critical = outcomes.critical
-        return critical[outcomes.labels], outcomes.accepted & ~critical[outcomes.guesses]
+        missed = outcomes.accepted & ~critical[outcomes.guesses]
+        return is_critical(outcomes.labels, critical), missed
 
     def claim(self, level: float, policy: Policy) -> str:
         return (

@@ -1,6 +1,8 @@
 """The bound on wrong labels among the accepted images. Its level is the certificate's risk."""
 
-from demur.policy.binomial import max_errors, min_units
+from collections.abc import Sequence
+
+from demur.policy.binomial import DELTA, max_errors, min_units, upper_bound
 from demur.policy.bounds.base import Bound, Outcomes
 from demur.schema.answer import Unit
 from demur.schema.arrays import Bools
@@ -22,26 +24,49 @@ class Errors(Bound):
         accepted = "images drawn like it that the model accepts"
         return f"among {accepted}, at most {percent(level)} are misclassified"
 
-    def too_few(self, units: int, level: float, unit: Unit) -> str:
-        return f"Too few {unit}s: there are {units:,}, and {_needs(level, unit)}."
+    def too_few(self, units: int, level: float, unit: Unit, *, delta: float = DELTA) -> str:
+        return f"Too few {unit}s: there are {units:,}, and {_needs(level, units, unit, delta)}."
 
-    def why_failed(self, count: BoundCount, total: int, unit: Unit) -> str:
+    def why_failed(
+        self, counts: Sequence[BoundCount], total: int, unit: Unit, *, delta: float = DELTA
+    ) -> str:
+        *stricter, count = counts
         risk, errors, accepted = count.level, count.failures, count.units
-        if (allowed := max_errors(units=accepted, risk=risk)) < 0:
-            needs = _needs(risk, unit)
+        if (allowed := max_errors(units=accepted, risk=risk, delta=delta)) < 0:
+            needs = _needs(risk, accepted, unit, delta)
             return f"Too few {unit}s were accepted: {accepted:,} of {total:,}, and {needs}."
-        remedy = f"That many errors need {min_units(risk=risk, errors=errors):,} accepted {unit}s."
+        needed = min_units(risk=risk, errors=errors, delta=delta)
+        remedy = f"That many errors need {needed:,} accepted {unit}s, {needed - accepted:,} more."
         if errors > risk * accepted:
-            remedy = "At that rate more data would not help; it takes a better model."
+            remedy = _at_a_stricter_threshold(stricter, unit, delta)
         return (
             f"Too many errors: {errors:,} among {accepted:,} accepted {unit}s "
             f"({errors / accepted:.2%}), where {allowed:,} would pass. {remedy}"
         )
 
 
-def _needs(risk: float, unit: Unit) -> str:
-    none, one, two = (min_units(risk=risk, errors=errors) for errors in range(3))
+def _needs(risk: float, units: int, unit: Unit, delta: float) -> str:
+    none, one, two = (min_units(risk=risk, errors=errors, delta=delta) for errors in range(3))
     return (
         f"{percent(risk)} needs {none:,} accepted {unit}s with no error, {one:,} with one, "
-        f"{two:,} with two"
+        f"{two:,} with two. That is at least {none - units:,} more"
+    )
+
+
+def _at_a_stricter_threshold(counts: Sequence[BoundCount], unit: Unit, delta: float) -> str:
+    # Among fewer than 1 / risk units, no error is the usual result of too high a rate as well.
+    hopeful = [each for each in counts if max(each.failures, 1) < each.level * each.units]
+    if not hopeful:
+        return (
+            "No stricter threshold shows a low enough rate, so more data is unlikely to help; it "
+            "takes a better model."
+        )
+    best = min(hopeful, key=lambda each: upper_bound(errors=each.failures, units=each.units))
+    needed = min_units(risk=best.level, errors=best.failures, delta=delta)
+    gap = f"which needs {needed - best.units:,} more"
+    if needed <= best.units:
+        gap = "but it cannot be chosen after the test"
+    return (
+        f"A stricter threshold had {best.failures:,} among {best.units:,} {unit}s, {gap}. A new, "
+        "larger sample may pass with demur calibrate --retune."
     )

@@ -41,6 +41,8 @@ class ServedClassifier(ServedModel):
 
     def __init__(self, task: Classifier, shared: SharedResources) -> None:
         super().__init__(task, shared)
+        self._strata = task.bundle.manifest.policy.sources
+        self._sources = (*dict.fromkeys((*self._sources, *self._strata)),)
         self._certificate_at = lru_cache(maxsize=64)(task.certificate)
         self._default = task.certificate()
         if ceiling := self._settings.max_risk:
@@ -55,7 +57,7 @@ class ServedClassifier(ServedModel):
 
     def start(self, store: MetricStore) -> None:
         task, settings = self.task, self._settings
-        self._metrics = ClassifierMetrics(store, task, settings.sources, self._default)
+        self._metrics = ClassifierMetrics(store, task, self._sources, self._default)
         self._batcher: Batcher[_Job, AnswerDict] = Batcher(
             lambda jobs: task.answer([job.pixels for job in jobs], [job.query for job in jobs]),
             partial(_record, self._metrics, self._log),
@@ -64,13 +66,19 @@ class ServedClassifier(ServedModel):
         )
 
     def _certificate(self, options: Options) -> Certificate | None:
-        if options.risk is None:
-            return self._default
-        if (ceiling := self._settings.max_risk) and options.risk > ceiling:
+        certificate = self._default
+        if options.risk is not None:
+            certificate = self._certificate_at(self._allowed(options.risk))
+        if options.source in self._strata:
+            return self.task.for_source(certificate, options.source)
+        return certificate
+
+    def _allowed(self, risk: float) -> float:
+        if (ceiling := self._settings.max_risk) and risk > ceiling:
             raise RiskNotAllowedError(
-                f"This server allows a risk of at most {ceiling:g}, not {options.risk:g}."
+                f"This server allows a risk of at most {ceiling:g}, not {risk:g}."
             )
-        return self._certificate_at(options.risk)
+        return risk
 
     async def _answer(
         self, image: bytes, options: Options, query: Query, request: RequestContext

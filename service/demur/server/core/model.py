@@ -50,6 +50,7 @@ class ServedModel(ABC):
     def __init__(self, task: Task, shared: SharedResources) -> None:
         self.task, self.info = task, task.info
         self._settings, self._queue, self._decoder, self._log = shared
+        self._sources = self._settings.sources
 
     @abstractmethod
     def start(self, store: MetricStore) -> None:
@@ -62,8 +63,8 @@ class ServedModel(ABC):
                 f"{self.info.name} is at version {self.info.version}, not the one asked for. "
                 "Check what changed, then pin the new version."
             )
-        if options.source is not None and options.source not in self._settings.sources:
-            known = ", ".join(self._settings.sources) or "none; it needs --sources"
+        if options.source is not None and options.source not in self._sources:
+            known = ", ".join(self._sources) or "none; it needs --sources"
             raise UsageError(f"The server does not know that source. It knows: {known}.")
         return self._certificate(options)
 

@@ -41,7 +41,9 @@ class Options(BaseModel):
         description="Which picture of a stack or an animation, counting from 0.",
     )
     source: str | None = Field(
-        default=None, description="Labels the metrics. One of the server's --sources."
+        default=None,
+        description="Labels the metrics, and names the stratum. One of the server's "
+        "--sources, or of the model's strata.",
     )
 
     @field_validator("fields", mode="before")

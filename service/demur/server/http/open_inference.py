@@ -65,6 +65,9 @@ _OUTPUTS = {
     "ood_score": _score("ood", "score"),
     "ood_p_value": _score("ood", "p_value"),
     "selection_score": _score("selection", "score"),
+    "triage": _Output("BYTES", lambda a: a["triage"] and a["triage"]["call"]),
+    "triage_score": _score("triage", "score"),
+    "stratum": _Output("BYTES", lambda a: a["guarantee"] and a["guarantee"]["stratum"]),
     "answer": _Output(
         "BYTES",
         lambda a: to_json(a).decode(),

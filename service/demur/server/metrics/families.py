@@ -17,6 +17,7 @@ FAMILIES = (
     DECISIONS := Family("demur_decisions", "counter", "Answers, by action."),
     DECISION_REASONS := Family("demur_reasons", "counter", "Reasons for not accepting an image."),
     PREDICTIONS := Family("demur_predictions", "counter", "Answers, by best guess."),
+    TRIAGE := Family("demur_triage", "counter", "Answers, by triage call."),
     UPSCALES := Family("demur_upscales", "counter", "Images upscaled, by their OOD flag."),
     P_VALUE := Family("demur_ood_p_value", "histogram", "OOD p-values.", _P_VALUES),
     ALEATORIC := Family("demur_aleatoric_nats", "histogram", "Aleatoric uncertainty.", _NATS),
@@ -37,6 +38,9 @@ FAMILIES = (
     BOUND := Family("demur_certified_bound", "gauge", "The level of a certified bound.", merge=max),
     ACCEPT_RATE := Family(
         "demur_expected_accept_rate", "gauge", "Share of calibration accepted.", merge=max
+    ),
+    STRATUM_RATE := Family(
+        "demur_stratum_accept_rate", "gauge", "The same in a stratum; 0 if uncertified.", merge=max
     ),
     CLASS_SHARE := Family(
         "demur_expected_class_share", "gauge", "The calibration set's class mix.", merge=max

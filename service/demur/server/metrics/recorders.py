@@ -7,9 +7,10 @@ from demur.inference.classifier import Classifier
 from demur.inference.task import AnswerDict, Task
 from demur.policy.decision import REASONS
 from demur.policy.drift import drift_limit
-from demur.schema.answer import Action
+from demur.schema.answer import Action, Call
 from demur.schema.errors import BundleError, DatasetError, DemurError, DeviceError, ModelError
 from demur.schema.manifest import Certificate
+from demur.schema.model_info import ModelInfo
 from demur.server.metrics import families
 from demur.server.metrics.instruments import Family, Histogram
 from demur.server.metrics.store import Cells, MetricStore
@@ -69,12 +70,17 @@ class ClassifierMetrics(ModelMetrics):
         info, labels = task.info, self.labels
         self.batch = Histogram(families.BATCH, store, {"model": info.name})
         by_source = self.labels_by_source.items()
-        self.answers = {name: AnswerMetrics(store, info.classes, each) for name, each in by_source}
-        families.ACCEPT_RATE.cells(store, labels)[0] = used.accept_rate if used else 0
+        self.answers = {name: AnswerMetrics(store, info, each) for name, each in by_source}
+        families.ACCEPT_RATE.cells(store, labels)[0] = used.expected_accept_rate if used else 0
         if used:
             families.RISK.cells(store, labels)[0] = used.risk
-            for name, bound in used.bounds.items():
-                families.BOUND.cells(store, labels | {"bound": name})[0] = bound.level
+        bounds = (used.bounds if used else {}) | (info.triage.bounds if info.triage else {})
+        for name, bound in bounds.items():
+            families.BOUND.cells(store, labels | {"bound": name})[0] = bound.level
+        for name in info.stratum_names:
+            own = used.strata.get(name) if used and used.strata else None
+            rate = own.expected_accept_rate if own else 0
+            families.STRATUM_RATE.cells(store, labels | {"stratum": name})[0] = rate
         calibrated = sum(info.class_counts.values())
         for name, count in info.class_counts.items():
             families.CLASS_SHARE.cells(store, labels | {"class": name})[0] = count / calibrated
@@ -83,14 +89,15 @@ class ClassifierMetrics(ModelMetrics):
 class AnswerMetrics:
     """The series of one model version and one source."""
 
-    def __init__(self, store: MetricStore, classes: Sequence[str], labels: dict[str, str]) -> None:
+    def __init__(self, store: MetricStore, info: ModelInfo, labels: dict[str, str]) -> None:
         def by(family: Family, label: str, values: Iterable[str]) -> dict[str, Cells]:
             return {value: family.cells(store, labels | {label: value}) for value in values}
 
         self._actions = by(families.DECISIONS, "action", get_args(Action))
         self._reasons = by(families.DECISION_REASONS, "reason", REASONS)
-        self._guesses = by(families.PREDICTIONS, "class", classes)
-        self._class_doubt = by(families.CLASS_DOUBT, "class", classes)
+        self._guesses = by(families.PREDICTIONS, "class", info.classes)
+        self._class_doubt = by(families.CLASS_DOUBT, "class", info.classes)
+        self._calls = by(families.TRIAGE, "call", get_args(Call) if info.triage else ())
         self._p_value = Histogram(families.P_VALUE, store, labels)
         self._aleatoric = Histogram(families.ALEATORIC, store, labels)
         self._epistemic = Histogram(families.EPISTEMIC, store, labels)
@@ -101,6 +108,8 @@ class AnswerMetrics:
         for reason in decision["reasons"]:
             self._reasons[reason][0] += 1
         self._guesses[answer["best_guess"]][0] += 1
+        if triage := answer["triage"]:
+            self._calls[triage["call"]][0] += 1
         if ood := answer["ood"]:
             self._p_value.observe(ood["p_value"])
         if uncertainty := answer["uncertainty"]:

@@ -1,0 +1,28 @@
+"""The bound on truly critical images that triage calls clear: one minus its sensitivity."""
+
+import numpy as np
+
+from demur.policy.bounds.base import Bound, Outcomes, is_critical
+from demur.schema.arrays import Bools
+from demur.schema.manifest import Policy
+from demur.text import percent
+
+
+class TriageMisses(Bound):
+    name, title, level_name = "triage_misses", "Critical called clear", "triage miss risk"
+    population, failure, failed = "critical", "miss", "called clear"
+    remedy = "No image is called clear. Add critical images, or raise --critical-risk."
+    decision = "triage"
+
+    def level(self, policy: Policy) -> float | None:
+        return policy.critical_risk if policy.false_alarm_risk else None
+
+    def count(self, outcomes: Outcomes) -> tuple[Bools, Bools]:
+        among = is_critical(outcomes.labels, outcomes.critical)
+        return among, np.zeros_like(among) if outcomes.cleared is None else outcomes.cleared
+
+    def claim(self, level: float, policy: Policy) -> str:
+        return (
+            f"of truly critical images ({', '.join(policy.critical)}), at most {percent(level)} "
+            "are called clear"
+        )

@@ -1,0 +1,106 @@
+"""From the policy options of `train`, `wrap` and `calibrate` to a Policy that the data fits."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from demur.datasets import Example
+from demur.schema.errors import DatasetError, UsageError
+from demur.schema.manifest import BY_LABEL, Policy
+from demur.text import some_of
+from demur.workflows.arguments import named_classes
+
+_DEFAULT_RISK = 0.05  # of critical misses, and of false alarms
+_MAX_SOURCES = 100
+_DEFAULTS = Policy()
+
+
+def strata_columns(strata: str | None) -> tuple[str, ...]:
+    """The further column, if any, that has to be read for `--strata`."""
+    chosen = _strata(strata, _DEFAULTS)
+    return () if chosen in (None, BY_LABEL) else (str(chosen),)
+
+
+def resolve_policy(
+    classes: Sequence[str],
+    *,
+    risk: float | None,
+    critical: Sequence[str] | None,
+    critical_risk: float | None,
+    false_alarm_risk: float | None,
+    strata: str | None,
+    series: int | None,
+    previous: Policy = _DEFAULTS,
+) -> Policy:
+    """What is not given stays as in `previous`, or takes its default."""
+    chosen = previous.critical
+    if critical is not None:
+        chosen = named_classes(critical, classes, option="--critical")
+    if not chosen and (critical_risk or false_alarm_risk):
+        flag = "--critical-risk" if critical_risk else "--false-alarm-risk"
+        raise UsageError(f"{flag} needs critical classes. Name them with --critical.")
+    if len(chosen) == len(classes):
+        raise UsageError("--critical names every class. Leave at least one that is safe.")
+    if chosen:
+        critical_risk = critical_risk or previous.critical_risk or _DEFAULT_RISK
+        false_alarm_risk = false_alarm_risk or previous.false_alarm_risk or _DEFAULT_RISK
+    strata, series = _strata(strata, previous), previous.series if series is None else series
+    if strata and series:
+        raise UsageError(
+            "--series does not combine with --strata. Leave one out, or drop a model's own with "
+            '--series 0 or --strata "".'
+        )
+    return Policy(
+        risk=risk or previous.risk,
+        critical=chosen,
+        critical_risk=critical_risk,
+        false_alarm_risk=false_alarm_risk,
+        strata=strata,
+        stratum_names=tuple(classes) if strata == BY_LABEL else (),
+        series=series or None,
+    )
+
+
+def for_data(policy: Policy, examples: Sequence[Example]) -> Policy:
+    """Name the strata that a column holds, and refuse data that cannot make series."""
+    if policy.series:
+        _check_series(examples)
+    if policy.strata and policy.strata != BY_LABEL:
+        return policy.model_copy(update={"stratum_names": _sources(examples, policy.strata)})
+    return policy
+
+
+def _strata(given: str | None, previous: Policy) -> str | None:
+    if given is None:
+        return previous.strata
+    return BY_LABEL if given.strip().casefold() == BY_LABEL else given.strip() or None
+
+
+def _sources(examples: Sequence[Example], column: str) -> tuple[str, ...]:
+    if all(each.values[column] == each.label for each in examples):
+        raise UsageError(
+            f"{column!r} holds the true labels, which a request cannot name. For a threshold on "
+            "each predicted class, pass --strata label."
+        )
+    names = sorted({each.values[column] for each in examples} - {""})
+    if not 0 < len(names) <= _MAX_SOURCES:
+        raise DatasetError(
+            f"--strata needs a column with 1 to {_MAX_SOURCES} different values, such as the "
+            f"site, and {column!r} has {len(names):,}."
+        )
+    return tuple(names)
+
+
+def _check_series(examples: Sequence[Example]) -> None:
+    labels = defaultdict(set)
+    for each in examples:
+        labels[each.group].add(each.label)
+    if None in labels:
+        raise DatasetError(
+            "--series needs a CSV with a group for each image, such as its track or lesion. Name "
+            "that column with --group-column, or pass --series 0."
+        )
+    if mixed := [str(group) for group, found in labels.items() if len(found) > 1]:
+        raise DatasetError(
+            f"A series has one label, but {len(mixed):,} groups have several: {some_of(mixed)}. "
+            "Group the images by track or lesion."
+        )
