@@ -10,6 +10,7 @@ from support import tiny
 def test_more_processes_than_gpus(demur, monkeypatch, tmp_path):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (9, 0))
     monkeypatch.setenv("LOCAL_RANK", "2")
     run = demur("train", tmp_path, "--out", tmp_path / "model")
     assert run.code == 1

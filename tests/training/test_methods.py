@@ -15,6 +15,7 @@ from demur.heads.mahalanobis import fit_mahalanobis
 from demur.inference.model import load
 from demur.inference.scorer import Scorer
 from demur.runtimes import open_runtime
+from demur.runtimes.onnx import lists_cuda
 from demur.schema.errors import ModelError, UsageError
 from demur.schema.manifest import Policy
 from demur_training.export.draft import check_same_decisions, export_draft, tune_graphs
@@ -27,6 +28,7 @@ from demur_training.methods.options import parse_options, resolve_methods
 from demur_training.model.frozen import freeze
 from demur_training.model.int8_twin import int8_twin
 from support import tiny
+from support.gpus import needs_gpu
 from support.training import fitted, make_run, untrained
 
 POLICY = Policy(risk=0.3)
@@ -158,13 +160,15 @@ def test_a_wrong_option_names_the_right_ones(setting, message):
         parse_options([setting], ["gem"])
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_trains_on_cuda_and_torchscript_serves_there():
-    network = fitted(make_run(device="cuda"))
-    graph = export_torchscript(network, PIXELS)
-    runtime = open_runtime(graph, runtime="torchscript", device="cuda")
-    assert runtime.device == "cuda"
-    check_parity(network, runtime, PIXELS)
+@needs_gpu
+@pytest.mark.parametrize("case", ["", *CASES])
+def test_trains_on_cuda_and_both_runtimes_serve_there(case):
+    network = fitted(make_run(*case.split(), device="cuda"))
+    graphs = {"torchscript": export_torchscript(network, PIXELS)}
+    if lists_cuda():
+        graphs["onnx"] = export_onnx(network, PIXELS)
+    for name, graph in graphs.items():
+        check_parity(network, open_runtime(graph, runtime=name, device="cuda"), PIXELS)
 
 
 def test_a_checkpoint_of_another_network_is_refused(tmp_path):

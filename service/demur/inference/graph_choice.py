@@ -27,7 +27,7 @@ AUTO = RuntimeChoice()
 
 
 def open_graph(bundle: AnyBundle, choice: RuntimeChoice) -> tuple[Precision, Runtime]:
-    """With `precision="auto"`, take the int8 graph on a CPU that reproduces its probes."""
+    """`auto` takes CUDA if it reproduces the probes, and on a CPU the int8 graph if that does."""
     manifest, (runtime, device, precision, threads) = bundle.manifest, choice
 
     def opened(chosen: Precision, on: Device) -> Runtime:
@@ -37,7 +37,20 @@ def open_graph(bundle: AnyBundle, choice: RuntimeChoice) -> tuple[Precision, Run
                 "This bundle has no TorchScript graph. Train it with --torchscript, "
                 "or use the onnx runtime."
             )
-        return open_runtime(bundle.files[file], runtime=runtime, device=on, threads=threads)
+        graph, fixed = bundle.files[file], manifest.task == "classify"
+        loaded = open_runtime(graph, runtime=runtime, device=on, threads=threads, fixed_size=fixed)
+        return replay_probes(bundle, chosen, loaded)
+
+    @cache
+    def full() -> Runtime:
+        try:
+            return opened("float32", device)
+        except BundleError as error:
+            if device != "auto":
+                raise
+            on_cpu = opened("float32", "cpu")  # If the bundle is at fault, this raises too.
+            logger.warning("Using the CPU, since CUDA failed. %s", error)
+            return on_cpu
 
     if precision not in ("auto", *manifest.graphs):
         raise UsageError(
@@ -46,12 +59,11 @@ def open_graph(bundle: AnyBundle, choice: RuntimeChoice) -> tuple[Precision, Run
     if precision == "int8":
         if runtime != "onnx" or device == "cuda":
             raise UsageError("The int8 graph runs only on the onnx runtime and the CPU.")
-        return "int8", replay_probes(bundle, "int8", opened("int8", "cpu"))
-    full = cache(lambda: replay_probes(bundle, "float32", opened("float32", device)))
+        return "int8", opened("int8", "cpu")
     may_be_int8 = (precision, runtime) == ("auto", "onnx") and "int8" in manifest.graphs
     if may_be_int8 and (onnx_stays_on_cpu(device) or full().device == "cpu"):
         try:
-            return "int8", replay_probes(bundle, "int8", opened("int8", "cpu"))
+            return "int8", opened("int8", "cpu")
         except BundleError as error:
             logger.warning("Using the float32 graph, under its own certificates. %s", error)
     return "float32", full()

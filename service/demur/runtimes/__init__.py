@@ -14,15 +14,19 @@ def open_runtime(
     runtime: RuntimeName = "onnx",
     device: Device = "auto",
     threads: int | None = None,
+    fixed_size: bool = False,
 ) -> Runtime:
-    """Load a graph. `device="cuda"` fails without CUDA, where `"auto"` takes the CPU."""
+    """Load a graph. `device="cuda"` fails without CUDA, where `"auto"` takes the CPU.
+
+    `fixed_size` promises that all images have one size, so that batches can be given one shape.
+    """
     if device not in ("auto", "cpu", "cuda"):
         raise UsageError(f"device must be auto, cpu or cuda, not {device!r}.")
     threads = threads or available_cpus()
     if runtime == "onnx":
         from demur.runtimes.onnx import OnnxRuntime
 
-        return OnnxRuntime(graph, device=device, threads=threads)
+        return OnnxRuntime(graph, device=device, threads=threads, fixed_size=fixed_size)
     if runtime != "torchscript":
         raise UsageError(f"runtime must be onnx or torchscript, not {runtime!r}.")
     try:

@@ -57,7 +57,9 @@ def trace_onnx(network: nn.Module, batch: Pixels, *, any_size: bool = False) -> 
 
 def export_torchscript(network: nn.Module, examples: Pixels) -> bytes:
     buffer = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):  # torch deprecates tracing
+    # The trace keeps cuDNN's flags, and TF32 would move the logits on a GPU.
+    exact = torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False)
+    with exact, warnings.catch_warnings(action="ignore"):  # torch deprecates tracing
         traced = trace(network, torch.tensor(examples[:2]), strict=False, check_trace=False)
         # Freezing drops what only training needs.
         save(freeze(traced), buffer)
