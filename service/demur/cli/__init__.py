@@ -16,7 +16,7 @@ from demur.schema.errors import DemurError, UsageError
 
 _BUILT_IN = (
     *("serve", "predict", "inspect", "wrap", "calibrate", "evaluate"),
-    *("drift", "audit", "loadtest"),
+    *("drift", "audit", "loadtest", "doctor"),
 )
 _PLUG_IN_GROUP = "demur.commands"
 
