@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from demur.bundle.store import write_bundle
+from demur.bundle.store import read_bundle, write_bundle
 from demur.cli import main
-from support import tiny
+from support import tiny, tracks
 
 settings.register_profile("demur", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("demur")
@@ -57,6 +57,25 @@ def tiny_bundle(tmp_path_factory):
     """The folder of a certified bundle named `tiny`. Copy it before changing it."""
     folder = tmp_path_factory.mktemp("bundles") / "tiny"
     write_bundle(tiny.make_bundle(), folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def series_bundle(tiny_bundle, tmp_path_factory):
+    """`tiny` under the name `series`, certified for series of up to four frames."""
+    listed, folder = tracks.examples(400, seed=3), tmp_path_factory.mktemp("bundles") / "series"
+    write_bundle(tracks.certified(read_bundle(tiny_bundle), listed, series=tracks.FRAMES), folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def sites_bundle(tiny_bundle, tmp_path_factory):
+    """`tiny` under the name `sites`, with a stratum for each of `tracks.SITES`."""
+    listed, folder = (
+        tracks.examples(1500, seed=3, frames=1),
+        tmp_path_factory.mktemp("bundles") / "sites",
+    )
+    write_bundle(tracks.certified(read_bundle(tiny_bundle), listed, strata="site"), folder)
     return folder
 
 

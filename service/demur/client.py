@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ValidationError
 
 from demur.schema import errors
-from demur.schema.answer import Answer
+from demur.schema.answer import Answer, SeriesAnswer
 from demur.schema.errors import DemurError, ImageError, OverloadedError, Problem, UsageError
 from demur.schema.model_info import AnyInfo, ModelList
 from demur.schema.upscaled import Upscaled
@@ -84,7 +84,13 @@ class Client:
         self, model: str, images: Iterable[Image], **options: Unpack[Options]
     ) -> list[Answer | DemurError]:
         """Send one request. An image that the server cannot use has its error in its place."""
-        return self._call(_Batch, _batch(model, images, options)).outcomes()
+        return self._call(_Batch, _several(model, "batch", images, options)).outcomes()
+
+    def predict_series(
+        self, model: str, images: Iterable[Image], **options: Unpack[Options]
+    ) -> SeriesAnswer:
+        """One decision for these frames. After `more`, send them all again with the next."""
+        return self._call(SeriesAnswer, _several(model, "series", images, options))
 
     def upscale(self, model: str, image: Image, **options: Unpack[Options]) -> Upscaled:
         """Enlarge an image with a super-resolution model."""
@@ -129,7 +135,12 @@ class AsyncClient:
     async def predict_batch(
         self, model: str, images: Iterable[Image], **options: Unpack[Options]
     ) -> list[Answer | DemurError]:
-        return (await self._call(_Batch, _batch(model, images, options))).outcomes()
+        return (await self._call(_Batch, _several(model, "batch", images, options))).outcomes()
+
+    async def predict_series(
+        self, model: str, images: Iterable[Image], **options: Unpack[Options]
+    ) -> SeriesAnswer:
+        return await self._call(SeriesAnswer, _several(model, "series", images, options))
 
     async def upscale(self, model: str, image: Image, **options: Unpack[Options]) -> Upscaled:
         return await self._call(Upscaled, _single(model, "upscale", image, options))
@@ -187,11 +198,11 @@ def _single(model: str, route: str, image: Image, options: Options) -> dict[str,
     return _post(model, route, options) | {"content": _encode(image)}
 
 
-def _batch(model: str, images: Iterable[Image], options: Options) -> dict[str, Any]:
+def _several(model: str, kind: str, images: Iterable[Image], options: Options) -> dict[str, Any]:
     files = [] if isinstance(images, str | bytes) else [("files", _encode(i)) for i in images]
     if not files:
-        raise UsageError("A batch is a list of one or more images.")
-    return _post(model, "predict/batch", options) | {"files": files}
+        raise UsageError(f"A {kind} is a list of one or more images.")
+    return _post(model, f"predict/{kind}", options) | {"files": files}
 
 
 def _encode(image: Image) -> bytes:

@@ -103,8 +103,12 @@ class Classifier(Task):
             certificate = self._at_risk(
                 info.series_certificates, risk, what="certificate for series"
             )
-        for_frames = certificate_at(info.certificates, risk or info.risk)
-        return SeriesState(info.classes, info.series, certificate, for_frames)
+        return SeriesState(
+            classes=info.classes,
+            cap=info.series,
+            certificate=certificate,
+            frame_certificate=certificate_at(info.certificates, risk or info.risk),
+        )
 
     def _at_risk(
         self, certificates: Sequence[Certificate], risk: float, what: str = "certificate"

@@ -22,6 +22,7 @@ class Series:
 
     def __init__(self, classifier: Classifier, risk: float | None) -> None:
         self._classifier, self._state = classifier, classifier.series(risk)
+        self._answers: list[Answer] = []
 
     def add(
         self, image: ImageSource, *, channels: Channels | None = None, frame: int | None = None
@@ -39,7 +40,8 @@ class Series:
             if isinstance(answer, InferenceError):
                 raise answer
             state.add(answer)
-        return SeriesAnswer.model_validate(state.verdict | {"answers": state.answers})
+            self._answers.append(Answer.model_validate(answer))
+        return SeriesAnswer.model_validate(state.verdict | {"answers": self._answers})
 
 
 class Model:
@@ -68,9 +70,10 @@ class Model:
         stack or an animation, counting from 0. `source` names the stratum, in a model that has
         one for each site.
         """
-        return self.predict_many([image], risk=risk, channels=channels, frame=frame, source=source)[
-            0
-        ]
+        (answer,) = self.predict_many(
+            [image], risk=risk, channels=channels, frame=frame, source=source
+        )
+        return answer
 
     def predict_many(
         self,

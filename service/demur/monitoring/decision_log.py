@@ -35,8 +35,8 @@ class DecisionLog:
                 f"Cannot keep the decision log in {path}: {error.strerror}. Choose another file."
             ) from error
 
-    def write(self, entries: Iterable[tuple[AnswerDict, str, str | None]]) -> None:
-        """Append each answer, with its image's hash and its source: all of them, or none."""
+    def write(self, entries: Iterable[tuple[AnswerDict, str, str | None, object]]) -> None:
+        """Append all the answers or none, each with its image's hash, source and series verdict."""
         time = datetime.now(UTC)
         records = (
             {
@@ -48,8 +48,9 @@ class DecisionLog:
                 "version": answer["version"],
                 "source": source,
                 "answer": answer,
+                **({"series": series} if series else {}),
             }
-            for answer, digest, source in entries
+            for answer, digest, source, series in entries
         )
         try:
             self._append(b"".join(to_json(record) + b"\n" for record in records))

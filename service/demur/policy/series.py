@@ -28,8 +28,17 @@ def running_margins(probabilities: Floats, gated: Bools) -> tuple[Ints, Floats]:
     >>> running_margins(frames, np.zeros(3, bool))[1].round(6).tolist()
     [2.197225, 1.84038, 3.202636]
     """
-    sums = np.where(gated[:, None], 0, np.log(np.maximum(probabilities, _FLOOR))).cumsum(axis=0)
-    usable = np.cumsum(~gated)
+    sums = np.where(gated[:, None], 0, frame_scores(probabilities)).cumsum(axis=0)
+    return leads(sums, np.cumsum(~gated))
+
+
+def frame_scores(probabilities: Floats) -> Floats:
+    scores: Floats = np.log(np.maximum(probabilities, _FLOOR))
+    return scores
+
+
+def leads(sums: Floats, usable: Ints) -> tuple[Ints, Floats]:
+    """The best class and its margin in each row of `sums`, which adds up `usable` frames."""
     second, best = np.partition(sums, -2, axis=1)[:, -2:].T
     margins = (best - second) / np.sqrt(np.maximum(usable, 1))
     return sums.argmax(axis=1), np.where(usable > 0, margins, -np.inf)

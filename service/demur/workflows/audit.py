@@ -39,7 +39,8 @@ def audit(
     def is_wanted(record: DecisionRecord) -> bool:
         guarantee = record.answer.guarantee
         return (
-            model in (None, record.model)
+            record.series is None  # A series' frames are no random sample, and none is acted on.
+            and model in (None, record.model)
             and version in (None, record.version)
             and risk in (None, guarantee and guarantee.risk)
             and source in (None, record.source)

@@ -1,18 +1,23 @@
 """A classifier in service: image bytes are decoded, batched, answered, logged and counted."""
 
 import logging
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from time import perf_counter, thread_time
 from timeit import timeit
+from typing import Any
 
 import numpy as np
 
 from demur.inference.classifier import Classifier
+from demur.inference.series import SeriesState
 from demur.inference.task import AnswerDict, Query
 from demur.monitoring.decision_log import DecisionLog
+from demur.policy.certificate import certificate_at
 from demur.schema.arrays import Pixels
+from demur.schema.errors import ImageError
 from demur.schema.manifest import Certificate
 from demur.server.core.batcher import Batcher
 from demur.server.core.model import RequestContext, ServedModel, SharedResources, TimedAnswer
@@ -34,10 +39,12 @@ class _Job:
     digest: str
     queued: float
     stages: tuple[float, ...]
+    series: SeriesState | None
 
 
 class ServedClassifier(ServedModel):
     task: Classifier
+    _metrics: ClassifierMetrics
 
     def __init__(self, task: Classifier, shared: SharedResources) -> None:
         super().__init__(task, shared)
@@ -45,25 +52,62 @@ class ServedClassifier(ServedModel):
         self._sources = (*dict.fromkeys((*self._sources, *self._strata)),)
         self._certificate_at = lru_cache(maxsize=64)(task.certificate)
         self._default = task.certificate()
+        self._lowered_risk = None
         if ceiling := self._settings.max_risk:
             risk = min(ceiling, task.info.risk)
             self.info = task.info.model_copy(update={"risk": risk, "max_risk": ceiling})
             if ceiling < task.info.risk:
-                self._default = task.certificate(ceiling)
+                self._lowered_risk = ceiling
+                self._default = certificate_at(task.info.certificates, ceiling)
+                if not certificate_at(task.info.series_certificates, ceiling):
+                    task.certificate(ceiling)  # Refuses a model that could answer nothing.
         if self._default is None:
-            warning = "%r is not certified at a risk of %g, and refers every image."
+            warning = "%r is not certified at a risk of %g, and refers every single image."
             logger.warning(warning, task.info.name, task.info.risk)
         self._is_quick = self._warm_up() < _INLINE_SECONDS and self.info.device == "cpu"
 
     def start(self, store: MetricStore) -> None:
         task, settings = self.task, self._settings
         self._metrics = ClassifierMetrics(store, task, self._sources, self._default)
+        if task.info.series:
+            risk = self._lowered_risk or task.info.risk
+            self._metrics.add_series(store, certificate_at(task.info.series_certificates, risk))
         self._batcher: Batcher[_Job, AnswerDict] = Batcher(
             lambda jobs: task.answer([job.pixels for job in jobs], [job.query for job in jobs]),
             partial(_record, self._metrics, self._log),
             max_size=settings.batch_size,
             executor=None if self._is_quick else ThreadPoolExecutor(1, "inference"),
         )
+
+    def start_series(self, options: Options) -> SeriesState:
+        """As `check`, for a series."""
+        self._check_names(options)
+        return self.task.series(self._allowed(options.risk) if options.risk else self._lowered_risk)
+
+    async def answer_series(
+        self,
+        series: SeriesState,
+        images: Sequence[bytes],
+        options: Options,
+        request: RequestContext,
+    ) -> dict[str, Any]:
+        """Answer one frame after another, and leave those after the final verdict unread."""
+        answers = []
+        self._queue.take(1)
+        try:
+            for index, image in enumerate(images):
+                query = Query(f"{request.id}-{index}", series.frame_certificate)
+                answer, _ = await self._answer(image, options, query, request, series)
+                answers.append(options.shorten(answer))
+                if series.is_final:
+                    break
+        except ImageError as error:
+            raise type(error)(f"File {len(answers) + 1} of {len(images)}: {error}") from error
+        finally:
+            self._queue.release(1)
+        self._metrics.series[options.source].record(series.verdict)
+        self._metrics.request.observe(perf_counter() - request.began)
+        return series.verdict | {"answers": answers}
 
     def _certificate(self, options: Options) -> Certificate | None:
         certificate = self._default
@@ -81,14 +125,19 @@ class ServedClassifier(ServedModel):
         return risk
 
     async def _answer(
-        self, image: bytes, options: Options, query: Query, request: RequestContext
+        self,
+        image: bytes,
+        options: Options,
+        query: Query,
+        request: RequestContext,
+        series: SeriesState | None = None,
     ) -> TimedAnswer:
         decoder, deadline, began = self._decoder, request.deadline, perf_counter()
         pixels = await decoder.read(image, self.info.preprocessing, options, deadline=deadline)
         digest = await decoder.sha256(image, deadline=deadline) if self._log else ""
         queued = perf_counter()
         stages = request.read_seconds, queued - began
-        job = _Job(pixels, query, options.source, digest, queued, stages)
+        job = _Job(pixels, query, options.source, digest, queued, stages, series)
         answer = await self._batcher.submit(job, deadline=deadline)
         return answer, job.stages
 
@@ -109,11 +158,18 @@ def _record(
     began: float,
     ended: float,
 ) -> None:
+    for job, answer in done:
+        if job.series:
+            job.series.add(answer)
     if log:
-        log.write((answer, job.digest, job.source) for job, answer in done)
+        log.write(
+            (answer, job.digest, job.source, job.series and job.series.verdict)
+            for job, answer in done
+        )
     metrics.batch.observe(len(done))
     for job, answer in done:
-        metrics.answers[job.source].record(answer)
+        if not job.series:  # Hard series send more frames, so frames are no sample of the traffic.
+            metrics.answers[job.source].record(answer)
         job.stages += began - job.queued, ended - began
         for histogram, seconds in zip(metrics.stages, job.stages, strict=True):
             histogram.observe(seconds)

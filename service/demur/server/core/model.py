@@ -58,6 +58,10 @@ class ServedModel(ABC):
 
     def check(self, options: Options) -> Certificate | None:
         """Refuse options that this model cannot meet. Return the certificate to answer under."""
+        self._check_names(options)
+        return self._certificate(options)
+
+    def _check_names(self, options: Options) -> None:
         if options.version is not None and options.version != self.info.version:
             raise VersionMismatchError(
                 f"{self.info.name} is at version {self.info.version}, not the one asked for. "
@@ -66,7 +70,6 @@ class ServedModel(ABC):
         if options.source is not None and options.source not in self._sources:
             known = ", ".join(self._sources) or "none; it needs --sources"
             raise UsageError(f"The server does not know that source. It knows: {known}.")
-        return self._certificate(options)
 
     async def answer(
         self, image: bytes, options: Options, query: Query, request: RequestContext

@@ -19,16 +19,18 @@ def is_form(request: IncomingRequest) -> bool:
 async def read_image(request: IncomingRequest) -> bytes:
     """Return the body itself, or the form's `file`."""
     if is_form(request):
-        return (await read_files(request, field="file", limit=1))[0]
+        return (await read_files(request, field="file", limit=1, if_more="Use the batch route."))[0]
     return await request.body()
 
 
-async def read_files(request: IncomingRequest, *, field: str, limit: int) -> list[bytes]:
+async def read_files(
+    request: IncomingRequest, *, field: str, limit: int, if_more: str = "Split the batch."
+) -> list[bytes]:
     """Read from one to `limit` files, all under the name `field`."""
     how = f"Send multipart/form-data with a field named {field}, as in curl -F {field}=@a.jpg."
     if not is_form(request):
         raise UsageError(f"The body is not a form. {how}")
-    form = _Form(field, limit, how)
+    form = _Form(field, limit, how, if_more)
     try:
         boundary = parse_options_header(request.headers[b"content-type"])[1].get(b"boundary")
         if not boundary:
@@ -46,12 +48,13 @@ async def read_files(request: IncomingRequest, *, field: str, limit: int) -> lis
 
 
 class _Form:
-    def __init__(self, field: str, limit: int, how: str) -> None:
+    def __init__(self, field: str, limit: int, how: str, if_more: str) -> None:
         self.files: list[bytes] = []
         self.is_whole = False
         self._field = field
         self._limit = limit
         self._how = how
+        self._if_more = if_more
         self._header = self._value = self._name = b""
         self._part = io.BytesIO()
 
@@ -77,8 +80,7 @@ class _Form:
                 f"The form has a field named {name[:50]!r}. {self._how} Options go in the URL."
             )
         if len(self.files) == self._limit:
-            fix = "Use the batch route." if self._field == "file" else "Split the batch."
-            raise TooManyImagesError(f"The form has more files than {self._limit}. {fix}")
+            raise TooManyImagesError(f"The form has more files than {self._limit}. {self._if_more}")
 
     def on_part_data(self, data: bytes, start: int, end: int) -> None:
         self._part.write(memoryview(data)[start:end])

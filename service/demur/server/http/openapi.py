@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from demur.schema.answer import Answer
+from demur.schema.answer import Answer, SeriesAnswer
 from demur.schema.errors import Problem
 from demur.schema.upscaled import Upscaled
 from demur.server.core.options import CLASSIFIER_ONLY, Options
@@ -76,6 +76,12 @@ _IMAGE = _form("file", _FILE) | {"application/octet-stream": {"schema": _FILE}}
 _IMAGES = _form("files", {"type": "array", "items": _FILE, "minItems": 1})
 PREDICT = _operation("Classify one image. `label` is null if it abstains.", Answer, _IMAGE)
 PREDICT_BATCH = _operation("Classify images, in order. A bad one fails alone.", Batch, _IMAGES)
+PREDICT_SERIES = _operation(
+    "One decision for the frames of a track or a lesion, in order. It keeps no state: after "
+    "`more`, send them all again with the next. `fields` shortens each of `answers`.",
+    SeriesAnswer,
+    _IMAGES,
+)
 UPSCALE = _operation("Enlarge an image and map its uncertainty.", Upscaled, _IMAGE, CLASSIFIER_ONLY)
 _PROBLEM = {"schema": {"$ref": "#/components/schemas/Problem"}}
 PROBLEMS: dict[int | str, dict[str, Any]] = {

@@ -8,6 +8,7 @@ from starlette.types import Receive, Scope
 
 from demur.inference.task import Query
 from demur.schema.errors import DemurError, WrongTaskError
+from demur.server.core.classifier import ServedClassifier
 from demur.server.core.model import ServedModel
 from demur.server.core.options import Options, options_from_text
 from demur.server.core.service import Service
@@ -63,3 +64,18 @@ async def answer_batch(
     ]
     timing = _TOTAL % ((perf_counter() - request.began) * 1e3)
     return answer_reply({"results": results}, id=request.id, timing=timing)
+
+
+async def answer_series(
+    service: Service, model: ServedModel, scope: Scope, receive: Receive
+) -> Reply:
+    assert isinstance(model, ServedClassifier)
+    options = parse_options(scope["query_string"])
+    series = model.start_series(options)
+    limit = max(series.cap, service.settings.max_batch_images)
+    with IncomingRequest(service.limits, scope, receive) as request:
+        fix = f"Send the first {series.cap}, since no later one is read."
+        images = await read_files(request, field="files", limit=limit, if_more=fix)
+        verdict = await model.answer_series(series, images, options, request)
+    timing = _TOTAL % ((perf_counter() - request.began) * 1e3)
+    return answer_reply(verdict, id=request.id, timing=timing)

@@ -18,6 +18,8 @@ FAMILIES = (
     DECISION_REASONS := Family("demur_reasons", "counter", "Reasons for not accepting an image."),
     PREDICTIONS := Family("demur_predictions", "counter", "Answers, by best guess."),
     TRIAGE := Family("demur_triage", "counter", "Answers, by triage call."),
+    SERIES := Family("demur_series", "counter", "Verdicts on series, by action."),
+    SERIES_FRAMES := Family("demur_series_frames", "counter", "Frames behind final verdicts."),
     UPSCALES := Family("demur_upscales", "counter", "Images upscaled, by their OOD flag."),
     P_VALUE := Family("demur_ood_p_value", "histogram", "OOD p-values.", _P_VALUES),
     ALEATORIC := Family("demur_aleatoric_nats", "histogram", "Aleatoric uncertainty.", _NATS),
@@ -41,6 +43,9 @@ FAMILIES = (
     ),
     STRATUM_RATE := Family(
         "demur_stratum_accept_rate", "gauge", "The same in a stratum; 0 if uncertified.", merge=max
+    ),
+    SERIES_RATE := Family(
+        "demur_series_accept_rate", "gauge", "The same of series; 0 if uncertified.", merge=max
     ),
     CLASS_SHARE := Family(
         "demur_expected_class_share", "gauge", "The calibration set's class mix.", merge=max

@@ -1,13 +1,13 @@
 """Records errors, timings and answers. Only the event loop's thread may use these classes."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import get_args
+from typing import Any, get_args
 
 from demur.inference.classifier import Classifier
 from demur.inference.task import AnswerDict, Task
 from demur.policy.decision import REASONS
 from demur.policy.drift import drift_limit
-from demur.schema.answer import Action, Call
+from demur.schema.answer import Action, Call, SeriesAction
 from demur.schema.errors import BundleError, DatasetError, DemurError, DeviceError, ModelError
 from demur.schema.manifest import Certificate
 from demur.schema.model_info import ModelInfo
@@ -84,6 +84,30 @@ class ClassifierMetrics(ModelMetrics):
         calibrated = sum(info.class_counts.values())
         for name, count in info.class_counts.items():
             families.CLASS_SHARE.cells(store, labels | {"class": name})[0] = count / calibrated
+
+    def add_series(self, store: MetricStore, used: Certificate | None) -> None:
+        by_source = self.labels_by_source.items()
+        self.series = {name: SeriesMetrics(store, labels) for name, labels in by_source}
+        families.SERIES_RATE.cells(store, self.labels)[0] = used.accept_rate if used else 0
+        for name, bound in (used.bounds if used else {}).items():
+            families.BOUND.cells(store, self.labels | {"bound": f"series_{name}"})[0] = bound.level
+
+
+class SeriesMetrics:
+    """The verdicts on series of frames, for one model version and one source."""
+
+    def __init__(self, store: MetricStore, labels: dict[str, str]) -> None:
+        self._frames = families.SERIES_FRAMES.cells(store, labels)
+        self._actions = {
+            action: families.SERIES.cells(store, labels | {"action": action})
+            for action in get_args(SeriesAction)
+        }
+
+    def record(self, verdict: dict[str, Any]) -> None:
+        action = verdict["decision"]["action"]
+        self._actions[action][0] += 1
+        if action != "more":  # Those frames will be sent again.
+            self._frames[0] += verdict["frames"]
 
 
 class AnswerMetrics:
