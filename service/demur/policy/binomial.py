@@ -50,8 +50,14 @@ def min_units(*, risk: float, errors: int = 0, delta: float = DELTA) -> int:
 
 def max_errors(*, units: int, risk: float, delta: float = DELTA) -> int:
     """The most errors among `units` that still certify `risk`, or -1 if none would."""
+    return len(passing_p_values(units=units, risk=risk, delta=delta)) - 1
+
+
+def passing_p_values(*, units: int, risk: float, delta: float = DELTA) -> Floats:
+    """The p-values of no error, one error and so on, for as long as they certify `risk`."""
     errors = np.arange(min(units, int(units * risk) + 1))
-    return int(np.sum(betainc(units - errors, errors + 1, 1 - risk) <= delta)) - 1
+    found: Floats = betainc(units - errors, errors + 1, 1 - risk)
+    return found[found <= delta]
 
 
 def beta_binomial_pmf(*, up_to: int, trials: int, a: float, b: float) -> Floats:
