@@ -12,12 +12,12 @@ from demur.policy.certificate import certificate_at
 from demur.policy.decision import decide
 from demur.schema.manifest import Policy
 from demur.scores.combine import combine
-from demur_training.export.draft import export_draft, tune_graphs
 from demur_training.loop.checkpoint import Checkpoint
 from demur_training.loop.processes import find_worker
 from demur_training.loop.run import Run
 from demur_training.methods.options import resolve_methods
 from demur_training.recipe import Recipe
+from demur_training.workflows.draft import export_draft, tune_graphs
 
 
 def train_and_score(entry: Entry, experiment: Experiment, out: Path) -> None:
@@ -25,7 +25,7 @@ def train_and_score(entry: Entry, experiment: Experiment, out: Path) -> None:
     recipe = Recipe(
         methods=resolve_methods(entry.methods.split(",") if entry.methods else ()),
         backbone="small",
-        size=SIZE,
+        shape=(SIZE, SIZE),
         epochs=entry.epochs,
         augment="flips",
         seed=entry.seed,

@@ -22,6 +22,9 @@ class Progress:
     def warn(self, message: str) -> None:
         _logger.warning(message)
 
+    def confirm(self, question: str) -> None:
+        """Where a person can answer, ask, and raise if they say no. A program goes on."""
+
     def table(self, title: str, header: Sequence[str], rows: Rows, note: str = "") -> None:
         self.note("\n".join([title, *("  ".join(row) for row in (header, *rows)), note]))
 
@@ -53,6 +56,9 @@ class WarningRecorder(Progress):
     def warn(self, message: str) -> None:
         self.warnings.append(message)
         self._progress.warn(message)
+
+    def confirm(self, question: str) -> None:
+        self._progress.confirm(question)
 
     def table(self, title: str, header: Sequence[str], rows: Rows, note: str = "") -> None:
         self._progress.table(title, header, rows, note)

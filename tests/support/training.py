@@ -6,6 +6,7 @@ from demur_training.loop.processes import Worker
 from demur_training.loop.run import Run
 from demur_training.methods.network import Network
 from demur_training.methods.options import parse_options, resolve_methods
+from demur_training.model.backbones import SmallCnn
 from demur_training.recipe import Recipe
 from demur_training.splits import draw_splits, named_shares
 from support import tiny
@@ -14,7 +15,9 @@ from support import tiny
 def recipe(methods="", *settings, epochs=3, backbone="small"):
     names = resolve_methods(methods.split(",") if methods else ())
     options = parse_options(settings, names)
-    return Recipe(methods=names, options=options, backbone=backbone, size=tiny.SIZE, epochs=epochs)
+    return Recipe(
+        methods=names, options=options, backbone=backbone, shape=(tiny.SIZE,) * 2, epochs=epochs
+    )
 
 
 def make_run(*arguments, device="cpu", **options):
@@ -31,4 +34,5 @@ def fitted(run):
 
 def untrained(*arguments):
     torch.manual_seed(0)
-    return Network(recipe(*arguments), tiny.labelled(30, seed=5))
+    train = tiny.labelled(30, seed=5)
+    return Network(recipe(*arguments), train, SmallCnn(train))

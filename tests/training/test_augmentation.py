@@ -25,6 +25,19 @@ def test_flips_reach_every_corner_and_upright_stays_upright():
     assert corners_reached("upright") == {0}
 
 
+@pytest.mark.parametrize(("shape", "count"), [((24, 24), 8), ((24, 40), 4)])
+def test_numbered_views_are_every_flip_that_keeps_the_shape(shape, count):
+    pixels = torch.zeros(1, *shape, 3, dtype=torch.uint8)
+    pixels[:, 5:8, 5:8, 0] = pixels[:, 5:8, -8:-5, 1] = 200
+    seen = set()
+    for view in range(count):
+        varied = augment(pixels, "flips", view=view)
+        assert (varied > 0).sum() == 18  # Nothing is stretched or cut off.
+        quarters = varied.view(2, shape[0] // 2, 2, shape[1] // 2, 3).sum(dim=(1, 3))
+        seen.add(tuple(quarters.view(4, 3).argmax(dim=0)[:2].tolist()))
+    assert len(seen) == count
+
+
 @given(st.integers(8, 40), st.integers(0, 1000))
 def test_synthetic_shifts_keep_the_shape_at_any_size(size, seed):
     image, rng = noise(size, size, 3, seed=seed), np.random.default_rng(seed)

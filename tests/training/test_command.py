@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from demur import load
-from support import pretrained, tiny
+from support import tiny
 from support.server import wait_until
 
 DEMUR = (sys.executable, "-m", "demur.cli")
@@ -121,15 +121,6 @@ def test_a_dry_run_refuses_outliers_that_are_also_labelled_data(demur, images, t
     result = demur("train", images, "--out", tmp_path / "model", *options)
     assert result.code == 1
     assert "150 of the outliers are also in the labelled data" in result.err
-
-
-def test_a_pretrained_timm_backbone(demur, images, tmp_path):
-    pretrained.require("timm/resnet18.a1_in1k")
-    options = ("--backbone", "resnet18.a1_in1k", "--epochs", 2, "--size", 32, "--risk", 0.5)
-    result = demur("train", images, "--out", tmp_path / "model", *options)
-    assert result.code == 0, result.err
-    answer = load(tmp_path / "model").predict(tiny.draw(2, seed=11)[0][1], channels="rgb")
-    assert answer.best_guess == "green"
 
 
 def test_a_dry_run_on_the_signs_explains_why_1_percent_is_out_of_reach(demur, real_data, tmp_path):

@@ -18,7 +18,6 @@ from demur.runtimes import open_runtime
 from demur.runtimes.onnx import lists_cuda
 from demur.schema.errors import ModelError, UsageError
 from demur.schema.manifest import Policy
-from demur_training.export.draft import check_same_decisions, export_draft, tune_graphs
 from demur_training.export.graphs import check_parity, export_onnx, export_torchscript
 from demur_training.export.quantise import quantise
 from demur_training.loop.checkpoint import Checkpoint
@@ -27,6 +26,7 @@ from demur_training.methods.network import Objective
 from demur_training.methods.options import parse_options, resolve_methods
 from demur_training.model.frozen import freeze
 from demur_training.model.int8_twin import int8_twin
+from demur_training.workflows.draft import check_same_decisions, export_draft, tune_graphs
 from support import tiny
 from support.gpus import needs_gpu
 from support.training import fitted, make_run, untrained
@@ -118,7 +118,7 @@ def test_the_int8_graph_follows_the_float_one_and_ignores_its_batch():
     run = make_run("softmax")
     network = fitted(run)
     graph = export_onnx(network, PIXELS)
-    small = quantise(graph, network.int8_twin, side=tiny.SIZE)
+    small = quantise(graph, network.int8_twin, shape=(tiny.SIZE,) * 2)
     full, int8 = (open_runtime(each, device="cpu") for each in (graph, small))
     logits = int8.run(PIXELS)["logits"]
     assert len(small) < len(graph) / 2
@@ -129,7 +129,7 @@ def test_the_int8_graph_follows_the_float_one_and_ignores_its_batch():
 def test_a_plug_in_on_feature_maps_is_not_quantised():
     network = untrained("cupid").eval()
     twin = int8_twin(network.trunk, tiny.labelled(9, seed=0))
-    assert quantise(export_onnx(network, PIXELS), twin, side=tiny.SIZE) is None
+    assert quantise(export_onnx(network, PIXELS), twin, shape=(tiny.SIZE,) * 2) is None
 
 
 def test_torch_computes_the_distance_that_was_fitted():

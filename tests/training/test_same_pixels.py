@@ -10,7 +10,7 @@ from demur import load
 from demur.runtimes.onnx import OnnxRuntime
 from demur.server.app import create_app
 from demur.server.settings import Settings
-from demur_training.model.device_images import DeviceImages
+from demur_training.loop.inputs import DeviceImages
 from support.pictures import encode, picture
 
 pytestmark = pytest.mark.slow
@@ -43,10 +43,9 @@ def test_every_path_feeds_the_same_pixels(demur, tmp_path, monkeypatch):
         fed.update(image.tobytes() for image in pixels)
         return run(self, pixels)
 
-    def spy_on_training(self, positions):
-        pixels, labels = take(self, positions)
-        fed.update(image.tobytes() for image in pixels.cpu().numpy())
-        return pixels, labels
+    def spy_on_training(self, positions, *, varied):
+        fed.update(image.tobytes() for image in take(self, positions, varied=False).cpu().numpy())
+        return take(self, positions, varied=varied)
 
     def fed_by(action):
         fed.clear()

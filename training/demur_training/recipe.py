@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, TypeAlias
 
 SMALL = "small"
@@ -13,9 +14,23 @@ Augmentation: TypeAlias = Literal["flips", "upright"]
 class Recipe:
     methods: tuple[str, ...]
     backbone: str
-    size: int
+    shape: tuple[int, int]
+    """The input's height and width."""
     epochs: int
     augment: Augmentation = "upright"
     seed: int = 0
     options: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
     """Keyword arguments for each method, by its name."""
+    weights: Path | None = None
+    """A pretrained backbone's weights, in place of the downloaded ones."""
+    freeze: bool = False
+    last_blocks: int | None = None
+    learning_rate: float | None = None
+
+    @property
+    def pretrained(self) -> bool:
+        return self.backbone != SMALL
+
+    @property
+    def fine_tunes(self) -> bool:
+        return self.pretrained and not self.freeze

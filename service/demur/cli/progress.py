@@ -1,9 +1,11 @@
 """A job's progress, in the terminal."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from time import monotonic
 
+import typer
 from rich.progress import Progress as Bar
 from rich.progress import TimeElapsedColumn
 
@@ -20,6 +22,10 @@ class TerminalProgress(Progress):
 
     def warn(self, message: str) -> None:
         warn(message)
+
+    def confirm(self, question: str) -> None:
+        if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
+            typer.confirm(question, abort=True, err=True)
 
     def table(self, title: str, header: Sequence[str], rows: Rows, note: str = "") -> None:
         show_section(title, (header, rows), note)

@@ -24,7 +24,7 @@ def decode_all(
     cache_dir: Path | None = None,
     progress: Progress = SILENT,
 ) -> Pixels:
-    """Return (count, height, width, 3) pixels, on disk in `cache_dir` if past `memory_budget` bytes.
+    """Return (count, height, width, 3) pixels, on disk in `cache_dir` past `memory_budget` bytes.
 
     Arrays are grey or RGB.
     """

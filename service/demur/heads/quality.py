@@ -11,6 +11,7 @@ from demur.datasets.synthetic.foreign import make_foreign
 from demur.datasets.synthetic.spoilt import soften, spoil
 from demur.heads.builder import Builder
 from demur.heads.perceptron import Perceptron, fit_perceptron
+from demur.progress import SILENT, Progress, counted
 from demur.runtimes.base import INPUT_NAME
 from demur.schema.arrays import Pixels, Vectors
 from demur.scores.quality import FOREIGN, KNOWN, SPOILT
@@ -35,6 +36,7 @@ def fit_quality(
     max_copies: int,
     outliers: Pixels | None = None,
     rng: Generator,
+    progress: Progress = SILENT,
 ) -> Perceptron:
     """Fit on `known`, the features of `data`, and on those that `read` gives for altered copies."""
 
@@ -43,16 +45,22 @@ def fit_quality(
             yield np.stack([alter(image, rng) for image in data.pixels(rows)])
 
     count = min(2 * len(data), max_copies)
-    examples = [
-        (known, KNOWN),
-        (read(altered(lambda image, rng: soften(image, rng.random(), rng), count // 2)), KNOWN),
+    real = data.store[:0] if outliers is None else outliers[:count]
+    total = count // 2 + 3 * count // 4 + count + len(real)
+    with progress.steps("Reading spoilt and foreign copies", total) as advance:
+        soft, spoilt, foreign = (
+            read(counted(batches, advance))
+            for batches in (
+                altered(lambda image, rng: soften(image, rng.random(), rng), count // 2),
+                altered(spoil, 3 * count // 4),
+                altered(make_foreign, count),
+            )
+        )
         # Twice, since nearly half the foreign copies are spoilt too, and would claim mild noise.
-        *[(read(altered(spoil, 3 * count // 4)), SPOILT)] * 2,
-        (read(altered(make_foreign, count)), FOREIGN),
-    ]
-    if outliers is not None:
-        real = outliers[:count]
-        examples.append((read(np.array_split(real, 1 + len(real) // _BATCH)), FOREIGN))
+        examples = [(known, KNOWN), (soft, KNOWN), *[(spoilt, SPOILT)] * 2, (foreign, FOREIGN)]
+        if len(real):
+            batches = np.array_split(real, 1 + len(real) // _BATCH)
+            examples.append((read(counted(batches, advance)), FOREIGN))
     inputs = np.vstack([vectors for vectors, _ in examples])
     labels = np.concatenate([np.full(len(vectors), label) for vectors, label in examples])
     return fit_perceptron(inputs, labels, width=64, classes=3, rng=rng)

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import wraps
@@ -42,6 +43,14 @@ def _as_share(share: Any) -> float:
     raise ValueError("should be between 0 and 1 (for 5%, pass 0.05)")
 
 
+def _as_shape(size: Any) -> tuple[int, int]:
+    text = "x".join(map(str, size)) if isinstance(size, tuple | list) else str(size)
+    found = re.fullmatch(r"\s*(\d{1,4})\s*(?:[x\u00d7,]\s*(\d{1,4})\s*)?", text, re.IGNORECASE)
+    if not found or not all(8 <= int(side) <= 1024 for side in found.groups(found[1])):
+        raise ValueError("should be a side from 8 to 1024, or HEIGHTxWIDTH such as 140x182")
+    return int(found[1]), int(found[2] or found[1])
+
+
 StrPath: TypeAlias = Annotated[str | os.PathLike[str], BeforeValidator(_as_path)]
 Paths = Annotated[Sequence[StrPath], BeforeValidator(_as_list)]
 Names = Annotated[Sequence[str], BeforeValidator(lambda x: [composed(str(n)) for n in _as_list(x)])]
@@ -53,6 +62,7 @@ Count = Annotated[int, Field(ge=1)]
 Frames = Annotated[int, Field(ge=0, le=1000)]
 Seed = Annotated[int, Field(ge=0)]
 Side = Annotated[int, Field(ge=8, le=1024)]
+Shape = Annotated[str | int | tuple[int, int], BeforeValidator(_as_shape)]
 
 
 def checked(job: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

@@ -1,4 +1,4 @@
-"""An int8 copy of the exported graph, for CPUs. Only the built-in backbone is quantised.
+"""An int8 copy of the exported graph, for the built-in backbone on CPUs.
 
 It is rewritten here, not by ONNX Runtime's quantiser, so that pixels enter the first convolution
 as they are and each stage's channel means are summed exactly, in integers.
@@ -11,11 +11,12 @@ from torch import nn
 
 from demur.heads.builder import Builder
 from demur.runtimes.base import INPUT_NAME
+from demur.schema.arrays import Ints
 from demur_training.model.int8_twin import blocks, weight_steps
 from demur_training.model.trunk import Trunk
 
 
-def quantise(graph: bytes, twin: Trunk, *, side: int) -> bytes | None:
+def quantise(graph: bytes, twin: Trunk, *, shape: tuple[int, int]) -> bytes | None:
     """Put `twin`'s backbone into `graph` as int8. None if a head reads more than channel means."""
     model = onnx.load_from_string(graph)
     nodes = list(model.graph.node)
@@ -33,7 +34,7 @@ def quantise(graph: bytes, twin: Trunk, *, side: int) -> bytes | None:
                 depth_of[node.output[0]] = depth_of[node.input[0]]
 
     model.graph.ClearField("node")
-    _add_backbone(Builder(model, "int8"), twin, side, means)
+    _add_backbone(Builder(model, "int8"), twin, np.array(shape), means)
     model.graph.node.extend(node for node in nodes if node.output[0] not in means.values())
     outputs = [output.name for output in model.graph.output]
     return bytes(
@@ -41,9 +42,10 @@ def quantise(graph: bytes, twin: Trunk, *, side: int) -> bytes | None:
     )
 
 
-def _add_backbone(build: Builder, trunk: Trunk, side: int, means: dict[int, str]) -> None:
+def _add_backbone(build: Builder, trunk: Trunk, shape: Ints, means: dict[int, str]) -> None:
     value = build.op("Transpose", INPUT_NAME, perm=[0, 3, 1, 2])
-    scale, zero = np.float32(1 / trunk.std.item()), np.uint8(round(trunk.mean.item()))
+    backbone = trunk.backbone
+    scale, zero = np.float32(1 / backbone.std.item()), np.uint8(round(backbone.mean.item()))
     for depth, (convolution, activation) in enumerate(blocks(trunk)):
         assert isinstance(convolution, nn.Conv2d)
         assert isinstance(activation, nn.Hardtanh)
@@ -63,10 +65,11 @@ def _add_backbone(build: Builder, trunk: Trunk, side: int, means: dict[int, str]
             pads=[1] * 4,
         )
         scale, zero = next_scale, next_zero
-        side = -(-side // convolution.stride[0])
+        shape = -(-shape // convolution.stride[0])
+        area = int(shape.prod())
         if depth in means:
             channels_last = build.op("Transpose", value, perm=[0, 2, 3, 1])
-            rows = build.op("Reshape", channels_last, [-1, side * side, len(bias)])
-            sums = build.op("MatMulInteger", np.ones(side * side, np.uint8), rows)
+            rows = build.op("Reshape", channels_last, [-1, area, len(bias)])
+            sums = build.op("MatMulInteger", np.ones(area, np.uint8), rows)
             floats = build.op("Cast", sums, to=onnx.TensorProto.FLOAT)
-            build.op("Mul", floats, scale / (side * side), name=means[depth])
+            build.op("Mul", floats, scale / area, name=means[depth])

@@ -15,33 +15,41 @@ _EXPOSURE = {"flips": 0.03, "upright": 0.08}
 _TINT = 0.01
 
 
-def augment(pixels: Tensor, kind: Augmentation) -> Tensor:
-    """Take (batch, side, side, 3) uint8 and return the same as floats from 0 to 255.
+def augment(pixels: Tensor, kind: Augmentation, *, view: int | None = None) -> Tensor:
+    """Take (batch, height, width, 3) uint8 and return the same as floats from 0 to 255.
 
-    `flips` mirrors and turns by quarters. `upright` tilts and zooms half of the images a little.
+    `flips` mirrors and turns. `upright` tilts and zooms half of the images a little.
     Both shift by whole pixels, which keeps the picture as sharp as it will be when served.
+    Where an image gets only a few views, numbered from 1, each `view` is sure to differ.
     """
-    count, side = pixels.shape[:2]
+    count, height, width = pixels.shape[:3]
     device = pixels.device
 
     def uniform(*shape: int) -> Tensor:
         return 2 * torch.rand(count, *shape, device=device) - 1
 
     if kind == "flips":
-        angle = torch.randint(4, [count], device=device) * (math.pi / 2)
-        mirror, zoom = torch.where(uniform() < 0, -1, 1), torch.ones_like(angle)
+        turns = 4 if height == width else 2  # A quarter turn would cut an oblong's ends off.
+        turn, mirrored = torch.randint(turns, [count], device=device), uniform() < 0
+        if view is not None:
+            turn, mirrored = turn.fill_(view // 2), mirrored.fill_(view % 2)
+        angle = turn * (2 * math.pi / turns)
+        mirror, zoom = torch.where(mirrored, -1, 1), torch.ones_like(angle)
     else:
-        chosen = uniform() < 0
+        chosen = uniform() < (0 if view is None else 1)
         angle, zoom = chosen * uniform() * _TILT, torch.exp(chosen * uniform() * _ZOOM)
         mirror = torch.ones_like(angle)
     cos, sin = zoom * angle.cos(), zoom * angle.sin()
     across = (torch.stack([cos, sin], dim=1) * mirror[:, None])[:, None, None]
     down = torch.stack([-sin, cos], dim=1)[:, None, None]
-    shift = (uniform(1, 1, 2) * (_SHIFT * side + 0.5)).round() * 2 / side
-    line = ((torch.arange(side, device=device) + 0.5) * 2 / side - 1)[:, None]
+    x, y = (
+        (torch.arange(side, device=device) - (side - 1) / 2)[:, None] for side in (width, height)
+    )
+    reach = torch.cat([x[-1], y[-1]]) + 0.5
+    shift = (uniform(1, 1, 2) * (2 * _SHIFT * reach + 0.5)).round()
     moved = grid_sample(
         pixels.permute(0, 3, 1, 2).float(),
-        across * line + (down * line[:, None] + shift),
+        across / reach * x + (down * y[:, None] + shift) / reach,
         mode="nearest" if kind == "flips" else "bilinear",
         padding_mode="reflection",
         align_corners=False,

@@ -3,16 +3,21 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from demur_training.model.backbones import SmallCnn
+from demur.schema.errors import UsageError
+from demur_training.model.pretrained import PretrainedBackbone
 from demur_training.model.trunk import Trunk
+from demur_training.recipe import Recipe
 
 _WARM_UP = 0.1
 _MUON_RATE = 0.03
 _ADAM_RATE = 4e-3
-_PRETRAINED_RATE = 1e-3
+_HEAD_RATE = 2e-3
+# The first block's rate, as a share of the last one's: edges and textures suit any job as they are.
+_FIRST_BLOCK_SHARE = 0.05
 
 
 class Muon(torch.optim.Optimizer):
@@ -56,29 +61,40 @@ def rate_share(progress: float) -> float:
 class Optimiser:
     """Muon for the built-in trunk's weights and AdamW for the rest, on one triangular schedule."""
 
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: nn.Module, recipe: Recipe) -> None:
         trunks = [module for module in network.modules() if isinstance(module, Trunk)]
-        built_in = isinstance(trunks[0].backbone, SmallCnn)
-        inner = [
-            p for trunk in trunks for p in (*trunk.backbone.parameters(), *trunk.neck.parameters())
-        ]
-        matrices = [weight for weight in inner if built_in and weight.ndim > 1]
-        taken = set(matrices)
+        rates: dict[Tensor, float] = {}
+        matrices: list[Tensor] = []
+        for trunk in trunks:
+            if isinstance(trunk.backbone, PretrainedBackbone):
+                rates |= _rates_by_depth(trunk.backbone, recipe)
+            elif not recipe.pretrained:
+                inner = (*trunk.backbone.parameters(), *trunk.neck.parameters())
+                matrices += [weight for weight in inner if weight.ndim > 1]
+        rate = _HEAD_RATE if recipe.pretrained else _ADAM_RATE
+        if recipe.learning_rate and not recipe.fine_tunes:
+            rate = recipe.learning_rate
         self._weights = [weight for weight in network.parameters() if weight.requires_grad]
-        rest = [weight for weight in self._weights if weight not in taken]
-        rate = _ADAM_RATE if built_in else _PRETRAINED_RATE
-        self._parts: list[tuple[torch.optim.Optimizer, float]] = [
-            (torch.optim.AdamW(rest, rate, weight_decay=0.05, fused=True), rate)
+        groups: dict[float, list[Tensor]] = {}
+        taken = set(matrices)
+        for weight in self._weights:
+            if weight not in taken:
+                groups.setdefault(rates.get(weight, rate), []).append(weight)
+        adam = [{"params": weights, "lr": peak} for peak, weights in groups.items()]
+        self._parts: list[tuple[torch.optim.Optimizer, list[float]]] = [
+            (torch.optim.AdamW(adam, weight_decay=0.05, fused=True), list(groups))
         ]
         if matrices:
-            self._parts.append((Muon(matrices, lr=_MUON_RATE, weight_decay=0.1), _MUON_RATE))
+            peak = _MUON_RATE * (rate / _ADAM_RATE)
+            self._parts.append((Muon(matrices, lr=peak, weight_decay=0.1), [peak]))
 
     def step(self, loss: Tensor, *, progress: float) -> None:
         loss.backward()
         nn.utils.clip_grad_norm_(self._weights, 1.0, foreach=True)
         share = rate_share(progress)
-        for optimiser, peak in self._parts:
-            optimiser.param_groups[0]["lr"] = peak * share
+        for optimiser, peaks in self._parts:
+            for group, peak in zip(optimiser.param_groups, peaks, strict=True):
+                group["lr"] = peak * share
             optimiser.step()
             optimiser.zero_grad()
 
@@ -88,3 +104,19 @@ class Optimiser:
     def load_state_dict(self, states: list[dict[str, Any]]) -> None:
         for (optimiser, _), state in zip(self._parts, states, strict=True):
             optimiser.load_state_dict(state)
+
+
+def _rates_by_depth(backbone: PretrainedBackbone, recipe: Recipe) -> dict[Tensor, float]:
+    """The peak rate of each weight that is fine-tuned. The others are frozen here."""
+    blocks = backbone.blocks()
+    count = recipe.last_blocks or len(blocks)
+    if count > len(blocks):
+        raise UsageError(f"--last-blocks is {count}, but {recipe.backbone} has {len(blocks)}.")
+    last = recipe.learning_rate or backbone.learning_rate
+    by_block = zip(blocks, np.geomspace(_FIRST_BLOCK_SHARE * last, last, len(blocks)), strict=True)
+    rates: dict[Tensor, float] = {
+        weight: float(rate) for block, rate in list(by_block)[-count:] for weight in block
+    }
+    for weight in backbone.parameters():
+        weight.requires_grad_(weight in rates)
+    return rates

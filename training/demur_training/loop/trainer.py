@@ -13,17 +13,19 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from demur.certify.tuning import best_temperature
+from demur.datasets.splits import Splits
 from demur.schema.errors import ModelError
 from demur.scores import score_methods
-from demur_training.loop.augmentation import augment
 from demur_training.loop.checkpoint import Checkpoint
+from demur_training.loop.inputs import Inputs
 from demur_training.loop.optimiser import Optimiser
 from demur_training.loop.processes import Worker, without_denormals
 from demur_training.methods.network import Network, Objective
-from demur_training.model.device_images import DeviceImages
 from demur_training.recipe import Recipe
 
 _BATCH = 128
+# A pretrained backbone needs more steps than large ones, and far more memory an image.
+_FINE_TUNING_BATCH = 32
 # Outliers that do not train the trunk only teach two small heads, so a few are enough.
 _DETACHED_OUTLIER_SHARE = 1 / 8
 # While the rate is high, a checkpoint that does well on tune is luck.
@@ -34,19 +36,22 @@ _CHOOSE_FROM = 0.9
 class Trainer:
     network: Network
     recipe: Recipe
-    train: DeviceImages
-    tune: DeviceImages
-    outliers: Tensor | None
+    splits: Splits
+    train: Inputs
+    tune: Inputs
+    outliers: Inputs | None
     worker: Worker
     checkpoint: Checkpoint | None = None
     epochs_done: int = 0
     _best: dict[str, Any] = field(default_factory=lambda: {"loss": math.inf})
 
     def __post_init__(self) -> None:
-        self._batch = min(_BATCH, max(len(self.train) // (8 * self.worker.processes), 2))
+        most = _FINE_TUNING_BATCH if self.recipe.fine_tunes else _BATCH
+        self._batch = min(most, max(len(self.train) // (8 * self.worker.processes), 2))
         self.steps_per_epoch = len(self.train) // (self._batch * self.worker.processes)
         self.network.to(self.worker.device).to(memory_format=torch.channels_last)
-        self._optimiser = Optimiser(self.network)
+        self._optimiser = Optimiser(self.network, self.recipe)
+        self._labels = torch.tensor(self.splits.train.labels, device=self.worker.device).long()
         for layer in self.network.modules():
             if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
                 # In a very short run the statistics would never catch up with the weights.
@@ -88,7 +93,7 @@ class Trainer:
     @without_denormals()
     def _epoch(self, objective: nn.Module, on_step: Callable[[int], None]) -> dict[str, float]:
         # Seeded afresh each epoch, so that a resumed run is the run that was never stopped.
-        worker, steps, kind = self.worker, self.steps_per_epoch, self.recipe.augment
+        worker, steps = self.worker, self.steps_per_epoch
         shared = np.random.default_rng([self.recipe.seed, self.epochs_done])
         order = torch.from_numpy(shared.permutation(len(self.train)))
         torch.manual_seed(int(shared.integers(2**62)) + worker.rank)
@@ -97,28 +102,31 @@ class Trainer:
         totals: dict[str, Tensor | float] = defaultdict(float)
         for step, positions in enumerate(batches[worker.rank]):
             progress = (self.epochs_done + step / steps) / self.recipe.epochs
-            pixels, labels = self.train.take(positions)
+            labels = self._labels[positions.to(worker.device, non_blocking=True)]
             outliers = None
             if self.outliers is not None:
-                drawn = self.outliers[torch.randint(len(self.outliers), [outlier_count])]
-                outliers = augment(drawn.to(worker.device), kind)
-            terms = objective(augment(pixels, kind), labels, outliers, progress)
+                drawn = torch.randint(len(self.outliers), [outlier_count])
+                outliers = self.outliers.take(drawn, varied=True)
+            terms = objective(self.train.take(positions, varied=True), labels, outliers, progress)
             self._optimiser.step(terms["loss"], progress=progress)
             for name, value in terms.items():
                 totals[name] += value.detach()
             on_step(1)
         means = {name: float(total) / steps for name, total in totals.items()}
         if not math.isfinite(means["loss"]):
-            raise ModelError("Training diverged: the loss is not finite. Check any --set values.")
+            raise ModelError(
+                "Training diverged: the loss is not finite. Check --learning-rate and any --set."
+            )
         return means
 
     @torch.no_grad()
     def _keep_if_best(self) -> float:
         network = self.network.eval()
-        parts = [network(pixels) for pixels, _ in self.tune.batches()]
+        batches = torch.arange(len(self.tune)).split(self._batch)
+        parts = [network(self.tune.take(each, varied=False)) for each in batches]
         outputs = {name: torch.cat([p[name] for p in parts]).cpu().numpy() for name in parts[0]}
         loss = min(
-            best_temperature(method.probabilities, self.tune.data.labels)[0]
+            best_temperature(method.probabilities, self.splits.tune.labels)[0]
             for method in score_methods(outputs, network.score_names(network.classifiers)).values()
             if method.probabilities is not None
         )

@@ -45,7 +45,7 @@ class Cupid(Method):
         # Summing the other classes gives 1 - p without cancellation.
         self.others = nn.Buffer(1 - torch.eye(setup.classes), persistent=False)
         self.plug_in = PlugIn(
-            backbone.widths[-2 if self.spatial else -1],
+            backbone.widths[-2] if self.spatial else setup.trunk.pooled_width,
             setup.classes,
             spatial=self.spatial,
             width=64 if setup.alone else 32,
@@ -74,8 +74,8 @@ class Cupid(Method):
                 weights=weights,
             )
 
-        fronts, labels = frozen.gather(frozen.plugin, self._front)
-        check = frozen.gather(frozen.tune, self._front)
+        fronts, labels = frozen.gather("plugin", self._front, maps=self.spatial)
+        check = frozen.gather("tune", self._front, maps=self.spatial)
         draws = min(_DRAWS_PER_EPOCH, _MAX_PASSES_PER_EPOCH * len(labels))
         self.plug_in.scale_to(fronts)
         fit_plug_in(

@@ -12,8 +12,7 @@ from demur.schema.errors import UsageError
 from demur_training.methods.base import Method, Setup, Step, Tensors
 from demur_training.methods.layers import constants, fixed_masks
 from demur_training.model.backbones import SmallCnn
-from demur_training.model.device_images import DeviceImages
-from demur_training.model.frozen import FrozenTrunk
+from demur_training.model.frozen import FrozenTrunk, Split
 from demur_training.model.trunk import EMBEDDING_WIDTH, Features
 
 _HEAD_RATE = 0.4
@@ -48,12 +47,12 @@ class HeadDropout(Method):
         def read(each: Features) -> Tensor:
             return torch.column_stack([each.embedding, each.logits, each.distance])
 
-        def gather(images: DeviceImages) -> Readings:
-            rows, labels = (each.numpy(force=True) for each in frozen.gather(images, read))
+        def gather(split: Split) -> Readings:
+            rows, labels = (each.numpy(force=True) for each in frozen.gather(split, read))
             embedding, logits = np.hsplit(rows[:, :-1], [EMBEDDING_WIDTH])
             return Readings(labels, embedding, logits, rows[:, -1])
 
-        train, tune = gather(frozen.train), gather(frozen.tune)
+        train, tune = gather("train"), gather("tune")
         rng = np.random.default_rng(self.seed)
         posterior = fit_posterior(train.features, train.logits, tune, samples=self.samples, rng=rng)
         self.sharpness, self.near, self.far = posterior.sharpness, posterior.near, posterior.far
@@ -86,8 +85,8 @@ class McDropout(Method):
         self.masks = nn.Buffer(masks)
 
     def forward(self, features: Features) -> Tensors:
-        samples, batch = len(self.masks), features.pixels.shape[0]
-        copies = features.pixels[:, None].expand(-1, samples, -1, -1, -1).flatten(0, 1)
+        samples, batch = len(self.masks), features.inputs.shape[0]
+        copies = features.inputs[:, None].expand(-1, samples, -1, -1, -1).flatten(0, 1)
         passes = features.trunk(copies, self.masks.repeat(batch, 1).split(self.widths, dim=1))
         embeddings = passes.embedding.unflatten(0, (-1, samples)) * self.head_masks
         return {"mc_dropout_logits": features.trunk.classifier(embeddings)}
@@ -107,14 +106,14 @@ class Ensemble(Method):
         others = [copy.deepcopy(setup.trunk) for _ in range(members - 1)]
         self.others = nn.ModuleList(others)
         for member in others:
-            pretrained = setup.trunk.backbone.normalisation is not None
+            pretrained = not isinstance(member.backbone, SmallCnn)
             for part in (member.neck, member.classifier) if pretrained else (member,):
                 for layer in part.modules():
                     if isinstance(layer, nn.Conv2d | nn.Linear):
                         layer.reset_parameters()
 
     def forward(self, features: Features) -> Tensors:
-        logits = [features.logits, *(member(features.pixels).logits for member in self.others)]
+        logits = [features.logits, *(member(features.inputs).logits for member in self.others)]
         return {"logits": features.logits, "ensemble_logits": torch.stack(logits, dim=1)}
 
     def loss(self, step: Step) -> Tensors:

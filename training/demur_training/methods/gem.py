@@ -17,6 +17,7 @@ from demur_training.methods import gem_losses as formulas
 from demur_training.methods.base import Method, Setup, Step, Tensors
 from demur_training.methods.layers import constants, perceptron, side_by_side, unit_length
 from demur_training.methods.virtual_outliers import VirtualOutliers
+from demur_training.model.backbones import SmallCnn
 from demur_training.model.frozen import FrozenTrunk
 from demur_training.model.trunk import EMBEDDING_WIDTH, Features
 
@@ -89,7 +90,9 @@ class Gem(Method):
         self.density_low = nn.Buffer(torch.tensor(0.0))
         self.density_scale = nn.Buffer(torch.tensor(1.0))
         if spectral and setup.alone:
-            for layer in [*setup.trunk.backbone.modules(), *setup.trunk.neck]:
+            # Rescaling a pretrained backbone's weights would undo what it has learnt.
+            built_in = isinstance(setup.trunk.backbone, SmallCnn)
+            for layer in [*setup.trunk.backbone.modules()] * built_in + [*setup.trunk.neck]:
                 if isinstance(layer, nn.Conv2d | nn.Linear):
                     spectral_norm(layer)
 
@@ -136,11 +139,11 @@ class Gem(Method):
         return {"loss": loss, "fit": fit, "kl": kl}
 
     def fit_frozen(self, frozen: FrozenTrunk) -> None:
-        train, labels = frozen.gather(frozen.train, lambda each: unit_length(each.embedding))
+        train, labels = frozen.gather("train", lambda each: unit_length(each.embedding))
         fitted = fit_distance(train.cpu().numpy(), labels.cpu().numpy(), shrinkage=0, floor=1e-4)
         self.gaussians = constants(fitted[:3]).to(train.device)
         # A raw log density runs to the hundreds, which would make rho a step.
-        held_out, _ = frozen.gather(frozen.plugin, lambda each: unit_length(each.embedding))
+        held_out, _ = frozen.gather("plugin", lambda each: unit_length(each.embedding))
         log_density = self._log_density(held_out)
         low = log_density.quantile(0.01)
         self.density_low.copy_(low)

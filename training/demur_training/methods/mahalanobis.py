@@ -30,7 +30,7 @@ class Mahalanobis(Method):
         return sum(distances[1:], distances[0])
 
     def fit_frozen(self, frozen: FrozenTrunk) -> None:
-        joined, labels = frozen.gather(frozen.train, lambda each: torch.cat(_layers(each), dim=1))
+        joined, labels = frozen.gather("train", lambda each: torch.cat(_layers(each), dim=1))
         first = frozen.trunk.backbone.widths[0]
         layers = [each.numpy(force=True) for each in joined.tensor_split([first], dim=1)]
         ends = fit_mahalanobis(
@@ -42,4 +42,4 @@ class Mahalanobis(Method):
 
 def _layers(features: Features) -> list[Tensor]:
     # Before the neck, which drops what does not tell the known classes apart.
-    return [features.stage_means[0], features.pooled]
+    return [features.stage_means[0], features.stage_means[-1]]

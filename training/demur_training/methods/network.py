@@ -9,23 +9,27 @@ from torch import Tensor, nn
 from demur.datasets.labelled import LabelledImages
 from demur_training.methods import METHODS
 from demur_training.methods.base import Method, Setup, Step, Tensors
-from demur_training.model.backbones import create_backbone
+from demur_training.model.backbones import Backbone
+from demur_training.model.summaries import ExportedBackbone
 from demur_training.model.trunk import Trunk
 from demur_training.recipe import Recipe
 
 
 class Network(nn.Module):
-    """Its `forward` is the graph that is exported: uint8 pixels to named arrays."""
+    """Its `forward` is the graph that is exported: uint8 pixels, or summaries, to named arrays."""
 
-    def __init__(self, recipe: Recipe, train: LabelledImages) -> None:
+    def __init__(self, recipe: Recipe, train: LabelledImages, backbone: Backbone) -> None:
         super().__init__()
         classes = len(train.classes)
-        backbone = create_backbone(recipe.backbone, recipe.size)
-        mean, std = backbone.normalisation or _grey_statistics(train)
-        self.trunk = Trunk(backbone, classes=classes, mean=mean, std=std)
-        self.int8_twin: Trunk | None = None  # set once the trunk is frozen
+        self.trunk = Trunk(backbone, classes=classes)
+        # Set once the trunk is frozen: the first if it is built in, and the second if pretrained.
+        self.int8_twin: Trunk | None = None
+        self.exported: ExportedBackbone | None = None
         self.alone = sum(METHODS[name].classifies for name in recipe.methods) == 1
         counts = np.bincount(train.labels, minlength=classes).tolist()
+        if recipe.pretrained:
+            # With the priors given, no weight is spent on pushing rare classes down (Menon, 2021).
+            self.trunk.classifier.bias.data = (torch.tensor(counts) / sum(counts)).log()
         setup = Setup(self.trunk, counts, self.alone)
         self.methods: dict[str, Method] = {
             name: METHODS[name](setup, **recipe.options.get(name, {})) for name in recipe.methods
@@ -44,8 +48,8 @@ class Network(nn.Module):
         names = (self.methods[name].scored_as or name for name in methods or self.methods)
         return list(dict.fromkeys(names))
 
-    def forward(self, pixels: Tensor) -> Tensors:
-        features = self.trunk(pixels)
+    def forward(self, inputs: Tensor) -> Tensors:
+        features = self.trunk(inputs)
         return {k: v for method in self.methods.values() for k, v in method(features).items()}
 
 
@@ -57,19 +61,19 @@ class Objective(nn.Module):
         self.network = network
 
     def forward(
-        self, pixels: Tensor, labels: Tensor, outliers: Tensor | None, progress: float
+        self, inputs: Tensor, labels: Tensor, outliers: Tensor | None, progress: float
     ) -> Tensors:
         trunk, count = self.network.trunk, len(labels)
         if outliers is None:
-            step = Step(trunk(pixels), labels, None, progress)
+            step = Step(trunk(inputs), labels, None, progress)
         elif self.network.alone:
-            both = trunk(torch.cat([pixels, outliers]))
+            both = trunk(torch.cat([inputs, outliers]))
             step = Step(both.rows(slice(count)), labels, both.rows(slice(count, None)), progress)
         else:
             # Outliers that shape a shared trunk, or its batch norm, cost every head accuracy.
             with torch.no_grad():
                 foreign = trunk.eval()(outliers)
-            step = Step(trunk.train()(pixels), labels, foreign, progress)
+            step = Step(trunk.train()(inputs), labels, foreign, progress)
         terms = {
             f"{name}.{term}": value
             for name in self.network.classifiers
@@ -77,9 +81,3 @@ class Objective(nn.Module):
         }
         total = torch.stack([terms[f"{name}.loss"] for name in self.network.classifiers]).mean()
         return {"loss": total} | {name: value.detach() for name, value in terms.items()}
-
-
-def _grey_statistics(train: LabelledImages) -> tuple[list[float], list[float]]:
-    """One whole-number mean for all channels, so that int8 can take pixels as they are."""
-    sample = train.pixels(slice(None, None, 1 + len(train) // 256))
-    return [round(sample.mean()) / 255], [max(float(sample.std()), 1) / 255]

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from demur.heads.quality import COLOUR_AXES, fit_quality
 from demur_training.methods.base import Method, Setup, Tensors
 from demur_training.methods.layers import constants
+from demur_training.model.backbones import SmallCnn
 from demur_training.model.frozen import FrozenTrunk
 from demur_training.model.trunk import Features
 
@@ -27,15 +28,21 @@ class Quality(Method):
         return {"quality_logits": torch.addmm(last_bias, hidden, last)}
 
     def fit_frozen(self, frozen: FrozenTrunk) -> None:
-        known = frozen.gather(frozen.train, self._summary)[0].numpy(force=True)
-        read, real = partial(frozen.gather_pixels, read=self._summary), frozen.real_outliers
+        known = frozen.gather("train", self._summary)[0].numpy(force=True)
+        built_in = isinstance(frozen.trunk.backbone, SmallCnn)
         self.head = constants(
             fit_quality(
-                frozen.train.data, known, read, max_copies=8000, outliers=real, rng=frozen.rng
+                frozen.splits.train,
+                known,
+                partial(frozen.gather_pixels, read=self._summary),
+                # Pretrained features already tell blur and noise, and each copy costs far more.
+                max_copies=8000 if built_in else 800,
+                outliers=frozen.real_outliers,
+                rng=frozen.rng,
+                progress=frozen.progress,
             )
         )
 
     def _summary(self, features: Features) -> Tensor:
-        # Every seventh row is enough, and beside a small backbone the rest would cost time.
-        colour = features.pixels[:, 2::7].float().mean(dim=1).mean(dim=1)
-        return torch.cat([*features.stage_means, (colour + 1).log() @ self.colour_axes], dim=1)
+        colour = (features.colour + 1).log() @ self.colour_axes
+        return torch.cat([*features.stage_means, colour], dim=1)

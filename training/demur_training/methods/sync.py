@@ -91,7 +91,7 @@ class Sync(Method):
         """
         if not self.beta:
             return
-        embedding, _ = frozen.gather(frozen.train, lambda each: each.embedding)
+        embedding, _ = frozen.gather("train", lambda each: each.embedding)
         smp = frozen.trunk.classifier(embedding).softmax(dim=1).amax(dim=1) ** self.gamma
         optimiser = torch.optim.Adam(self.requires_grad_(True).parameters())
         steps = min(_FROZEN_STEPS, len(smp))

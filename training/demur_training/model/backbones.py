@@ -1,20 +1,42 @@
-"""Networks that turn an image into feature maps, one a stage, shallowest first."""
+"""What every backbone offers, and the built-in one."""
 
 from collections.abc import Sequence
-from typing import Any
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
 
-from demur.schema.errors import ModelError, UsageError
-from demur_training.recipe import SMALL
+from demur.datasets.labelled import LabelledImages
+
+SUMMARY = "summary"
+"""All that heads read of an image, as one vector: each stage's means, then the mean colour."""
 
 
 class Backbone(nn.Module):
+    """Turns pixels into one feature map, or one vector, a stage, shallowest first."""
+
     widths: Sequence[int]
-    """Channels of each stage's map."""
-    normalisation: tuple[Sequence[float], Sequence[float]] | None = None
-    """The mean and deviation, on the 0 to 1 scale, that pretrained weights expect."""
+    """Channels of each stage."""
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        """`mean` and `std` are on the 0 to 1 scale."""
+        super().__init__()
+        self.mean = nn.Buffer(255 * torch.tensor(mean, dtype=torch.float32))
+        self.std = nn.Buffer(255 * torch.tensor(std, dtype=torch.float32))
+
+    def forward(self, pixels: Tensor, *masks: Tensor) -> list[Tensor]:
+        """`pixels` is (batch, height, width, 3), from 0 to 255."""
+        inputs = self.normalise(pixels)
+        # Only the backbone is mixed precision: the heads take differences of close numbers.
+        mixed = self.training and inputs.is_cuda and torch.cuda.is_bf16_supported(False)
+        with torch.autocast("cuda", torch.bfloat16) if mixed else nullcontext():
+            return self.read(inputs, *masks)
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        return ((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2)
+
+    def read(self, inputs: Tensor) -> list[Tensor]:
+        raise NotImplementedError
 
 
 class SmallCnn(Backbone):
@@ -22,19 +44,21 @@ class SmallCnn(Backbone):
 
     widths = (32, 48, 96, 192)
 
-    def __init__(self, size: int) -> None:
-        super().__init__()
+    def __init__(self, train: LabelledImages) -> None:
+        # One whole-number mean for all channels, so that int8 can take pixels as they are.
+        sample = train.pixels(slice(None, None, 1 + len(train) // 256))
+        super().__init__([round(sample.mean()) / 255], [max(float(sample.std()), 1) / 255])
         first, second, third, fourth = self.widths
         self.stages = nn.ModuleList(
             [
-                _convolution(3, first, stride=2 if size >= 32 else 1),
+                _convolution(3, first, stride=2 if min(sample.shape[1:3]) >= 32 else 1),
                 nn.Sequential(_convolution(first, second, stride=2), _convolution(second, second)),
                 nn.Sequential(_convolution(second, third, stride=2), _convolution(third, third)),
                 _convolution(third, fourth, stride=2),
             ]
         )
 
-    def forward(self, inputs: Tensor, masks: Sequence[Tensor] | None = None) -> list[Tensor]:
+    def read(self, inputs: Tensor, *masks: Tensor) -> list[Tensor]:
         """`masks`, one (batch, channels) a stage, drop whole channels."""
         maps = []
         for depth, stage in enumerate(self.stages):
@@ -45,48 +69,34 @@ class SmallCnn(Backbone):
         return maps
 
 
-class TimmBackbone(Backbone):
-    def __init__(self, name: str, size: int, *, pretrained: bool) -> None:
-        import timm
+class AbsentBackbone(Backbone):
+    """Holds a frozen backbone's place in a network that is given summaries, never pixels."""
 
+    def __init__(self, widths: Sequence[int]) -> None:
+        super().__init__([0], [1])
+        self.widths = widths
+
+
+class Summariser(nn.Module):
+    """A backbone as a network of its own, from pixels to their summary."""
+
+    def __init__(self, backbone: Backbone) -> None:
         super().__init__()
-        config = timm_config(name)
-        options: dict[str, Any] = {"img_size": size} if config.get("fixed_input_size") else {}
-        try:
-            self.model = timm.create_model(name, pretrained, features_only=True, **options)
-        except Exception as error:  # the hub's and timm's errors share no base
-            raise ModelError(f"timm cannot load {name} at {size} px: {error}") from error
-        self.normalisation = config["mean"], config["std"]
-        self._channels_last = str(getattr(self.model, "output_fmt", "")).endswith("NHWC")
-        with torch.no_grad():
-            self.widths = [each.shape[1] for each in self.eval()(torch.zeros(1, 3, size, size))]
+        self.backbone = backbone
+        self.train(backbone.training)
 
-    def forward(self, inputs: Tensor) -> list[Tensor]:
-        maps = self.model(inputs)
-        return [each.permute(0, 3, 1, 2) if self._channels_last else each for each in maps]
+    def forward(self, pixels: Tensor) -> dict[str, Tensor]:
+        means = [channel_means(each) for each in self.backbone(pixels)]
+        return {SUMMARY: torch.cat([*means, mean_colour(pixels)], dim=1)}
 
 
-def create_backbone(name: str, size: int, *, pretrained: bool = True) -> Backbone:
-    return SmallCnn(size) if name == SMALL else TimmBackbone(name, size, pretrained=pretrained)
+def channel_means(stage: Tensor) -> Tensor:
+    return stage.float().mean(dim=(2, 3)) if stage.ndim > 2 else stage.float()
 
 
-def default_size(name: str) -> int:
-    # A quarter of 224, which a JPEG decoder produces directly.
-    return 56 if name == SMALL else int(timm_config(name)["input_size"][-1])
-
-
-def timm_config(name: str) -> dict[str, Any]:
-    import timm
-
-    try:
-        config = timm.get_pretrained_cfg(name)
-    except RuntimeError:  # a known model with an unknown tag
-        config = None
-    if config is None:
-        raise UsageError(
-            f"--backbone must be {SMALL} or a timm name such as resnet18.a1_in1k, not {name!r}."
-        )
-    return dict(config.to_dict())  # type: ignore[no-untyped-call]
+def mean_colour(pixels: Tensor) -> Tensor:
+    # Every seventh row is enough, and beside a small backbone the rest would cost time.
+    return pixels[:, 2::7].float().mean(dim=1).mean(dim=1)
 
 
 def _convolution(inputs: int, outputs: int, *, stride: int = 1) -> nn.Sequential:

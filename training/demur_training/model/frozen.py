@@ -1,18 +1,23 @@
 """Freezes a network, and reads the features that its remaining heads are fitted on."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from itertools import cycle
+from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
+from demur.datasets.labelled import LabelledImages
+from demur.datasets.splits import Splits
+from demur.progress import Progress
 from demur.schema.arrays import Pixels, Vectors
-from demur_training.model.device_images import DeviceImages
+from demur_training.model.summaries import Reader, read_all
 from demur_training.model.trunk import Features, Trunk
 
+Split = Literal["train", "plugin", "tune"]
 # More images would not move a mean or a covariance, and memory stays bounded.
 _MAX_IMAGES = 12_000
 
@@ -29,29 +34,53 @@ def freeze(network: nn.Module) -> None:
 @dataclass(frozen=True)
 class FrozenTrunk:
     trunk: Trunk
-    int8_twin: Trunk | None
-    """The trunk as the int8 graph will compute it, if there may be one."""
-    train: DeviceImages
-    plugin: DeviceImages
-    """Held out from the trunk's training."""
-    tune: DeviceImages
+    readers: Sequence[Reader]
+    """The backbone as each graph will compute it, float32 first."""
+    splits: Splits
     real_outliers: Pixels | None
     rng: np.random.Generator
+    progress: Progress
+    _summaries: dict[Split, Tensor] = field(default_factory=dict)
 
     def gather(
-        self, images: DeviceImages, read: Callable[[Features], Tensor]
+        self, split: Split, read: Callable[[Features], Tensor], *, maps: bool = False
     ) -> tuple[Tensor, Tensor]:
-        """What `read` takes from each image's features, and the labels."""
-        pairs = [
-            (read(self.trunk(pixels)), labels) for pixels, labels in images.batches(_MAX_IMAGES)
-        ]
-        features, labels = zip(*pairs, strict=True)
-        return torch.cat(features), torch.cat(labels)
+        """What `read` takes from each image's features, and the labels.
+
+        The backbone runs once a split, unless `read` needs whole `maps`.
+        """
+        data = self._sample(split)
+        if maps:
+            parts = [read(self._features(torch.tensor(pixels))) for pixels in data.batches()]
+            found = torch.cat(parts)
+        else:
+            if split not in self._summaries:
+                self._summaries[split] = read_all(
+                    self.readers[0],
+                    data.batches(),
+                    title=f"Reading the {split} split's features",
+                    total=len(data),
+                    progress=self.progress,
+                )
+            found = read(self._features(self._summaries[split]))
+        return found, torch.as_tensor(data.labels, dtype=torch.long, device=found.device)
 
     def gather_pixels(
         self, batches: Iterable[Pixels], read: Callable[[Features], Tensor]
     ) -> Vectors:
-        """Read odd images. int8 strays furthest on them, so its twin takes every other batch."""
-        trunks = cycle([self.trunk, self.int8_twin or self.trunk])
-        pixels = (torch.tensor(batch, device=self.train.labels.device) for batch in batches)
-        return torch.cat([read(next(trunks)(batch)) for batch in pixels]).numpy(force=True)
+        """Read odd images. int8 strays furthest on them, so it takes every other batch."""
+        readers = cycle(self.readers)
+        summaries = np.concatenate([next(readers)(batch) for batch in batches])
+        return read(self._features(torch.from_numpy(summaries))).numpy(force=True)
+
+    def _features(self, inputs: Tensor) -> Features:
+        features: Features = self.trunk(inputs.to(self.trunk.classifier.weight.device))
+        return features
+
+    def _sample(self, split: Split) -> LabelledImages:
+        data: LabelledImages = getattr(self.splits, split)
+        if len(data) <= _MAX_IMAGES:
+            return data
+        by_class = data.labels.argsort(kind="stable")
+        spread = by_class[np.arange(_MAX_IMAGES) * len(data) // _MAX_IMAGES]
+        return data.subset(np.union1d(spread, np.unique(data.labels, return_index=True)[1]))

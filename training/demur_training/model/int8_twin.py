@@ -11,7 +11,7 @@ from demur_training.model.backbones import SmallCnn
 from demur_training.model.trunk import Trunk
 
 # 7 bits: without VNNI, x86 sums pairs of 8-bit products in 16 bits, and CPUs would disagree.
-_WEIGHT_LIMIT = 63
+WEIGHT_LIMIT = 63
 
 
 @torch.no_grad()
@@ -21,7 +21,7 @@ def int8_twin(trunk: Trunk, train: LabelledImages) -> Trunk | None:
         return None
     twin = copy.deepcopy(trunk)
     pixels = torch.tensor(train.pixels(slice(None, None, 1 + len(train) // 256)))
-    activations = ((pixels.to(twin.mean) - twin.mean) / twin.std).permute(0, 3, 1, 2)
+    activations = twin.backbone.normalise(pixels.to(twin.backbone.mean))
     for block in blocks(twin):
         activations = block(activations)
         convolution, norm = block[0], block[1]
@@ -38,7 +38,7 @@ def int8_twin(trunk: Trunk, train: LabelledImages) -> Trunk | None:
 
 
 def weight_steps(weights: Tensor) -> Tensor:
-    return weights.abs().amax(dim=(1, 2, 3), keepdim=True).clamp(min=1e-6) / _WEIGHT_LIMIT
+    return weights.abs().amax(dim=(1, 2, 3), keepdim=True).clamp(min=1e-6) / WEIGHT_LIMIT
 
 
 def blocks(trunk: Trunk) -> list[nn.Sequential]:

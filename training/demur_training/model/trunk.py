@@ -1,32 +1,29 @@
 """The part of the network that all methods share: backbone, neck and plain classifier."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 
 import torch
 from torch import Tensor, nn
 
-from demur_training.model.backbones import Backbone
+from demur_training.model.backbones import Backbone, SmallCnn, channel_means, mean_colour
 
 EMBEDDING_WIDTH = 128
+_FEATURE_DROPOUT = 0.3
 
 
 class Trunk(nn.Module):
-    mean: Tensor
-    std: Tensor
-
-    def __init__(
-        self, backbone: Backbone, *, classes: int, mean: Sequence[float], std: Sequence[float]
-    ) -> None:
-        """`mean` and `std` are on the 0 to 1 scale."""
+    def __init__(self, backbone: Backbone, *, classes: int) -> None:
         super().__init__()
         self.backbone = backbone
-        self.register_buffer("mean", 255 * torch.tensor(mean, dtype=torch.float32))
-        self.register_buffer("std", 255 * torch.tensor(std, dtype=torch.float32))
+        # A pretrained backbone's last stage has dropped the textures that another job needs.
+        self._stages_read = 1 if isinstance(backbone, SmallCnn) else len(backbone.widths)
+        self.pooled_width = width = sum(backbone.widths[-self._stages_read :])
+        evened = [nn.BatchNorm1d(width, affine=False), nn.Dropout(_FEATURE_DROPOUT)]
         self.neck = nn.Sequential(
-            nn.Linear(backbone.widths[-1], EMBEDDING_WIDTH, bias=False),
+            *([] if isinstance(backbone, SmallCnn) else evened),
+            nn.Linear(width, EMBEDDING_WIDTH, bias=False),
             nn.BatchNorm1d(EMBEDDING_WIDTH),
             nn.ReLU(),
         )
@@ -35,18 +32,19 @@ class Trunk(nn.Module):
         # Until `mahalanobis` is fitted, or without it, every image counts as typical.
         self.measure_distance: Callable[[Features], Tensor] = lambda each: 0 * each.pooled[:, 0] + 1
 
-    def forward(self, pixels: Tensor, masks: Sequence[Tensor] | None = None) -> "Features":
-        """`pixels` is (batch, height, width, 3), from 0 to 255."""
-        inputs = ((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2)
+    def forward(self, inputs: Tensor, masks: Sequence[Tensor] = ()) -> "Features":
+        """`inputs` are pixels, or their summaries, which need no backbone."""
+        widths, first = self.backbone.widths, -self._stages_read
         if self.training and self.channel_dropout:
-            ones = [inputs.new_ones(len(inputs), width) for width in self.backbone.widths]
+            ones = [torch.ones(len(inputs), width, device=inputs.device) for width in widths]
             masks = [nn.functional.dropout(each, self.channel_dropout) for each in ones]
-        # Only the backbone is mixed precision: the heads take differences of close numbers.
-        mixed = self.training and inputs.is_cuda and torch.cuda.is_bf16_supported(False)
-        with torch.autocast("cuda", torch.bfloat16) if mixed else nullcontext():
-            maps = self.backbone(inputs, masks) if masks else self.backbone(inputs)
-        pooled = maps[-1].float().mean(dim=(2, 3))
-        return Features(self, pixels, maps, pooled, self.neck(pooled))
+        if inputs.ndim == 2:
+            maps = inputs.split([*widths, 3], dim=1)[:-1]
+        else:
+            maps = self.backbone(inputs, *masks)
+        means = [channel_means(each) for each in maps[first:]]
+        pooled = torch.cat(means, dim=1) if len(means) > 1 else means[0]
+        return Features(self, inputs, [*maps[:first], *means], pooled, self.neck(pooled))
 
 
 @dataclass
@@ -54,10 +52,11 @@ class Features:
     """One pass through the trunk."""
 
     trunk: Trunk
-    pixels: Tensor
+    inputs: Tensor
     maps: Sequence[Tensor]
+    """Each stage's map or, where the neck reads it or `inputs` are summaries, its channel means."""
     pooled: Tensor
-    """The last map's channel means."""
+    """What the neck reads."""
     embedding: Tensor
     """The neck's output."""
 
@@ -74,10 +73,14 @@ class Features:
     @cached_property
     def stage_means(self) -> list[Tensor]:
         """Every stage's channel means. The early ones see colour, blur and noise."""
-        return [*(each.float().mean(dim=(2, 3)) for each in self.maps[:-1]), self.pooled]
+        return [channel_means(each) for each in self.maps]
+
+    @property
+    def colour(self) -> Tensor:
+        return self.inputs[:, -3:] if self.inputs.ndim == 2 else mean_colour(self.inputs)
 
     def rows(self, rows: slice) -> "Features":
         maps = [each[rows] for each in self.maps]
         return Features(
-            self.trunk, self.pixels[rows], maps, self.pooled[rows], self.embedding[rows]
+            self.trunk, self.inputs[rows], maps, self.pooled[rows], self.embedding[rows]
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 import numpy as np
 from pydantic import Field
@@ -12,11 +12,23 @@ from demur.progress import Progress, WarningRecorder
 from demur.schema.errors import DatasetError, UsageError
 from demur.schema.model_info import Device
 from demur.workflows import arguments
-from demur.workflows.arguments import Count, Frames, Names, Numbers, Seed, Share, Side, StrPath
+from demur.workflows.arguments import (
+    Count,
+    Frames,
+    Names,
+    Numbers,
+    Positive,
+    Seed,
+    Shape,
+    Share,
+    StrPath,
+)
 from demur.workflows.policy import for_data, resolve_policy, strata_columns
 from demur.workflows.publishing import BuildResult
 from demur_training.recipe import SMALL, Augmentation, Recipe
 from demur_training.splits import named_shares
+
+_SMALL_SIDE = 56
 
 
 @arguments.checked
@@ -28,7 +40,12 @@ def train(
     scale: Annotated[int, Field(ge=2, le=8)] | None = None,
     methods: Names | None = None,
     backbone: str = SMALL,
-    size: Side | None = None,
+    weights: StrPath | None = None,
+    freeze: bool = False,
+    cache: StrPath | None = None,
+    last_blocks: Count | None = None,
+    learning_rate: Positive | None = None,
+    size: Shape | None = None,
     epochs: Count = 20,
     augment: Augmentation = "upright",
     outliers: StrPath | None = None,
@@ -65,7 +82,8 @@ def train(
     arguments.require_torch("train")
     from demur_training.loop.processes import find_worker, torch_for_training
     from demur_training.methods.options import parse_options, resolve_methods
-    from demur_training.model.backbones import default_size
+    from demur_training.model.feature_cache import default_cache
+    from demur_training.model.pretrained import usual_side
     from demur_training.workflows.job import TrainingJob
     from demur_training.workflows.train_classifier import train_classifier
     from demur_training.workflows.train_upscaler import train_upscaler
@@ -74,6 +92,7 @@ def train(
         raise UsageError(f"--window takes two rising numbers, such as 0,4095; got {window}.")
     if about and not Path(about).is_file():
         raise UsageError(f"--about takes a Markdown file, and {about} is not a file.")
+    shape = cast("tuple[int, int] | None", size)
     worker = find_worker(device)
     job = TrainingJob(
         out=Path(out),
@@ -95,10 +114,24 @@ def train(
         refuse(risk=risk, critical=critical, critical_risk=critical_risk, tune_only=tune_only)
         refuse(path_column=path_column, label_column=label_column, group_column=group_column)
         refuse(images=images, false_alarm_risk=false_alarm_risk, strata=strata, series=series)
+        refuse(weights=weights, freeze=freeze, cache=cache, last_blocks=last_blocks)
+        refuse(learning_rate=learning_rate)
+        if shape and shape[0] != shape[1]:
+            raise UsageError("An upscaler trains on square patches. Give --size one number.")
         with torch_for_training():
-            return train_upscaler(job, Path(data), scale=scale, size=size)
+            return train_upscaler(job, Path(data), scale=scale, size=shape[0] if shape else None)
     if scale:
         raise UsageError("--scale is for super-resolution. Add --task upscale.")
+    if backbone == SMALL and (weights or freeze or last_blocks):
+        raise UsageError(
+            "--weights, --freeze and --last-blocks need a pretrained backbone, such as "
+            "--backbone dinov2-small."
+        )
+    if freeze and (last_blocks or worker.processes > 1):
+        raise UsageError("--freeze trains no block, so it takes no --last-blocks, and no torchrun.")
+    if cache and not freeze:
+        raise UsageError("--cache holds a frozen backbone's features. Add --freeze.")
+    side = _SMALL_SIDE if backbone == SMALL else usual_side(backbone)
 
     if not dry_run:
         job.prepare_destination(may_restart=tune_only and overwrite)
@@ -118,14 +151,18 @@ def train(
         series=series,
     )
     policy = for_data(policy, examples)
-    chosen, usual_size = resolve_methods(methods or ()), default_size(backbone)
+    chosen = resolve_methods(methods or ())
     if backbone == SMALL and isinstance(first := examples[0].source, np.ndarray):
-        usual_size = min(usual_size, len(first))  # Enlarging small arrays would add nothing.
+        side = min(side, len(first))  # Enlarging small arrays would add nothing.
     recipe = Recipe(
         methods=chosen,
         options=parse_options(set or (), chosen),
         backbone=backbone,
-        size=size or usual_size,
+        shape=shape or (side, side),
+        weights=Path(weights) if weights else None,
+        freeze=freeze,
+        last_blocks=last_blocks,
+        learning_rate=learning_rate,
         epochs=epochs,
         augment=augment,
         seed=seed,
@@ -137,6 +174,7 @@ def train(
             recipe,
             policy,
             outliers=outliers,
+            cache=Path(cache) if cache else default_cache(),
             long_tail=long_tail,
             dry_run=dry_run,
             tune_only=tune_only,

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
 
 import numpy as np
 from pydantic import JsonValue
@@ -19,12 +20,14 @@ from demur.schema.errors import DatasetError
 from demur.schema.manifest import Policy, Preprocessing
 from demur.workflows.arguments import StrPath
 from demur.workflows.publishing import BuildResult, publish, show_outlook
-from demur_training.export.draft import export_draft, tune_graphs
+from demur_training import advice
 from demur_training.loop.checkpoint import Checkpoint
 from demur_training.loop.processes import joined
 from demur_training.loop.run import Run
+from demur_training.model.pretrained import load_pretrained
 from demur_training.recipe import Recipe
 from demur_training.splits import draw_splits
+from demur_training.workflows.draft import export_draft, tune_graphs
 from demur_training.workflows.job import TrainingJob
 
 _MIN_OUTLIERS = 10
@@ -37,11 +40,17 @@ def train_classifier(
     policy: Policy,
     *,
     outliers: StrPath | None,
+    cache: Path,
     long_tail: float,
     dry_run: bool,
     tune_only: bool,
 ) -> BuildResult:
-    progress, preprocessing = job.progress, Preprocessing(size=recipe.size, window=job.window)
+    progress, (height, width) = job.progress, recipe.shape
+    preprocessing = Preprocessing(
+        size=height, width=None if width == height else width, window=job.window
+    )
+    # Before the images, so that a wrong name, size or file is found at once.
+    backbone = load_pretrained(recipe) if recipe.pretrained and not dry_run else None
     cache_dir = None if dry_run else job.checkpoint.parent
     data = load_images(
         examples, class_names(examples), preprocessing, progress, cache_dir=cache_dir
@@ -57,24 +66,28 @@ def train_classifier(
         refuse_known_outliers(foreign, data)
     _show_splits(splits, progress)
     show_outlook(policy, splits.calibration, progress)
+    too_few = advice.too_few_labels(policy, splits, job.shares, seed=job.seed)
+    for warning in filter(None, [advice.small_classes(splits), too_few]):
+        progress.warn(warning)
     stopped = BuildResult(splits=splits.sizes, warnings=progress.warnings)
     if dry_run:
         return stopped
+    if too_few and not (tune_only or job.resume) and job.worker.processes == 1:
+        progress.confirm("Train all the same?")
 
     def report(epoch: int, means: dict[str, float]) -> None:
-        terms = ", ".join(f"{name} {value:.3g}" for name, value in means.items())
+        terms = ", ".join(f"{name} {value:.3g}" for name, value in means.items() if "." not in name)
         progress.note(f"Epoch {epoch}/{job.epochs}: {terms}")
 
-    run = Run(recipe, splits, job.worker, foreign)
+    run = Run(recipe, splits, job.worker, foreign, backbone, cache, progress)
     with joined(job.worker):
         trainer = run.trainer(Checkpoint(job.checkpoint, _identity(run)))
         with job.training(trainer.steps_per_epoch, epochs_done=trainer.epochs_done) as advance:
             trainer.run(on_step=advance, on_epoch=report)
     if not job.worker.leads:
         return stopped
-    progress.note("Fitting the frozen network's heads")
     network = run.fit_frozen(trainer)
-    progress.note("Exporting and tuning")
+    progress.note("Exporting")
     provenance = _provenance(job, run, long_tail)
     draft = export_draft(
         run, network, preprocessing, torchscript=job.torchscript, provenance=provenance
@@ -84,18 +97,22 @@ def train_classifier(
         progress.warn(
             "These methods give no out-of-distribution gate. Add mahalanobis to --methods."
         )
+    guesses, labels = tuned["float32"].table.evidence.guess, splits.tune.labels
+    figures = {m.__name__: m(guesses, labels) for m in (accuracy, balanced_accuracy)}
+    if hint := advice.weak_network(recipe, figures):
+        progress.note(hint)
     if tune_only:
         progress.note(
             f"Stopped before calibration. To certify this network, which {job.checkpoint} holds, "
             "repeat the command with --resume in place of --tune-only. To try another, add "
             "--overwrite."
         )
-        guesses, labels = tuned["float32"].table.evidence.guess, splits.tune.labels
-        figures = {m.__name__: m(guesses, labels) for m in (accuracy, balanced_accuracy)}
         summary = [summaries.tuned(tuned["float32"].tuning, figures, images=len(labels))]
         return replace(stopped, tune=figures, summary=summary)
     progress.note("Calibrating")
-    bundle = certify_draft(draft, tuned, splits.calibration, policy=policy, seed=job.seed)
+    bundle = certify_draft(
+        draft, tuned, splits.calibration, policy=policy, seed=job.seed, progress=progress
+    )
     result = publish(
         bundle, splits, job.out, seed=job.seed, overwrite=job.overwrite, progress=progress
     )
@@ -127,7 +144,13 @@ def _provenance(job: TrainingJob, run: Run, long_tail: float) -> dict[str, JsonV
     recipe = run.recipe
     settings = {name: getattr(recipe, name) for name in ("backbone", "epochs", "augment", "seed")}
     settings |= {f"{m}.{k}": str(v) for m, each in recipe.options.items() for k, v in each.items()}
+    optional = {name: getattr(recipe, name) for name in ("freeze", "last_blocks", "learning_rate")}
+    settings |= {name.replace("_", " "): value for name, value in optional.items() if value}
     if long_tail > 1:
         settings["long tail"] = long_tail
     outliers = "synthetic" if run.outliers is None else f"{len(run.outliers):,} given images"
-    return job.provenance(settings, run.splits.sizes) | {"outliers": outliers}
+    counts = np.bincount(run.splits.train.labels).tolist()
+    return job.provenance(settings, run.splits.sizes) | {
+        "outliers": outliers,
+        "class_counts": counts,
+    }

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 from pydantic import JsonValue
+from torch import nn
 
 from demur.bundle.seen import Seen
 from demur.certify.assembly import Draft, tune_draft
@@ -13,16 +14,18 @@ from demur.datasets.labelled import LabelledImages
 from demur.inference.dataset_scores import score_images
 from demur.inference.scorer import Scorer
 from demur.policy.decision import decide
-from demur.runtimes import open_runtime
+from demur.runtimes import Runtime, open_runtime
 from demur.schema.errors import ModelError
 from demur.schema.manifest import Policy, Precision, Preprocessing
-from demur_training.export.graphs import export_onnx, export_torchscript
+from demur_training.export.backbone import TwoStepRuntime, WholeNetwork, join
+from demur_training.export.graphs import check_parity, export_onnx, export_torchscript
 from demur_training.export.quantise import quantise
 from demur_training.loop.run import Run
 from demur_training.methods.network import Network
 
-# int8 is kept unless it errs on this share of the tune images more than float32 does.
-_INT8_ALLOWANCE = 0.003
+# int8 is kept unless its error rate or log loss on tune is higher by this much, and beyond chance.
+_INT8_ERRORS = 0.003
+_INT8_LOSS = 0.02
 
 
 def export_draft(
@@ -34,11 +37,22 @@ def export_draft(
     provenance: Mapping[str, JsonValue],
 ) -> Draft:
     splits = run.splits
+    whole: nn.Module = network
     samples = splits.train.pixels(slice(None, None, len(splits.train) // 5))
-    graphs: dict[Precision, bytes] = {"float32": export_onnx(network, samples)}
-    twin = network.int8_twin
-    if twin and (small := quantise(graphs["float32"], twin, side=run.recipe.size)):
-        graphs["int8"] = small
+    graphs: dict[Precision, bytes]
+    cached: dict[Precision, Runtime] = {}
+    if exported := network.exported:
+        heads = export_onnx(network, exported.readers["float32"](samples))  # type: ignore[arg-type]
+        graphs = {name: join(graph, heads) for name, graph in exported.graphs.items()}
+        runtime = open_runtime(heads, device="cpu")
+        cached = {name: TwoStepRuntime(read, runtime) for name, read in exported.readers.items()}
+        whole = WholeNetwork(exported.backbone.cpu(), network)
+        check_parity(whole, open_runtime(graphs["float32"], device="cpu"), samples)
+    else:
+        graphs = {"float32": export_onnx(network, samples)}
+        twin = network.int8_twin
+        if twin and (small := quantise(graphs["float32"], twin, shape=run.recipe.shape)):
+            graphs["int8"] = small
     seen = Seen.nothing()
     if run.outliers is not None:
         seen = seen.including(run.outliers)
@@ -48,22 +62,38 @@ def export_draft(
         methods=network.score_names(),
         graphs=graphs,
         seen=seen.including(splits.fitted_on),
-        torchscript=export_torchscript(network, samples) if torchscript else None,
+        torchscript=export_torchscript(whole, samples) if torchscript else None,
         provenance=provenance,
+        cached=cached,
     )
 
 
 def tune_graphs(run: Run, draft: Draft, policy: Policy) -> dict[Precision, Tuned]:
     """Tune each graph, and leave out an int8 one that lost accuracy."""
-    data = run.splits.tune
-    tuned = tune_draft(draft, data, outliers=run.tuning_outliers(), policy=policy)
-    errors = {name: np.mean(t.table.evidence.guess != data.labels) for name, t in tuned.items()}
-    if errors.get("int8", 0) > errors["float32"] + _INT8_ALLOWANCE:
+    data, outliers = run.splits.tune, run.tuning_outliers()
+    tuned = tune_draft(draft, data, outliers=outliers, policy=policy, progress=run.progress)
+    if "int8" in tuned and not _int8_holds(draft, tuned, data, policy):
+        run.progress.note("int8 does worse than float32 on the tune split, so it is left out.")
         del tuned["int8"]
     if draft.torchscript:
         runtime = open_runtime(draft.torchscript, runtime="torchscript", device="cpu")
         check_same_decisions(Scorer(runtime, draft.methods), tuned["float32"], data, policy)
     return tuned
+
+
+def _int8_holds(
+    draft: Draft, tuned: Mapping[Precision, Tuned], data: LabelledImages, policy: Policy
+) -> bool:
+    critical, wrong, loss = policy.critical_mask(data.classes), {}, {}
+    for name, each in tuned.items():
+        scores = score_images(draft.scorer(name), each.tuning, data, critical)
+        wrong[name] = scores.evidence.guess != data.labels
+        loss[name] = -np.log(scores.probabilities[np.arange(len(data)), data.labels] + 1e-6)
+    errors = wrong["int8"].astype(float) - wrong["float32"]
+    changes = ((errors, _INT8_ERRORS), (loss["int8"] - loss["float32"], _INT8_LOSS))
+    return all(
+        each.mean() <= max(most, 2 * each.std() / len(each) ** 0.5) for each, most in changes
+    )
 
 
 def check_same_decisions(other: Scorer, tuned: Tuned, data: LabelledImages, policy: Policy) -> None:

@@ -1,0 +1,175 @@
+"""Pretrained backbones, frozen and fine-tuned."""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import timm
+import torch
+from safetensors.torch import save_file
+
+from demur import load
+from demur.bundle.store import read_bundle
+from demur.progress import SILENT
+from demur.schema.errors import ModelError, UsageError
+from demur_training import train
+from demur_training.export import backbone as exporting
+from demur_training.loop.optimiser import Optimiser
+from demur_training.methods.network import Network
+from demur_training.model.feature_cache import FeatureCache
+from demur_training.model.pretrained import load_pretrained
+from support import pretrained, tiny
+from support.pictures import picture
+from support.training import make_run, recipe
+
+GREEN = tiny.flat(tiny.CENTRES[1])
+
+
+@pytest.fixture(scope="module")
+def weights(tmp_path_factory):
+    """Files for two of timm's smallest networks, so that nothing is downloaded."""
+    torch.manual_seed(0)
+    files = {}
+    for name in ("test_vit", "test_resnet"):
+        files[name] = tmp_path_factory.mktemp(name) / "model.safetensors"
+        save_file(timm.create_model(name).state_dict(), files[name])
+    return files
+
+
+@pytest.fixture(scope="module")
+def images(tmp_path_factory):
+    return tiny.write_class_folders(tmp_path_factory.mktemp("images"), 150, seed=3)
+
+
+def local(name, weights, methods="softmax", **changes):
+    return replace(recipe(methods, backbone=name), weights=weights[name], **changes)
+
+
+def test_the_cache_computes_only_what_it_has_not_seen(tmp_path):
+    computed = []
+
+    def compute(pixels):
+        computed.append(len(pixels))
+        return pixels.mean(axis=(1, 2), dtype=np.float32)
+
+    pixels = tiny.draw(6, seed=0)[0]
+    FeatureCache.of(b"graph", compute, tmp_path)(pixels[:4])
+    found = FeatureCache.of(b"graph", compute, tmp_path)(pixels[::-1])
+    FeatureCache.of(b"other graph", compute, tmp_path)(pixels)
+    assert computed == [4, 2, 6]
+    assert np.array_equal(found, compute(pixels[::-1]))
+
+
+def test_a_damaged_cache_is_named(tmp_path):
+    cache = FeatureCache.of(b"graph", np.zeros_like, tmp_path)
+    cache.file.write_bytes(b"not a database" * 100)
+    with pytest.raises(ModelError, match=r"feature cache .* delete the file"):
+        cache(tiny.draw(1, seed=0)[0])
+
+
+@pytest.mark.parametrize("name", ["test_vit", "test_resnet"])
+def test_rates_rise_with_depth_to_the_one_asked_for(name, weights):
+    chosen = local(name, weights, learning_rate=3e-5)
+    backbone = load_pretrained(chosen)
+    blocks = backbone.blocks()
+    adam = Optimiser(Network(chosen, tiny.labelled(30, seed=5), backbone), chosen)._parts[0][0]
+    rate = {weight: group["lr"] for group in adam.param_groups for weight in group["params"]}
+    rates = [rate[block[0]] for block in blocks]
+    assert (np.diff(rates) > 0).all()
+    assert rates[-1] == pytest.approx(3e-5)
+
+
+@pytest.mark.parametrize("name", ["test_vit", "test_resnet"])
+def test_only_the_last_blocks_change(name, weights):
+    chosen = local(name, weights, last_blocks=2, epochs=1)
+    backbone = load_pretrained(chosen)
+    blocks = backbone.blocks()
+    before = [[weight.clone() for weight in block] for block in blocks]
+    replace(make_run(), recipe=chosen, pretrained=backbone).trainer().run()
+    same = [all(map(torch.equal, old, new)) for old, new in zip(before, blocks, strict=True)]
+    assert same == [True] * (len(blocks) - 2) + [False] * 2
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "words"),
+    [
+        ({"freeze": True}, UsageError, "need a pretrained backbone"),
+        (
+            {"backbone": "test_vit", "freeze": True, "last_blocks": 1},
+            UsageError,
+            "no --last-blocks",
+        ),
+        ({"backbone": "test_vit", "cache": "x"}, UsageError, "Add --freeze"),
+        ({"backbone": "dinov2"}, UsageError, "dinov2-small"),
+        ({"size": "14x"}, UsageError, "HEIGHTxWIDTH"),
+        ({"size": (7, 20)}, UsageError, "from 8 to 1024"),
+        ({"backbone": "test_vit", "weights": "absent.pt"}, ModelError, "no file absent.pt"),
+        ({"backbone": "test_vit", "weights": "test_vit", "size": 30}, UsageError, "--size 32x32"),
+        ({"backbone": "test_vit", "weights": "test_resnet"}, ModelError, "Cannot load test_vit"),
+        ({"backbone": "test_resnet", "weights": "test_vit"}, ModelError, "another network's"),
+    ],
+)
+def test_wrong_options_are_named(options, error, words, weights, images, tmp_path):
+    file = {"weights": weights[options["weights"]]} if options.get("weights") in weights else {}
+    with pytest.raises(error, match=words):
+        train(images, out=tmp_path / "model", **options | file)
+
+
+@pytest.mark.slow
+def test_a_frozen_run_is_cached_and_serves_without_its_weights(
+    weights, images, tmp_path, monkeypatch
+):
+    file, read, summarise = shutil.copy(weights["test_vit"], tmp_path), [], exporting._summarise
+    monkeypatch.setattr(exporting, "_summarise", lambda *a: read.append(1) or summarise(*a))
+    options = {"backbone": "test_vit", "weights": file, "freeze": True, "size": "16x32"}
+    options |= {"cache": tmp_path / "cache", "risk": 0.5}
+    train(images, out=tmp_path / "first", epochs=1, methods=["marvel", "quality"], **options)
+    assert read
+    read.clear()
+    train(images, out=tmp_path / "model", epochs=8, torchscript=True, **options)
+    assert len(read) <= 4  # Only the few images that check the export are new.
+
+    (tmp_path / "model.safetensors").unlink()
+    shutil.rmtree(tmp_path / "cache")
+    manifest = read_bundle(tmp_path / "model").manifest
+    assert manifest.preprocessing.shape == (16, 32)
+    assert sum(manifest.provenance["class_counts"]) == manifest.provenance["splits"]["train"]
+    for runtime in ("onnx", "torchscript"):
+        answer = load(tmp_path / "model", runtime=runtime).predict(GREEN, channels="rgb")
+        assert answer.best_guess == "green"
+        assert {"gem", "marvel", "cupid"} <= set(answer.methods)
+        assert None not in (answer.ood, answer.quality, answer.selection.sync)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("freeze", [True, False])
+def test_an_ensemble_on_a_pretrained_backbone_disagrees(freeze, weights, images, tmp_path):
+    options = {"cache": tmp_path, "freeze": True} if freeze else {}
+    options |= {"backbone": "test_resnet", "weights": weights["test_resnet"], "size": 16}
+    options |= {"methods": ["ensemble", "mahalanobis"], "set": ["ensemble.members=2"]}
+    train(images, out=tmp_path / "model", epochs=1, **options)
+    assert load(tmp_path / "model").predict(GREEN, channels="rgb").uncertainty.epistemic > 0
+
+
+@pytest.mark.slow
+def test_resnet_18_is_fine_tuned_and_gets_int8(demur, images, tmp_path):
+    pretrained.require("timm/resnet18.a1_in1k")
+    options = ("--backbone", "resnet18.a1_in1k", "--epochs", 3, "--size", 32, "--risk", 0.5)
+    result = demur("train", images, "--out", tmp_path / "model", *options)
+    assert result.code == 0, result.err
+    assert set(read_bundle(tmp_path / "model").manifest.graphs) == {"float32", "int8"}
+    assert load(tmp_path / "model").predict(GREEN, channels="rgb").best_guess == "green"
+
+
+@pytest.mark.slow
+def test_dinov2_s_int8_is_close_and_does_not_depend_on_the_batch():
+    pretrained.require("facebook/dinov2-small")
+    backbone = load_pretrained(replace(recipe(backbone="dinov2-small"), shape=(28, 42)))
+    pixels = np.stack([picture(28, 42, seed=seed) for seed in range(80)])
+    data = replace(tiny.labelled(64, seed=0), store=pixels)
+    readers = exporting.export_backbone(backbone, data, cache=None, progress=SILENT).readers
+    exact, rounded = (readers[name](pixels[64:]) for name in ("float32", "int8"))
+    assert exact.shape == (16, 5 * 2 * 384 + 3)
+    assert np.corrcoef((exact - exact.mean(0)).flat, (rounded - exact.mean(0)).flat)[0, 1] > 0.95
+    assert np.allclose(readers["int8"](pixels[64:65]), rounded[:1], atol=1e-5)

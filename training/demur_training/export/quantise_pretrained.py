@@ -1,0 +1,128 @@
+"""An int8 copy of a pretrained backbone's graph.
+
+Every range is fixed here. Ranges measured at run time would make an image's answer depend on
+the others in its batch.
+"""
+
+import logging
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import onnx
+from onnx import ModelProto, numpy_helper
+
+from demur.heads.builder import Builder
+from demur.runtimes import open_runtime
+from demur.runtimes.base import INPUT_NAME
+from demur.schema.arrays import Pixels, Vectors
+from demur_training.model.int8_twin import WEIGHT_LIMIT
+
+# How much of the inputs' unevenness moves into the weights (SmoothQuant, Xiao and others, 2023).
+_SMOOTHING = 0.75
+
+
+def quantise_pretrained(graph: bytes, samples: Pixels) -> bytes:
+    """Quantise the dense layers or the convolutions, whichever hold most of the weights."""
+    model = onnx.load_from_string(graph)
+    arrays = {each.name: numpy_helper.to_array(each) for each in model.graph.initializer}
+    dense = {
+        node.output[0]: arrays[node.input[1]]
+        for node in model.graph.node
+        if node.op_type == "MatMul" and node.input[1] in arrays
+    }
+    if 2 * sum(each.size for each in dense.values()) < sum(each.size for each in arrays.values()):
+        return _quantise_convolutions(model, samples)
+    nodes = list(model.graph.node)
+    inputs = {node.input[0] for node in nodes if node.output[0] in dense}
+    ranges = _channel_ranges(graph, sorted(inputs), samples)
+    model.graph.ClearField("node")
+    build = Builder(model, "int8")
+    for node in nodes:
+        if (weights := dense.get(node.output[0])) is None:
+            model.graph.node.append(node)
+        else:
+            _add_dense(build, node.input[0], weights, ranges[node.input[0]], name=node.output[0])
+    used = {name for node in model.graph.node for name in node.input}
+    kept = [each for each in model.graph.initializer if each.name in used]
+    model.graph.ClearField("initializer")
+    model.graph.initializer.extend(kept)
+    return bytes(model.SerializeToString())
+
+
+def _channel_ranges(graph: bytes, names: list[str], samples: Pixels) -> dict[str, Vectors]:
+    """The least, greatest and mean value of each channel of the tensors `names`."""
+    tapped = onnx.load_from_string(graph)
+    for name in names:
+        tapped.graph.output.add(name=name)
+    runtime, seen = open_runtime(tapped.SerializeToString(), device="cpu"), []
+    for image in samples:
+        outputs = runtime.run(image[None])
+        tables = [outputs[name].reshape(-1, outputs[name].shape[-1]) for name in names]
+        seen.append([[each.min(axis=0), each.max(axis=0), each.mean(axis=0)] for each in tables])
+    return {
+        name: np.stack([each[:, 0].min(axis=0), each[:, 1].max(axis=0), each[:, 2].mean(axis=0)])
+        for name, each in zip(names, map(np.array, zip(*seen, strict=True)), strict=True)
+    }
+
+
+def _add_dense(build: Builder, value: str, weights: Vectors, ranges: Vectors, *, name: str) -> None:
+    """A few channels of a transformer are far larger than the rest, so they are evened first."""
+    reach = np.abs(ranges).max(axis=0)
+    reach = np.maximum(reach, np.median(reach) / 2) + 1e-9
+    scale = reach**_SMOOTHING / (np.abs(weights).max(axis=1) + 1e-9) ** (1 - _SMOOTHING)
+    weights, (low, high, mean) = weights * scale[:, None], ranges / scale
+    low, high = min(low.min(), 0), max(high.max(), 1e-9)
+    step = np.float32((high - low) / 255)
+    zero = np.uint8(round(-low / step))
+    weight_steps = np.abs(weights).max(axis=0) / WEIGHT_LIMIT + 1e-12
+    rounded = np.rint(weights / weight_steps)
+    # Rounded the other way, some weights cancel the shift that rounding gives the mean output.
+    _cancel_shift(rounded, weights / weight_steps, mean)
+    small = build.op("QuantizeLinear", build.op("Mul", value, 1 / scale), step, zero)
+    zeros = np.zeros(len(weight_steps), np.int8)
+    build.op(
+        "MatMul",
+        build.op("DequantizeLinear", small, step, zero),
+        build.op("DequantizeLinear", rounded.astype(np.int8), weight_steps, zeros, axis=1),
+        name=name,
+    )
+
+
+def _cancel_shift(rounded: Vectors, exact: Vectors, mean: Vectors) -> None:
+    """Round the rows again, largest mean first, each making up for what shift is left."""
+    shift = mean @ (rounded - exact)
+    for row in np.argsort(-np.abs(mean))[: len(mean) // 4]:
+        wanted = rounded[row] - shift / (mean[row] or 1)
+        moved = np.clip(np.rint(wanted), np.floor(exact[row]), np.ceil(exact[row]))
+        moved = moved.clip(-WEIGHT_LIMIT, WEIGHT_LIMIT)
+        shift += mean[row] * (moved - rounded[row])
+        rounded[row] = moved
+
+
+def _quantise_convolutions(model: ModelProto, samples: Pixels) -> bytes:
+    from onnxruntime import quantization
+
+    class Samples(quantization.CalibrationDataReader):  # type: ignore[misc]
+        feeds = iter([{INPUT_NAME: image[None]} for image in samples])
+
+        def get_next(self) -> dict[str, Pixels] | None:
+            return next(self.feeds, None)
+
+    with TemporaryDirectory() as folder:
+        file = Path(folder, "int8.onnx")
+        logging.disable(logging.WARNING)  # It advises steps that a traced graph does not need.
+        try:
+            quantization.quantize_static(
+                model,
+                file,
+                Samples(),
+                op_types_to_quantize=["Conv", "Add", "Relu", "Clip", "MaxPool"],
+                per_channel=True,
+                reduce_range=True,
+                activation_type=quantization.QuantType.QUInt8,
+                extra_options={"CalibMovingAverage": True},
+            )
+        finally:
+            logging.disable(logging.NOTSET)
+        return file.read_bytes()

@@ -1,0 +1,61 @@
+"""Remembers on disk what a frozen backbone gave for each picture."""
+
+import hashlib
+import os
+import sqlite3
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from demur.datasets.decoding import digest_of
+from demur.schema.arrays import Pixels, Vectors
+from demur.schema.errors import ModelError
+
+_LOCK_SECONDS = 60
+
+
+def default_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "demur"
+
+
+@dataclass(frozen=True)
+class FeatureCache:
+    """One SQLite file a graph, keyed by the pixels.
+
+    No setting is in the key, so none can make an entry stale: other pixels or another graph miss.
+    """
+
+    file: Path
+    compute: Callable[[Pixels], Vectors]
+
+    @classmethod
+    def of(cls, graph: bytes, compute: Callable[[Pixels], Vectors], folder: Path) -> "FeatureCache":
+        return cls(folder / f"features-{hashlib.sha256(graph).hexdigest()[:24]}.db", compute)
+
+    def __call__(self, pixels: Pixels) -> Vectors:
+        try:
+            # Features say much about an image, so only their owner may read them.
+            self.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with closing(sqlite3.connect(self.file, _LOCK_SECONDS)) as database:
+                return self._read(database, np.ascontiguousarray(pixels))
+        except (OSError, sqlite3.Error) as error:
+            raise ModelError(
+                f"Cannot use the feature cache {self.file}: {error}. Make room, delete the file, "
+                "or name another folder with --cache."
+            ) from error
+
+    def _read(self, database: sqlite3.Connection, pixels: Pixels) -> Vectors:
+        database.execute("CREATE TABLE IF NOT EXISTS features (pixels PRIMARY KEY, vector)")
+        keys = [digest_of(image) for image in pixels]
+        query = f"SELECT * FROM features WHERE pixels IN ({','.join('?' * len(keys))})"
+        found = dict(database.execute(query, keys))
+        if rows := [row for row, key in enumerate(keys) if key not in found]:
+            vectors = self.compute(pixels[rows])
+            new = {keys[row]: each.tobytes() for row, each in zip(rows, vectors, strict=True)}
+            with database:
+                database.executemany("REPLACE INTO features VALUES (?, ?)", new.items())
+            found |= new
+        return np.stack([np.frombuffer(found[key], np.float32) for key in keys])

@@ -1,0 +1,165 @@
+"""Pretrained backbones: DINOv2 and timm's, read at several depths."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import timm
+import torch
+from timm.models import is_model_in_modules
+from timm.models.vision_transformer import VisionTransformer
+from torch import Tensor, nn
+from torch.nn.functional import layer_norm
+
+from demur.schema.errors import DemurError, ModelError, UsageError
+from demur_training.model.backbones import Backbone
+from demur_training.model.weight_files import download, read_weights, with_timm_names
+from demur_training.recipe import SMALL, Recipe
+
+_DINOV2 = {
+    "dinov2-small": "vit_small_patch14_dinov2",
+    "dinov2-base": "vit_base_patch14_dinov2",
+}
+# Its own 518 would take a CPU fifteen times as long.
+_DINOV2_SIDE = 154
+
+
+class PretrainedBackbone(Backbone):
+    learning_rate: float
+    """The usual peak rate of its last block."""
+
+    def blocks(self) -> list[list[nn.Parameter]]:
+        """The weights of each block or stage, shallowest first."""
+        raise NotImplementedError
+
+
+class Transformer(PretrainedBackbone):
+    """Each stage is the class token and the mean token, after one of five blocks."""
+
+    learning_rate = 1e-4
+
+    def __init__(self, model: VisionTransformer, mean: Sequence[float], std: Sequence[float]):
+        super().__init__(mean, std)
+        self.model = model
+        self.depths = sorted(
+            {max(len(model.blocks) * sixths // 6 - 1, 0) for sixths in range(2, 7)}
+        )
+        self.widths = [model.embed_dim * (1 + model.has_class_token)] * len(self.depths)
+
+    def read(self, inputs: Tensor) -> list[Tensor]:
+        model, stages = self.model, []
+        tokens = model.norm_pre(model._pos_embed(model.patch_embed(inputs)))
+        for depth, block in enumerate(model.blocks):
+            tokens = block(tokens)
+            if depth in self.depths:
+                even = layer_norm(tokens, [model.embed_dim])
+                means = [even[:, model.num_prefix_tokens :].mean(dim=1)]
+                stages.append(torch.cat([even[:, 0]] * model.has_class_token + means, dim=1))
+        return stages
+
+    def blocks(self) -> list[list[nn.Parameter]]:
+        blocks = [list(block.parameters()) for block in self.model.blocks]
+        blocks[0] += self.model.patch_embed.parameters()
+        return blocks
+
+
+class StagedNetwork(PretrainedBackbone):
+    """Any other timm model, by the feature maps that timm takes from it."""
+
+    def __init__(
+        self, model: nn.Module, mean: Sequence[float], std: Sequence[float], shape: tuple[int, int]
+    ) -> None:
+        super().__init__(mean, std)
+        self.model, self._shape = model.eval(), shape
+        self._channels_last = str(getattr(model, "output_fmt", "")).endswith("NHWC")
+        # Batch norm makes a network indifferent to its weights' scale, and so to larger steps.
+        normed = any(isinstance(each, nn.BatchNorm2d) for each in model.modules())
+        self.learning_rate = 2e-3 if normed else 2e-4
+        with torch.no_grad():
+            self.widths = [each.shape[1] for each in self._on_a_blank()]
+
+    def read(self, inputs: Tensor) -> list[Tensor]:
+        maps = self.model(inputs)
+        return [each.permute(0, 3, 1, 2) if self._channels_last else each for each in maps]
+
+    def blocks(self) -> list[list[nn.Parameter]]:
+        """A weight belongs to the first stage that it reaches, however the model is laid out."""
+        left, blocks = list(self.parameters()), []
+        for stage in self.eval()._on_a_blank():
+            slopes = torch.autograd.grad(stage.sum(), left, retain_graph=True, allow_unused=True)
+            reached = {w for w, slope in zip(left, slopes, strict=True) if slope is not None}
+            blocks.append([weight for weight in left if weight in reached])
+            if not (left := [weight for weight in left if weight not in reached]):
+                break
+        return blocks
+
+    def _on_a_blank(self) -> list[Tensor]:
+        return self.read(self.mean.new_zeros(1, 3, *self._shape))
+
+
+def load_pretrained(recipe: Recipe) -> PretrainedBackbone:
+    name, (height, width) = _DINOV2.get(recipe.backbone, recipe.backbone), recipe.shape
+    config = timm_config(name)
+    options: dict[str, Any] = {"img_size": recipe.shape} if config.get("fixed_input_size") else {}
+    file = recipe.weights or (
+        download(f"facebook/{recipe.backbone}") if _is_dinov2(recipe) else None
+    )
+    if file:
+        weights = with_timm_names(read_weights(file))
+        options["pretrained_cfg_overlay"] = {"state_dict": weights, "custom_load": False}
+    is_transformer = is_model_in_modules(name.partition(".")[0], ["vision_transformer"])
+    try:
+        if is_transformer:
+            model = timm.create_model(name, pretrained=True, num_classes=0, **options)
+            assert isinstance(model, VisionTransformer)
+            _check_patches(recipe, model.patch_embed.patch_size[0])
+            return Transformer(model, config["mean"], config["std"]).eval()
+        model = timm.create_model(name, pretrained=True, features_only=True, **options)
+        if file:
+            _check_complete(model, weights)
+        return StagedNetwork(model, config["mean"], config["std"], recipe.shape).eval()
+    except DemurError:
+        raise
+    except Exception as error:  # the hub's and timm's errors share no base
+        cause = " ".join(str(error).split())[:300]
+        source = f"from {file}" if file else "(offline, give its file with --weights)"
+        raise ModelError(
+            f"Cannot load {recipe.backbone} at {height}x{width} {source}: {cause}"
+        ) from error
+
+
+def usual_side(name: str) -> int:
+    return _DINOV2_SIDE if name in _DINOV2 else int(timm_config(name)["input_size"][-1])
+
+
+def timm_config(name: str) -> dict[str, Any]:
+    try:
+        config = timm.get_pretrained_cfg(name)
+    except RuntimeError:  # a known model with an unknown tag
+        config = None
+    if config is None:
+        raise UsageError(
+            f"--backbone must be {SMALL}, {', '.join(_DINOV2)} or a timm name such as "
+            f"resnet18.a1_in1k, not {name!r}."
+        )
+    return dict(config.to_dict())  # type: ignore[no-untyped-call]
+
+
+def _is_dinov2(recipe: Recipe) -> bool:
+    return recipe.backbone in _DINOV2
+
+
+def _check_patches(recipe: Recipe, patch: int) -> None:
+    """The model would silently ignore the pixels that fill no whole patch."""
+    if any(side % patch for side in recipe.shape):
+        nearest = "x".join(str(max(round(side / patch), 1) * patch) for side in recipe.shape)
+        raise UsageError(
+            f"{recipe.backbone} takes sides that are multiples of {patch}. Try --size {nearest}."
+        )
+
+
+def _check_complete(model: nn.Module, weights: dict[str, Tensor]) -> None:
+    """timm leaves random whatever a feature extractor's file lacks, and says nothing."""
+    sums = {(each.numel(), each.float().abs().max().item()) for each in weights.values()}
+    for name, weight in model.named_parameters():
+        if weight.ndim > 1 and (weight.numel(), weight.abs().max().item()) not in sums:
+            raise ValueError(f"it holds another network's weights, with none for {name}")
