@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
+from demur.server.settings import Settings
 from support import pictures, tiny, wire
 from support.server import wait_until
 
@@ -156,3 +157,35 @@ def test_abandoned_uploads_do_not_pile_up_in_memory(server, large):
             wait_until(lambda: server.metric("demur_queue_images") or has_reply(connection))
         wait_until(lambda: server.metric("demur_in_flight_bytes") == 0)
     wait_until(lambda: worker.memory_info().rss - before < 80e6, timeout=30)  # of 160 MB sent
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("side", [3500, 4500], ids=["a smaller pool", "the same pool"])
+def test_a_photograph_does_not_wait_for_a_batch_of_large_images(server, large, side):
+    photograph = pictures.encode(np.full((side, side), 120, np.uint8), "JPEG")
+    answered = server.metric("demur_decisions_total")
+    threads = Settings().threads_per_worker
+    part = b'--b\r\nContent-Disposition: form-data; name="files"\r\n\r\n%b\r\n' % large
+    form = "Content-Type: multipart/form-data; boundary=b\r\n"
+    with server.connect() as connection:
+        connection.sendall(
+            wire.post(part * 64 + b"--b--", path=f"{wire.PREDICT}/batch", headers=form)
+        )
+        wait_until(lambda: server.metric("demur_queue_images") == 64)
+        assert server.predict(photograph).status_code == 200
+        assert server.metric("demur_decisions_total") - answered < min(3 * threads + 4, 60)
+    wait_until(lambda: server.metric("demur_queue_images") == 0)
+
+
+def test_a_deadline_ends_the_wait_for_an_image_that_is_being_decoded(server, large):
+    began = time.monotonic()
+    assert server.predict(large).status_code == 200
+    allowed = {"X-Deadline-Ms": str(1000 * (time.monotonic() - began) / 4)}
+    assert server.predict(large, headers=allowed).status_code == 504
+    reply = server.predict_batch([RED, large], headers=allowed)
+    quick, slow = reply.json()["results"]
+    assert slow["error"]["code"] == "deadline_exceeded"
+    took = float(reply.headers["Server-Timing"].partition("=")[2])
+    # A starved server may miss the deadline. It must then withhold the label.
+    assert quick.get("label") == "red" or took > float(allowed["X-Deadline-Ms"]) * 0.9
+    assert "label" not in quick or took < float(allowed["X-Deadline-Ms"]) + 20

@@ -1,11 +1,17 @@
+import asyncio
+import gc
 import mmap
 from collections import Counter
+from itertools import product
+from time import thread_time
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from prometheus_client.parser import text_string_to_metric_families
 
 from demur.policy.drift import drift_limit
+from demur.server.metrics.families import PREDICTIONS, exposition
 from demur.server.metrics.instruments import Family, Histogram, add_up
 from demur.server.metrics.store import SIZE, MetricStore
 from support import tiny
@@ -68,6 +74,42 @@ def test_unknown_models_and_routes_create_no_series(server):
     assert snapshot(server).keys() == before
 
 
+def scraped(families, workers):
+    return text_string_to_metric_families("".join(add_up(families, workers)))
+
+
+@given(st.text())
+def test_any_text_stays_one_label(text):
+    counter, store = Family("c", "counter", ""), MetricStore()
+    counter.cells(store, {"class": text, "model": "m"})[0] = 1e20
+    (metric,) = scraped([counter], [store.read()])
+    assert [each[:3] for each in metric.samples] == [
+        ("c_total", {"class": text, "model": "m"}, 1e20)
+    ]
+
+
+def test_a_long_scrape_gives_requests_their_turns():
+    store = MetricStore()
+    for source, name in product(range(21), range(500)):
+        PREDICTIONS.cells(store, {"source": str(source), "class": str(name)})
+
+    async def turns():
+        scrape, longest = asyncio.create_task(exposition([store.read()])), 0
+        while not scrape.done():
+            began = thread_time()
+            await asyncio.sleep(0)
+            longest = max(longest, thread_time() - began)
+        return scrape.result(), longest
+
+    gc.disable()  # A worker has frozen what the test run has piled up.
+    try:
+        text, longest = asyncio.run(turns())
+    finally:
+        gc.enable()
+    assert text.count(b"demur_predictions_total{") == 10_500
+    assert longest < 0.03
+
+
 @given(st.lists(st.tuples(st.integers(0, 2), st.sampled_from([-1, 0, 0.05, 0.07, 1, 3]))))
 def test_histograms_add_up_across_workers(observations):
     family = Family("x", "histogram", "", edges=(0, 0.05, 1))
@@ -75,7 +117,7 @@ def test_histograms_add_up_across_workers(observations):
     histograms = [Histogram(family, each, {}) for each in stores]
     for worker, value in observations:
         histograms[worker].observe(value)
-    (metric,) = add_up([family], [each.read() for each in stores])
+    (metric,) = scraped([family], [each.read() for each in stores])
     values = [value for _, value in observations]
     buckets = [sum(value <= edge for value in values) for edge in (0, 0.05, 1, 99)]
     expected = [*buckets, len(values), pytest.approx(sum(values))]
@@ -92,7 +134,7 @@ def test_a_successor_keeps_the_counts_and_drops_the_gauges():
     second = MetricStore(memory)
     gauge.cells(second, {"version": "new"})[0] = 1
     counter.cells(second, {})[0] += 3
-    metrics = add_up([counter, gauge], [first.read()])
+    metrics = scraped([counter, gauge], [first.read()])
     found = [(sample.labels, sample.value) for metric in metrics for sample in metric.samples]
     assert found == [({}, 5), ({"version": "new"}, 1)]
 

@@ -94,13 +94,14 @@ class Server:
 
 
 @contextmanager
-def serve(*arguments, env=None, cwd=None, while_starting=lambda process: None):
+def serve(*arguments, env=None, cwd=None, while_starting=lambda process: None, ulimit=None):
     """Start `demur serve ARGUMENTS`, wait until it is ready, and kill it afterwards."""
+    limited = ("sh", "-c", f'ulimit {ulimit} && exec "$@"', "sh") if ulimit else ()
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder) / "output"
         with log.open("wb") as output:
             process = subprocess.Popen(
-                [*COMMAND, *map(str, arguments)],
+                [*limited, *COMMAND, *map(str, arguments)],
                 env=environment({"DEMUR_PORT": "0"} | (env or {})),
                 stdout=output,
                 stderr=output,

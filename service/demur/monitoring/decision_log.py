@@ -28,6 +28,7 @@ class DecisionLog:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._unwritten = 0
         try:
             self._append(b"")
         except OSError as error:
@@ -52,14 +53,22 @@ class DecisionLog:
             }
             for answer, digest, source, series in entries
         )
+        lines = b"".join(to_json(record) + b"\n" for record in records)
         try:
-            self._append(b"".join(to_json(record) + b"\n" for record in records))
+            self._append(lines)
         except OSError as error:
+            self._unwritten = len(lines)
             logger.error("Cannot write to %s: %s", self._path, error.strerror)
             raise DecisionLogError(
                 f"The answer is withheld, because it could not be logged: {error.strerror}. "
                 "Tell the server's operator."
             ) from error
+
+    def check(self) -> None:
+        """Raise an OSError if the file cannot be opened, or take what it last failed to take."""
+        self._append(_RECORD_START.ljust(self._unwritten) if self._unwritten else b"")
+        self._append(b"")  # Drops that trial, as it has no line end.
+        self._unwritten = 0
 
     def _append(self, lines: bytes) -> None:
         file = os.open(self._path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o640)

@@ -55,6 +55,7 @@ class Settings:
     max_batch_images: PositiveInt = _limit(64, "In one request to the batch route.")
     max_queue: PositiveInt = _limit(256, "Images waiting in one worker.")
     max_bytes_in_flight: PositiveInt = _limit(256 * _MEBIBYTE, "Of all the bodies in one worker.")
+    max_connections: PositiveInt = _limit(2048, "To one worker. Idle ones make room for new ones.")
     read_timeout: Annotated[_Seconds, Field(ge=0.1)] = _limit(30.0, "Seconds to send a body.")
 
     api_keys: tuple[_Text, ...] = _access((), "Required on every route with data.", repr=False)

@@ -22,7 +22,7 @@ from demur.schema.manifest import Certificate
 from demur.server.core.batcher import Batcher
 from demur.server.core.model import RequestContext, ServedModel, SharedResources, TimedAnswer
 from demur.server.core.options import Options
-from demur.server.errors import RiskNotAllowedError
+from demur.server.errors import RiskNotAllowedError, for_the_client
 from demur.server.metrics.recorders import ClassifierMetrics
 from demur.server.metrics.store import MetricStore
 
@@ -73,7 +73,7 @@ class ServedClassifier(ServedModel):
             risk = self._lowered_risk or task.info.risk
             self._metrics.add_series(store, certificate_at(task.info.series_certificates, risk))
         self._batcher: Batcher[_Job, AnswerDict] = Batcher(
-            lambda jobs: task.answer([job.pixels for job in jobs], [job.query for job in jobs]),
+            partial(_run, task),
             partial(_record, self._metrics, self._log),
             max_size=settings.batch_size,
             executor=None if self._is_quick else ThreadPoolExecutor(1, "inference"),
@@ -133,7 +133,7 @@ class ServedClassifier(ServedModel):
         series: SeriesState | None = None,
     ) -> TimedAnswer:
         decoder, deadline, began = self._decoder, request.deadline, perf_counter()
-        pixels = await decoder.read(image, self.info.preprocessing, options, deadline=deadline)
+        pixels = await decoder.read(image, self.info.preprocessing, options, request)
         digest = await decoder.sha256(image, deadline=deadline) if self._log else ""
         queued = perf_counter()
         stages = request.read_seconds, queued - began
@@ -149,6 +149,15 @@ class ServedClassifier(ServedModel):
         while len(times) < 10 and sum(times) < 0.2:
             times.append(timeit(answer, number=1, timer=thread_time))
         return min(times)
+
+
+def _run(task: Classifier, jobs: list[_Job]) -> Sequence[AnswerDict | Exception]:
+    try:
+        return task.answer([job.pixels for job in jobs], [job.query for job in jobs])
+    except Exception as error:  # Out of memory, as a rule, which one image at a time may not be.
+        if len(jobs) == 1:
+            return [for_the_client(error)]
+    return [_run(task, [job])[0] for job in jobs]
 
 
 def _record(

@@ -2,11 +2,13 @@
 
 import asyncio
 import hashlib
+from bisect import bisect_left
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import partial
 from time import perf_counter
-from typing import TypeVar
+from typing import Protocol, TypeVar
+from weakref import WeakKeyDictionary
 
 from demur.images.formats import format_of
 from demur.schema.arrays import Pixels
@@ -20,37 +22,53 @@ Result = TypeVar("Result")
 _INLINE_PIXELS = 400 * 400
 _INLINE_BYTES = 512 * 1024
 _INLINE_FORMATS = frozenset(("JPEG", "PNG", "NPY", "BMP"))
-_MEDIUM_PIXELS = 2560 * 1600
+# The most pixels for each pool of threads but the last.
+_POOL_PIXELS = (2560 * 1600, 4096 * 4096)
+
+
+class HasDeadline(Protocol):
+    deadline: float
 
 
 class Decoder:
-    """Small images decode on the event loop; medium and large ones each have a pool.
+    """Small images decode on the event loop, and the rest in a pool for their size.
 
-    The pool for large images also bounds the memory that full-size pixels take.
+    A request has only a few images in the pools at once, so others take turns with a batch.
     """
 
     def __init__(self, *, threads: int, max_pixels: int) -> None:
-        self._max_pixels = max_pixels
-        self._medium = ThreadPoolExecutor(threads, "decode")
-        self._large = ThreadPoolExecutor(threads, "decode-large")
+        self._threads, self._max_pixels = threads, max_pixels
+        self._pools = [ThreadPoolExecutor(threads, "decode") for _ in range(len(_POOL_PIXELS) + 1)]
+        self._turns: WeakKeyDictionary[object, asyncio.Semaphore] = WeakKeyDictionary()
 
     async def read(
-        self, data: bytes, preprocessing: Preprocessing, options: Options, *, deadline: float
+        self, data: bytes, preprocessing: Preprocessing, options: Options, request: HasDeadline
     ) -> Pixels:
+        deadline, pool = request.deadline, 0
         if perf_counter() > deadline:
             raise DeadlineError
-        parse = partial(options.open, data, self._max_pixels)
-        is_light = len(data) <= _INLINE_BYTES and format_of(data) in _INLINE_FORMATS
-        image = parse() if is_light else await call_on(self._medium, parse, deadline)
-        if is_light and image.pixel_count <= _INLINE_PIXELS:
-            return image.read(preprocessing)
-        pool = self._medium if image.pixel_count <= _MEDIUM_PIXELS else self._large
-        return await call_on(pool, partial(image.read, preprocessing), deadline)
+        if len(data) <= _INLINE_BYTES and format_of(data) in _INLINE_FORMATS:
+            image = options.open(data, self._max_pixels)
+            if image.pixel_count <= _INLINE_PIXELS:
+                return image.read(preprocessing)
+            pool = bisect_left(_POOL_PIXELS, image.pixel_count)
+
+        def attempt() -> Pixels | int:
+            """Decode, or name the pool that should. An opened image holds memory, so none waits."""
+            opened = options.open(data, self._max_pixels)
+            if (right := bisect_left(_POOL_PIXELS, opened.pixel_count)) != pool:
+                return right
+            return opened.read(preprocessing)
+
+        async with self._turns.setdefault(request, asyncio.Semaphore(self._threads + 1)):
+            while isinstance(result := await call_on(self._pools[pool], attempt, deadline), int):
+                pool = result
+        return result
 
     async def sha256(self, data: bytes, *, deadline: float) -> str:
         if len(data) <= _INLINE_BYTES:
             return hashlib.sha256(data).hexdigest()
-        return (await call_on(self._medium, partial(hashlib.sha256, data), deadline)).hexdigest()
+        return (await call_on(self._pools[0], partial(hashlib.sha256, data), deadline)).hexdigest()
 
 
 async def call_on(pool: Executor, work: Callable[[], Result], deadline: float) -> Result:

@@ -1,25 +1,33 @@
 """The one interface to a model in service, whatever its task."""
 
 import asyncio
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
+from contextlib import suppress
 from time import perf_counter
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
-from demur.inference.task import Query, Task
+import numpy as np
+
+from demur.inference.task import AnswerDict, Query, Task
 from demur.monitoring.decision_log import DecisionLog
 from demur.schema.errors import DemurError, UsageError
 from demur.schema.manifest import Certificate
 from demur.server.core.decoder import Decoder
 from demur.server.core.limits import Capacity
 from demur.server.core.options import Options
-from demur.server.errors import VersionMismatchError
+from demur.server.errors import DeadlineError, VersionMismatchError, for_the_client
 from demur.server.metrics.recorders import ModelMetrics
 from demur.server.metrics.store import MetricStore
 from demur.server.settings import Settings
 
 TimedAnswer: TypeAlias = tuple[Any, tuple[float, ...]]
 """An answer, and the seconds that it spent in each of `recorders.STAGES`."""
+
+# A batch stops this share of its time early, so that its finished answers still arrive in time.
+_DEADLINE_MARGIN = 0.1
+_NOISE_SHAPE = (32, 32)
 
 
 class RequestContext(Protocol):
@@ -71,12 +79,22 @@ class ServedModel(ABC):
             known = ", ".join(self._sources) or "none; it needs --sources"
             raise UsageError(f"The server does not know that source. It knows: {known}.")
 
+    def answer_noise(self) -> AnswerDict:
+        """Answer a made-up image that no sound graph fails on, or raise. Any thread may call it."""
+        shape = self.info.preprocessing.shape or _NOISE_SHAPE
+        noise = np.random.default_rng(0).integers(64, 192, (*shape, 3), np.uint8)
+        (answer,) = self.task.answer([noise], [Query("example", self.task.certificate())])
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
     async def answer(
         self, image: bytes, options: Options, query: Query, request: RequestContext
     ) -> TimedAnswer:
         self._queue.take(1)
         try:
-            timed = await self._answer(image, options, query, request)
+            work = self._answer(image, options, query, request)
+            timed = await (work if request.deadline == math.inf else _by(request.deadline, work))
         finally:
             self._queue.release(1)
         self._metrics.request.observe(perf_counter() - request.began)
@@ -86,20 +104,27 @@ class ServedModel(ABC):
         self, images: Sequence[bytes], options: Options, query: Query, request: RequestContext
     ) -> list[Any]:
         """Admit all the images or none. One that then fails has a DemurError in its place."""
+        cut_off = request.deadline
+        if len(images) > 1:
+            cut_off = request.began + (1 - _DEADLINE_MARGIN) * (cut_off - request.began)
 
         async def answer(index: int, image: bytes) -> Any:
             numbered = Query(f"{query.id}-{index}", query.certificate)
             try:
-                return (await self._answer(image, options, numbered, request))[0]
-            except DemurError as error:
-                return error
+                work = self._answer(image, options, numbered, request)
+                return (await (work if cut_off == math.inf else _by(cut_off, work)))[0]
+            except Exception as error:
+                return for_the_client(error)
 
         self._queue.take(len(images))
         try:
             results = await asyncio.gather(*map(answer, range(len(images)), images))
         finally:
             self._queue.release(len(images))
-        self._metrics.request.observe(perf_counter() - request.began)
+        now = perf_counter()
+        self._metrics.request.observe(now - request.began)
+        if now > request.deadline:
+            return [each if isinstance(each, DemurError) else DeadlineError() for each in results]
         return results
 
     @abstractmethod
@@ -109,3 +134,13 @@ class ServedModel(ABC):
     async def _answer(
         self, image: bytes, options: Options, query: Query, request: RequestContext
     ) -> TimedAnswer: ...
+
+
+async def _by(deadline: float, work: Awaitable[TimedAnswer]) -> TimedAnswer:
+    """Give `work` up at `deadline`, whatever it is waiting for, and never return it late."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(deadline - perf_counter()):
+            timed = await work
+        if perf_counter() <= deadline:
+            return timed
+    raise DeadlineError

@@ -48,6 +48,10 @@ class ModelRegistry:
         for callback in self.on_install:
             callback()
 
+    def check_graphs(self) -> None:
+        for model in self.models.values():
+            model.answer_noise()
+
     def keep_metrics_of(self, versions: set[tuple[str, str]]) -> None:
         """Drop the series of every model that is not among these names and versions."""
         kept = {(None, None), *versions, *((name, None) for name, _ in versions)}

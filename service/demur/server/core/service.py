@@ -1,6 +1,5 @@
 """Everything that one worker holds: its models, limits and metrics."""
 
-import logging
 from collections.abc import Iterable
 
 from threadpoolctl import threadpool_limits
@@ -9,14 +8,14 @@ from demur.monitoring.decision_log import DecisionLog
 from demur.schema.errors import DemurError, Problem
 from demur.server.core.bundles import Bundles
 from demur.server.core.decoder import Decoder
+from demur.server.core.health import Health
 from demur.server.core.limits import Limits
 from demur.server.core.model import SharedResources
 from demur.server.core.registry import ModelRegistry
+from demur.server.errors import ShuttingDownError, for_the_client
 from demur.server.metrics.recorders import ServerMetrics
 from demur.server.metrics.store import MetricStore
 from demur.server.settings import Settings
-
-logger = logging.getLogger("demur")
 
 
 class Service:
@@ -34,18 +33,24 @@ class Service:
         shared = SharedResources(settings, self.limits.queue, decoder, log)
         self.registry = ModelRegistry(shared, store)
         self.registry.install(self.registry.load(bundles))
+        self.health = Health(self.metrics)
+        self.health.add("a model's graph", self.registry.check_graphs, is_costly=True)
+        if log:
+            self.health.add("the decision log", log.check)
         # The scores' arrays are too small to share out, and BLAS threads spin while they wait.
         threadpool_limits({"blas": 1, "openmp": threads})
         self.metrics.count_start()
 
     def report(self, error: Exception) -> Problem:
         """Count an error, and return what the client may know of it."""
-        if isinstance(error, DemurError):
-            known = error
-        else:
-            logger.error("A request failed unexpectedly", exc_info=error)
-            known = DemurError("The server failed unexpectedly. Its log has the cause.")
-        # The traceback's frames hold the upload, often in a cycle that only a collection frees.
-        error.__traceback__ = error.__cause__ = error.__context__ = None
+        known = for_the_client(error)
         self.metrics.count_error(known)
+        if known.status == 500:
+            self.health.suspect()
         return known.problem()
+
+    async def unreadiness(self) -> DemurError | None:
+        """Why no request should be sent here now, if there is a reason."""
+        if self.limits.draining:
+            return ShuttingDownError("The server is shutting down. Use another one.")
+        return await self.health.fault()

@@ -84,8 +84,8 @@ def open_inference_routes(service: Service) -> APIRouter:
         model.check(Options(version=request.path_params.get("version")))
         return model
 
-    def readiness(**about: str) -> Response:
-        is_ready = not service.limits.draining
+    async def readiness(**about: str) -> Response:
+        is_ready = not await service.unreadiness()
         return JSONResponse({**about, "ready": is_ready}, 200 if is_ready else 400)
 
     @router.get("")
@@ -98,13 +98,13 @@ def open_inference_routes(service: Service) -> APIRouter:
 
     @router.get("/health/ready")
     async def server_ready() -> Response:
-        return readiness()
+        return await readiness()
 
     async def model_metadata(request: Request) -> dict[str, Any]:
         return _metadata(named(request))
 
     async def model_ready(request: Request) -> Response:
-        return readiness(name=named(request).info.name)
+        return await readiness(name=named(request).info.name)
 
     async def infer(request: Request) -> Response:
         model, query_string = named(request), request.scope["query_string"]

@@ -13,7 +13,7 @@ from demur.server.core.model import ServedModel
 from demur.server.core.options import Options, options_from_text
 from demur.server.core.service import Service
 from demur.server.http.forms import read_files, read_image
-from demur.server.http.replies import Reply, answer_reply
+from demur.server.http.replies import PIECE_BYTES, CountedReply, Reply, answer_reply
 from demur.server.http.request import IncomingRequest
 from demur.server.metrics.recorders import STAGES
 
@@ -47,7 +47,9 @@ async def answer_one(service: Service, model: ServedModel, scope: Scope, receive
     read, decode, queue, inference = stages
     total = perf_counter() - request.began
     timing = _TIMING % (read * 1e3, decode * 1e3, queue * 1e3, inference * 1e3, total * 1e3)
-    return answer_reply(options.shorten(answer), id=request.id, timing=timing)
+    reply = answer_reply(options.shorten(answer), id=request.id, timing=timing)
+    is_long = len(reply.body) > PIECE_BYTES
+    return CountedReply(reply, service.limits.bytes_in_flight) if is_long else reply
 
 
 async def answer_batch(

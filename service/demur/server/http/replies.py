@@ -2,12 +2,14 @@
 
 from pydantic_core import to_json
 from starlette.responses import Response
-from starlette.types import Scope
+from starlette.types import Receive, Scope, Send
 
 from demur.schema.errors import Problem
+from demur.server.core.limits import Capacity
 from demur.server.http.request import MAX_ID_BYTES
 
 PROBLEM_TYPE = "application/problem+json"
+PIECE_BYTES = 256 * 1024
 _HEADERS_BY_STATUS = {
     401: [(b"www-authenticate", b"Bearer")],
     408: [(b"connection", b"close")],
@@ -25,6 +27,31 @@ class Reply(Response):
         self.status_code = status
         self.body = body
         self.raw_headers = headers
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """A long body goes in pieces, so that the connection sees a slow reader's progress."""
+        body, status, at = self.body, self.status_code, 0
+        await send({"type": "http.response.start", "status": status, "headers": self.raw_headers})
+        while len(body) - at > PIECE_BYTES:
+            piece = body[at : (at := at + PIECE_BYTES)]
+            await send({"type": "http.response.body", "body": piece, "more_body": True})
+        await send({"type": "http.response.body", "body": body[at:]})
+
+
+class CountedReply(Reply):
+    """A long reply, which takes room in `capacity` until its client has read it."""
+
+    def __init__(self, reply: Reply, capacity: Capacity) -> None:
+        capacity.check(len(reply.body))
+        vars(self).update(vars(reply))
+        self._capacity = capacity
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._capacity.take(len(self.body))
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            self._capacity.release(len(self.body))
 
 
 def answer_reply(document: object, *, id: str, timing: bytes) -> Reply:

@@ -12,7 +12,6 @@ from starlette.responses import PlainTextResponse
 from demur.schema.errors import UsageError
 from demur.schema.model_info import AnyInfo, ModelList
 from demur.server.core.service import Service
-from demur.server.errors import ShuttingDownError
 from demur.server.http import openapi
 from demur.server.http.predict import answer_batch, answer_one, answer_series, find_model
 from demur.server.http.replies import problem_reply
@@ -64,17 +63,16 @@ def operations_routes(service: Service) -> APIRouter:
 
     @router.get("/readyz", openapi_extra=keyless, response_model=Health)
     async def readiness(request: Request) -> Health | Response:
-        """200 once every model has replayed its probes; 503 from the start of a shutdown."""
-        if service.limits.draining:
+        """503 during a shutdown, and while a graph, the log or the review store is unusable."""
+        if fault := await service.unreadiness():
             # Not raised, which would count it among the failed requests.
-            stopping = ShuttingDownError("The server is shutting down. Use another one.")
-            return problem_reply(stopping.problem(), request.scope)
+            return problem_reply(fault.problem(), request.scope)
         return Health()
 
     @router.get("/metrics", response_class=PlainTextResponse)
     async def metrics() -> Response:
         """Prometheus metrics, summed over the workers."""
-        return Response(service.metrics.exposition(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(await service.metrics.exposition(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return router
 

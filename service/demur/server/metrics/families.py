@@ -1,14 +1,14 @@
 """Every metric that the server exports."""
 
+import asyncio
 from collections.abc import Iterable
-from types import SimpleNamespace
-
-from prometheus_client import generate_latest
+from time import perf_counter
 
 from demur.policy.drift import LOW_P_VALUE, WINDOW
 from demur.server.metrics.instruments import Family, add_up
 from demur.server.metrics.store import Readings
 
+_SECONDS_A_TURN = 0.002
 _SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _NATS = (0.0001, 0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.4, 0.7, 1, 1.5, 2.5)
 _P_VALUES = (0.001, 0.01, LOW_P_VALUE, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)
@@ -30,8 +30,9 @@ FAMILIES = (
     BATCH := Family("demur_batch_size", "histogram", "Images a pass.", (1, 2, 4, 8, 16, 32, 64)),
     ERRORS := Family("demur_errors", "counter", "Failed requests, and failed images in batches."),
     QUEUE := Family("demur_queue_images", "gauge", "Images admitted and not yet answered."),
-    IN_FLIGHT := Family("demur_in_flight_bytes", "gauge", "Request bodies held in memory."),
+    IN_FLIGHT := Family("demur_in_flight_bytes", "gauge", "Uploads and large replies in memory."),
     WORKERS := Family("demur_workers", "gauge", "Workers that have loaded their models."),
+    FAILING := Family("demur_workers_failing", "gauge", "Workers that fail a readiness check."),
     STARTS := Family("demur_worker_starts", "counter", "Workers started, replacements included."),
     RELOADS := Family("demur_reloads", "counter", "Reloads, by outcome."),
     RELOAD_FAILED := Family("demur_reload_failed", "gauge", "1 if the last reload failed."),
@@ -59,6 +60,13 @@ FAMILIES = (
 )
 
 
-def exposition(workers: Iterable[Readings]) -> bytes:
-    """Return the body of a scrape."""
-    return generate_latest(SimpleNamespace(collect=lambda: add_up(FAMILIES, workers)))
+async def exposition(workers: Iterable[Readings]) -> bytes:
+    """Return the body of a scrape. Many classes make it long, so requests get turns meanwhile."""
+    lines, resumed = [], perf_counter()
+    for line in add_up(FAMILIES, workers):
+        if line:
+            lines.append(line)
+        if perf_counter() - resumed > _SECONDS_A_TURN:
+            await asyncio.sleep(0)
+            resumed = perf_counter()
+    return "".join(lines).encode()

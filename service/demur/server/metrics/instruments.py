@@ -3,13 +3,15 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate
 from typing import Literal
 
-from prometheus_client import Metric
 from prometheus_client.utils import floatToGoString
 
 from demur.server.metrics.store import Cells, MetricStore, Readings, Series
+
+_ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
 
 
 @dataclass(frozen=True)
@@ -44,30 +46,43 @@ class Histogram:
         cells[-1] += value
 
 
-def add_up(families: Iterable[Family], workers: Iterable[Readings]) -> Iterator[Metric]:
-    """Merge each series over the workers."""
+def add_up(families: Iterable[Family], workers: Iterable[Readings]) -> Iterator[str]:
+    """Merge each series over the workers, and yield its lines. Each step takes little time.
+
+    prometheus-client would write the whole in one call, which can take a second.
+    """
     rows: dict[str, dict[Series, list[list[float]]]] = {}
     for readings in workers:
         for series, values in readings.items():
             rows.setdefault(series.name, {}).setdefault(series, []).append(values)
+            yield ""
     for family in families:
-        metric = Metric(family.name, family.help, family.kind)
+        name = family.name + ("_total" if family.kind == "counter" else "")
+        yield f"# HELP {name} {family.help}\n# TYPE {name} {family.kind}\n"
         for series, found in rows.get(family.name, {}).items():
-            merged = [family.merge(column) for column in zip(*found, strict=True)]
-            _add_samples(metric, family, dict(series.labels), merged)
-        yield metric
+            values = [family.merge(column) for column in zip(*found, strict=True)]
+            if family.kind == "histogram":
+                yield "".join(_histogram_lines(family, series.labels, values))
+            else:
+                yield _line(name, series.labels, values[0])
 
 
-def _add_samples(
-    metric: Metric, family: Family, labels: dict[str, str], values: list[float]
-) -> None:
-    if family.kind != "histogram":
-        suffix = "_total" if family.kind == "counter" else ""
-        metric.add_sample(family.name + suffix, labels, values[0])
-        return
+def _histogram_lines(
+    family: Family, labels: Sequence[tuple[str, str]], values: list[float]
+) -> Iterator[str]:
     counts = list(accumulate(values[:-1]))
     for edge, count in zip((*family.edges, float("inf")), counts, strict=True):
         le = floatToGoString(edge)  # type: ignore[no-untyped-call]
-        metric.add_sample(f"{family.name}_bucket", labels | {"le": le}, count)
-    metric.add_sample(f"{family.name}_count", labels, counts[-1])
-    metric.add_sample(f"{family.name}_sum", labels, values[-1])
+        yield _line(f"{family.name}_bucket", [*labels, ("le", le)], count)
+    yield _line(f"{family.name}_count", labels, counts[-1])
+    yield _line(f"{family.name}_sum", labels, values[-1])
+
+
+def _line(name: str, labels: Iterable[tuple[str, str]], value: float) -> str:
+    pairs = ",".join(map(_label, sorted(labels)))
+    return f"{name}{{{pairs}}} {float(value)}\n" if pairs else f"{name} {float(value)}\n"
+
+
+@lru_cache(maxsize=4096)
+def _label(pair: tuple[str, str]) -> str:
+    return f'{pair[0]}="{pair[1].translate(_ESCAPES)}"'

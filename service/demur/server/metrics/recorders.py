@@ -1,6 +1,7 @@
 """Records errors, timings and answers. Only the event loop's thread may use these classes."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, get_args
 
 from demur.inference.classifier import Classifier
@@ -13,7 +14,7 @@ from demur.schema.manifest import Certificate
 from demur.schema.model_info import ModelInfo
 from demur.server.metrics import families
 from demur.server.metrics.instruments import Family, Histogram
-from demur.server.metrics.store import Cells, MetricStore
+from demur.server.metrics.store import Cells, MetricStore, Readings
 
 STAGES = ("read", "decode", "queue", "inference")
 
@@ -23,7 +24,9 @@ class ServerMetrics:
 
     def __init__(self, store: MetricStore, peers: Iterable[MetricStore]) -> None:
         self.store = store
-        self._peers = peers
+        self._peers = [*peers]
+        self.failing = families.FAILING.cells(store, {})
+        self.failing[0] = 0
         for kind in _request_errors():
             self._errors(kind)
 
@@ -34,8 +37,12 @@ class ServerMetrics:
     def count_error(self, error: DemurError) -> None:
         self._errors(type(error))[0] += 1
 
-    def exposition(self) -> bytes:
-        return families.exposition(store.read() for store in (self.store, *self._peers))
+    def is_a_peer_failing(self) -> bool:
+        return any(peer.gauge(families.FAILING.name) > 0 for peer in self._peers)
+
+    async def exposition(self, *more: Readings) -> bytes:
+        stores = self.store, *self._peers
+        return await families.exposition(chain((store.read() for store in stores), more))
 
     def _errors(self, kind: type[DemurError]) -> Cells:
         return families.ERRORS.cells(self.store, {"code": kind.code, "status": str(kind.status)})

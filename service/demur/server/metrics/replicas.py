@@ -33,4 +33,4 @@ class ReplicaMetrics:
 
     async def exposition(self) -> bytes:
         gauges = ({s: v for s, v in r.items() if s.is_gauge} for _, r in self._latest.values())
-        return exposition([self._counts, *gauges])
+        return await exposition([self._counts, *gauges])

@@ -63,6 +63,11 @@ class MetricStore:
         self._catch_up()
         return {series: [*c] for series, c in self._series.items() if not math.isnan(c[0])}
 
+    def gauge(self, name: str) -> float:
+        """Read one gauge that has no labels. It is NaN until it is set."""
+        self._catch_up()
+        return self._series.get(Series(name, (), True), [math.nan])[0]
+
     def clear_gauges(self, which: Callable[[Series], bool] = lambda _: True) -> None:
         """Hide gauges until they are set again, as when their writer has died."""
         self._catch_up()

@@ -7,11 +7,12 @@ import logging
 import os
 import signal
 import socket
-from contextlib import suppress
+from collections.abc import Set
 from multiprocessing.connection import Connection as Pipe
 from threading import Thread
 from time import monotonic
 from types import FrameType
+from typing import cast
 
 import uvicorn
 
@@ -20,6 +21,7 @@ from demur.server.app import build_app
 from demur.server.core.service import Service
 from demur.server.http.connection import Connection
 from demur.server.http.dispatcher import Dispatcher
+from demur.server.process.acceptor import Acceptor
 from demur.server.process.reloader import describe, follow_reloads
 
 logger = logging.getLogger("demur")
@@ -56,22 +58,25 @@ def _configure(service: Service) -> uvicorn.Config:
 
 
 class Worker(uvicorn.Server):
-    """A uvicorn server that accepts connections itself, and stops if its supervisor has gone.
-
-    uvloop accepts one a turn, so a burst would wait for seconds, and be reset at a shutdown.
-    """
+    """A uvicorn server that accepts connections itself, and stops if its supervisor has gone."""
 
     def __init__(
         self, service: Service, listener: socket.socket, pipe: Pipe, supervisor: int
     ) -> None:
         super().__init__(_configure(service))
         self._service = service
-        self._listener = listener
         self._supervisor = supervisor
         self._pipe = pipe
         self._drain_time = service.settings.drain_time
         self._requests_a_second_ago = 0
-        self._opening: set[asyncio.Task[None]] = set()
+        self._connections = cast(Set[Connection], self.server_state.connections)
+        self._acceptor = Acceptor(
+            listener,
+            service.settings,
+            tls=self.config.ssl,
+            connections=self._connections,
+            new_connection=lambda: Connection(self.config, self.server_state, self.lifespan.state),
+        )
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
@@ -79,8 +84,7 @@ class Worker(uvicorn.Server):
         gc.freeze()
         gc.set_threshold(10_000)
         gc.enable()
-        self._listener.setblocking(False)
-        self._listen()
+        self._acceptor.listen()
         registry, loop = self._service.registry, asyncio.get_running_loop()
         self._pipe.send(describe(registry.models))
         Thread(target=follow_reloads, args=(self._pipe, registry, loop), daemon=True).start()
@@ -95,7 +99,7 @@ class Worker(uvicorn.Server):
             self.handle_exit(signal.SIGTERM, None)
         if counter % 3 == 0:
             now, timeout = monotonic(), self._service.settings.read_timeout
-            for connection in self._connections():
+            for connection in [*self._connections]:
                 connection.close_if_stalled(now=now, timeout=timeout)
         if counter % 10 == 0:
             requests = self.server_state.total_requests
@@ -106,47 +110,10 @@ class Worker(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self.server_state.lame_duck = True
-        for connection in self._connections():
+        for connection in self._connections:
             connection.retire(within=self._drain_time)
         await asyncio.sleep(self._drain_time)
-        asyncio.get_running_loop().remove_reader(self._listener)
-        self._accept()
-        self._listener.close()
-        if self._opening or self.server_state.connections:
+        self._acceptor.close()
+        if self._acceptor.count:
             await asyncio.sleep(_SECONDS_FOR_FIRST_BYTES)
         await super().shutdown(sockets)
-
-    def _connections(self) -> list[Connection]:
-        return [each for each in self.server_state.connections if isinstance(each, Connection)]
-
-    def _listen(self) -> None:
-        if self._listener.fileno() >= 0:
-            asyncio.get_running_loop().add_reader(self._listener, self._accept)
-
-    def _accept(self) -> None:
-        loop = asyncio.get_running_loop()
-        while True:
-            try:
-                client, _ = self._listener.accept()
-            except BlockingIOError:
-                return
-            except ConnectionError:
-                continue
-            except OSError as error:  # Out of file descriptors, as a rule.
-                logger.warning("Cannot accept connections for now: %s", error.strerror)
-                loop.remove_reader(self._listener)
-                loop.call_later(1, self._listen)
-                return
-            task = loop.create_task(self._open(client))
-            self._opening.add(task)
-            task.add_done_callback(self._opening.discard)
-
-    async def _open(self, client: socket.socket) -> None:
-        tls = self.config.ssl
-        with suppress(OSError):  # The client left, or failed the TLS handshake.
-            await asyncio.get_running_loop().connect_accepted_socket(
-                lambda: Connection(self.config, self.server_state, self.lifespan.state),
-                client,
-                ssl=tls,
-                ssl_handshake_timeout=self._service.settings.read_timeout if tls else None,
-            )
