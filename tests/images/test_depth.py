@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from demur.images import read_pixels
-from demur.schema.errors import ImageError, UnsupportedImageError
+from demur.schema.errors import ImageError
 from demur.schema.manifest import Preprocessing
 from support.pictures import encode, noise, npy, png_16, png_chunk, tiff
 
@@ -119,8 +119,3 @@ def test_signed_and_float_files_need_a_window(dtype, options):
 def test_nan_is_refused():
     with pytest.raises(ImageError, match="NaN"):
         read_pixels(tiff(np.array([[np.nan, 2000]], np.float32)), TWELVE_BITS)
-
-
-def test_planar_16_bit_colour_is_refused_rather_than_misread():
-    with pytest.raises(UnsupportedImageError, match="planar"):
-        read_pixels(tiff(noise(20, 30, 3) * np.uint16(257), tags={284: 2}), FULL_RANGE)

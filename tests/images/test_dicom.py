@@ -1,42 +1,20 @@
-import io
 import logging
 import traceback
 import warnings
 
 import numpy as np
 import pytest
-from pydicom import Dataset, uid
+from imagecodecs import jpeg8_encode, jpegls_encode
+from pydicom import uid
 from pydicom.data import get_testdata_file
-from pydicom.encaps import encapsulate
 
 from demur.images import open_image, read_pixels
 from demur.schema.errors import ImageError, ImageTooLargeError, UnsupportedImageError
 from demur.schema.manifest import Preprocessing
-from support.pictures import distance, encode, noise, picture
+from support.pictures import RED_FOR_BLUE, dicom, distance, encode, item, noise, picture
 
 OWN_SIZE = Preprocessing(size=None)
 HOUNSFIELD = {"RescaleSlope": 2, "RescaleIntercept": -1000}
-
-
-def item(**tags):
-    dataset = Dataset()
-    dataset.update(tags)
-    return dataset
-
-
-def dicom(values, form="MONOCHROME2", *, bits=None, syntax=None, encoded=None, **tags):
-    dataset = item(SOPClassUID=uid.SecondaryCaptureImageStorage, SOPInstanceUID="1.2.3")
-    dataset.set_pixel_data(values, form, bits or values.itemsize * 8)
-    dataset.update(tags)
-    if syntax == uid.RLELossless:
-        dataset.compress(syntax)
-    elif syntax:
-        dataset.file_meta.TransferSyntaxUID = syntax
-    if encoded:
-        dataset.PixelData = encapsulate([encoded])
-    file = io.BytesIO()
-    dataset.save_as(file, enforce_file_format=True)
-    return file.getvalue()
 
 
 def table(entries, *, first=0, bits=16):
@@ -55,7 +33,13 @@ def sample(name):
     return get_testdata_file(name, download=False)
 
 
+def lossless_jpeg(values, *form, bits=None, **tags):
+    encoded = jpeg8_encode(values, lossless=True, bitspersample=bits or values.itemsize * 8)
+    return dicom(values, *form, bits=bits, syntax=uid.JPEGLosslessSV1, encoded=encoded, **tags)
+
+
 GREY, COLOUR = noise(40, 60), noise(40, 60, 3)
+SWAPPING_PATH = item(OpticalPathIdentifier="1", ICCProfile=RED_FOR_BLUE)
 
 
 @pytest.mark.parametrize(
@@ -71,6 +55,15 @@ GREY, COLOUR = noise(40, 60), noise(40, 60, 3)
         (dicom(GREY, syntax=uid.ImplicitVRLittleEndian), GREY),
         (dicom(GREY, syntax=uid.RLELossless), GREY),
         (dicom(GREY, syntax=uid.JPEG2000Lossless, encoded=encode(GREY, "JPEG2000")), GREY),
+        (dicom(GREY, syntax=uid.JPEGLSLossless, encoded=jpegls_encode(GREY)), GREY),
+        (dicom(COLOUR, "RGB", syntax=uid.JPEGLSLossless, encoded=jpegls_encode(COLOUR)), COLOUR),
+        (lossless_jpeg(GREY), GREY),
+        (lossless_jpeg(GREY * np.uint16(16), bits=12), GREY),
+        (lossless_jpeg(GREY * np.uint16(257)), GREY),
+        (lossless_jpeg(COLOUR, "RGB"), COLOUR),
+        (dicom(GREY * np.uint16(256), BitsStored=12, HighBit=15), GREY),
+        (dicom(COLOUR[..., ::-1], "RGB", ICCProfile=RED_FOR_BLUE), COLOUR),
+        (dicom(COLOUR[..., ::-1], "RGB", OpticalPathSequence=[SWAPPING_PATH]), COLOUR),
         (b"II*\0" + dicom(GREY)[4:], GREY),
         (dicom(COLOUR, "RGB"), COLOUR),
         (dicom(COLOUR * np.uint16(257), "RGB"), COLOUR),
@@ -90,11 +83,61 @@ def test_a_dicom_twin_is_identical(data, pixels):
         np.testing.assert_array_equal(read_pixels(data, rule), expected)
 
 
-def test_ybr_is_converted_once():
+ADOBE_YCBCR = b"\xff\xee\0\x0eAdobe\0\x64\0\0\0\0\x01"
+
+
+@pytest.mark.parametrize(
+    ("form", "options", "in_place_of_jfif"),
+    [
+        ("YBR_FULL", {"subsampling": 1}, None),
+        ("YBR_FULL", {"subsampling": 1}, ADOBE_YCBCR),
+        ("YBR_FULL", {"subsampling": 0}, b""),
+        ("RGB", {"subsampling": 1}, None),
+        ("RGB", {"subsampling": 0}, ADOBE_YCBCR),
+        ("RGB", {"keep_rgb": True}, None),
+        ("YBR_FULL", {"keep_rgb": True}, None),
+    ],
+)
+def test_a_jpeg_frame_is_converted_from_ybr_once_or_never(form, options, in_place_of_jfif):
     pixels = picture()
-    jpeg = encode(pixels, "JPEG", quality=95, subsampling=1)
-    data = dicom(pixels, "YBR_FULL", syntax=uid.JPEGBaseline8Bit, encoded=jpeg)
+    jpeg = encode(pixels, "JPEG", quality=95, **options)
+    jpeg = jpeg if in_place_of_jfif is None else jpeg[:2] + in_place_of_jfif + jpeg[20:]
+    data = dicom(pixels, form, syntax=uid.JPEGBaseline8Bit, encoded=jpeg)
     assert distance(read_pixels(data, OWN_SIZE), pixels) < 2
+
+
+def test_12_bit_jpeg_is_read():
+    grey = picture()[..., 0]
+    deep = grey * np.uint16(16)
+    encoded = jpeg8_encode(deep, level=95, bitspersample=12)
+    data = dicom(deep, bits=12, syntax=uid.JPEGExtended12Bit, encoded=encoded)
+    assert distance(read_pixels(data, OWN_SIZE)[..., 0], grey) < 1
+
+
+def test_signed_lossless_jpeg_keeps_its_sign():
+    stored = np.array([[-2048, -1024, 0, 2047]] * 8, np.int16)
+    encoded = jpeg8_encode(stored.view(np.uint16) & 4095, lossless=True, bitspersample=12)
+    data = dicom(stored, bits=12, syntax=uid.JPEGLosslessSV1, encoded=encoded)
+    rule = Preprocessing(size=None, window=(-2048, 2048))
+    assert read_pixels(data, rule)[0, :, 0].tolist() == [0, 64, 128, 255]
+
+
+def test_a_slides_frame_names_its_optical_path_or_is_refused():
+    paths = [item(OpticalPathIdentifier="0"), SWAPPING_PATH]
+    named = [item(OpticalPathIdentificationSequence=[item(OpticalPathIdentifier="1")])]
+    data = dicom(COLOUR, "RGB", OpticalPathSequence=paths, SharedFunctionalGroupsSequence=named)
+    np.testing.assert_array_equal(read_pixels(data, OWN_SIZE), COLOUR[..., ::-1])
+    with pytest.raises(UnsupportedImageError, match="several colour profiles"):
+        read_pixels(dicom(COLOUR, "RGB", OpticalPathSequence=paths), OWN_SIZE)
+
+
+@pytest.mark.parametrize(
+    "twin",
+    ["jpeg_gdcm", "gdcm_KY", "jpeg_dcmtk", "dcmtk_+eb+cr", "dcmtk_+eb+cy+n1", "dcmtk_+eb+cy+s4"],
+)
+def test_colour_bars_are_alike_from_other_writers(twin):
+    expected = read_pixels(sample("SC_rgb_rle.dcm"), OWN_SIZE)
+    assert distance(read_pixels(sample(f"SC_rgb_{twin}.dcm"), OWN_SIZE), expected) < 12
 
 
 @pytest.mark.parametrize("scale", [1, 257])
@@ -155,7 +198,9 @@ def test_a_stack_needs_a_frame():
         open_image(dicom(frames), frame=3)
 
 
-@pytest.mark.parametrize("twin", ["implicit", "bigendian", "RLE", "jp2klossless"])
+@pytest.mark.parametrize(
+    "twin", ["implicit", "bigendian", "RLE", "jp2klossless", "jpeg_ls_lossless"]
+)
 def test_a_scanners_file_is_the_same_in_every_transfer_syntax(twin):
     expected = read_pixels(sample("MR_small.dcm"), OWN_SIZE)
     assert expected.std() > 30
@@ -169,7 +214,8 @@ def test_a_scanners_file_is_the_same_in_every_transfer_syntax(twin):
         (sample("rtplan.dcm"), ImageError, "holds no image"),
         (sample("MR_truncated.dcm"), ImageError, "cut short"),
         (sample("image_dfl.dcm"), UnsupportedImageError, "Deflated"),
-        (sample("MR_small_jpeg_ls_lossless.dcm"), UnsupportedImageError, "uncompressed"),
+        (dicom(GREY, syntax=uid.MPEG4HP41, encoded=b"film"), UnsupportedImageError, "video"),
+        (dicom(GREY, PixelData=GREY.tobytes() * 2), ImageError, "do not describe"),
         (sample("ExplVR_LitEndNoMeta.dcm"), UnsupportedImageError, "without its header"),
         (dicom(GREY * np.uint16(16)), ImageError, "nearly black"),
         (dicom(GREY, Rows=60_000, Columns=60_000), ImageTooLargeError, "limit"),

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import numpy as np
+import pillow_heif
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,7 +15,7 @@ from PIL import Image, ImageFile
 from demur.images import open_image, read_pixels
 from demur.schema.errors import ImageError, ImageTooLargeError, UnsupportedImageError
 from demur.schema.manifest import Preprocessing
-from support.pictures import encode, noise, npy, picture, png_16
+from support.pictures import distance, encode, noise, npy, picture, png_16
 
 RULE = Preprocessing(size=16)
 FORMATS = ["JPEG", "PNG", "TIFF", "WEBP", "AVIF", "BMP", "GIF", "PPM"]
@@ -144,7 +145,6 @@ def test_a_damaged_file_gives_pixels_or_an_image_error(name, changes):
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (b"\0\0\0\x18ftypheic\0\0\0\0mif1heic", "HEIC"),
         (b"\0\0\0\x18ftypmp42", "video"),
         (b"%PDF-1.7", "PDF"),
         (b"/9j/4AAQSkZJRg", "base64"),
@@ -223,6 +223,16 @@ def test_the_frames_under_an_animations_frame_count_towards_the_limit():
         open_image(stack("GIF"), frame=2, max_pixels=1199)
 
 
-def test_pydicom_is_not_imported_at_start_up():
-    check = "import sys, demur.images, demur.datasets; sys.exit('pydicom' in sys.modules)"
+def test_heic_is_read_with_its_extra_and_refused_by_name_without(monkeypatch):
+    pixels, file = picture(64, 96), io.BytesIO()
+    pillow_heif.from_pillow(Image.fromarray(pixels)).save(file, quality=95, chroma=444)
+    assert distance(read_pixels(file.getvalue(), Preprocessing(size=None)), pixels) < 2
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(UnsupportedImageError, match=r"HEIC.*heic extra"):
+        read_pixels(file.getvalue(), RULE)
+
+
+def test_the_rarer_formats_libraries_are_not_imported_at_start_up():
+    slow = {"pydicom", "tifffile", "imagecodecs", "pillow_heif"}
+    check = f"import sys, demur.images, demur.datasets; sys.exit(bool({slow} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0

@@ -2,18 +2,16 @@
 
 import numpy as np
 import pytest
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageOps
 
 from demur.images import read_pixels
 from demur.schema.errors import ImageError
 from demur.schema.manifest import Preprocessing
-from support.pictures import distance, encode, noise, npy, picture
+from support.pictures import RED_FOR_BLUE, SRGB, distance, encode, noise, npy, picture
 
 OWN_SIZE = Preprocessing(size=None)
 # Enlarged, reduced a little, and reduced a lot, each with pixels left over.
 RULES = [Preprocessing(size=size, fit=fit) for size in (128, 40, 7) for fit in ("resize", "crop")]
-SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
-RED_FOR_BLUE = SRGB.replace(b"rXYZ", b"????").replace(b"bXYZ", b"rXYZ").replace(b"????", b"bXYZ")
 
 
 def assert_twins(source, pixels, **options):

@@ -5,7 +5,13 @@ import struct
 import zlib
 
 import numpy as np
-from PIL import Image
+import tifffile
+from PIL import Image, ImageCms
+from pydicom import Dataset, uid
+from pydicom.encaps import encapsulate
+
+SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+RED_FOR_BLUE = SRGB.replace(b"rXYZ", b"????").replace(b"bXYZ", b"rXYZ").replace(b"????", b"bXYZ")
 
 
 def picture(height=90, width=120, *, seed=0):
@@ -71,3 +77,34 @@ def tiff(values, *, order="<", deflate=False, tags=None):
     )
     start = (b"II" if order == "<" else b"MM") + struct.pack(f"{order}HI", 42, 8 + len(strip))
     return start + strip + struct.pack(f"{order}H", len(fields)) + entries + bytes(4)
+
+
+def item(**tags):
+    dataset = Dataset()
+    dataset.update(tags)
+    return dataset
+
+
+def dicom(values, form="MONOCHROME2", *, bits=None, syntax=None, encoded=None, **tags):
+    dataset = item(SOPClassUID=uid.SecondaryCaptureImageStorage, SOPInstanceUID="1.2.3")
+    dataset.set_pixel_data(values, form, bits or values.itemsize * 8)
+    dataset.update(tags)
+    if syntax == uid.RLELossless:
+        dataset.compress(syntax)
+    elif syntax:
+        dataset.file_meta.TransferSyntaxUID = syntax
+    if encoded:
+        dataset.PixelData = encapsulate([encoded])
+    file = io.BytesIO()
+    dataset.save_as(file, enforce_file_format=True)
+    return file.getvalue()
+
+
+def tifffile_of(*pages, **file_options):
+    """Each page is an array, or an array and the options to write it with."""
+    file = io.BytesIO()
+    with tifffile.TiffWriter(file, **file_options) as writer:
+        for page in pages:
+            values, options = page if isinstance(page, tuple) else (page, {})
+            writer.write(values, **{"metadata": None} | options)
+    return file.getvalue()

@@ -87,7 +87,8 @@ def open_array(
         array = array[..., 0] if array.shape[2] == 1 else array
     choose_frame(frame, has_several=False)
     count = count_pixels(array.shape[1], array.shape[0], max_pixels=max_pixels)
-    return OpenedImage(count, partial(_decode, array, channels in ("bgr", "bgra")))
+    peak = count * (24 if array.shape[2:] == (4,) else 8) + array.nbytes * (array.itemsize - 1)
+    return OpenedImage(count, partial(_decode, array, channels in ("bgr", "bgra")), peak)
 
 
 def _check_channels(shape: tuple[int, ...], channels: Channels | None) -> None:

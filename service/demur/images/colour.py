@@ -9,13 +9,13 @@ from PIL import Image, ImageCms
 
 from demur.schema.errors import ImageError
 
-_GREY_MODES = ("1", "L", "LA", "La")
+GREY_MODES = ("1", "L", "LA", "La")
 _PROFILE_SPACES = {"L": "GRAY", "RGB": "RGB", "CMYK": "CMYK"}
 
 
 def to_srgb(image: Image.Image, profile: bytes | None = None) -> Image.Image:
     """Return mode RGB or L, as the image looks on a white page. `image` is left as it is."""
-    mode = "L" if image.mode in _GREY_MODES else "CMYK" if image.mode == "CMYK" else "RGB"
+    mode = "L" if image.mode in GREY_MODES else "CMYK" if image.mode == "CMYK" else "RGB"
     alpha = None
     if image.has_transparency_data:
         image = image.convert("LA" if mode == "L" else "RGBA")

@@ -14,7 +14,7 @@ SIXTEEN_BITS: Window = (0, 65535)
 # Twelve bits in a 16-bit file stay below this level. A few hot pixels must not hide that.
 _DARK_LEVEL = 16
 _NEARLY_ALL = 0.999
-_CHUNK = 1 << 20
+_CHUNK = 1 << 15
 _FIX = "Scale the image to 8 bits, or train the model with a window that fits it (--window)."
 
 

@@ -12,31 +12,32 @@ import numpy as np
 import pydicom
 from numpy.typing import NDArray
 from PIL import Image
-from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
-from PIL.JpegImagePlugin import JpegImageFile
 from pydicom import Dataset, uid
-from pydicom.encaps import get_frame
-from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.processing import apply_color_lut
 
 from demur.images.colour import to_srgb
 from demur.images.depth import Window, stretch, to_8_bits
-from demur.images.opened import OpenedImage, choose_frame, count_pixels, no_such_frame
+from demur.images.dicom_frames import UNCOMPRESS, stored_values
+from demur.images.opened import (
+    OpenedImage,
+    choose_frame,
+    count_pixels,
+    no_such_frame,
+    raise_if_ours,
+)
 from demur.images.resize import fit_image
 from demur.schema.arrays import Pixels
 from demur.schema.errors import DemurError, ImageError, UnsupportedImageError
 from demur.schema.manifest import Preprocessing
 
-_UNCOMPRESS = "Export it uncompressed (for example with `gdcmconv --raw`)."
 _GREY = ("MONOCHROME1", "MONOCHROME2")
-# pydicom turns all of these into RGB.
 _COLOUR = ("RGB", "YBR_FULL", "YBR_FULL_422", "YBR_ICT", "YBR_RCT")
 
 
 def open_dicom(data: bytes, *, frame: int | None, max_pixels: int) -> OpenedImage:
     # pydicom would inflate it, with no limit, before we could see the image's size.
     if uid.DeflatedExplicitVRLittleEndian.encode() in data:
-        raise UnsupportedImageError(f"Deflated DICOM is not supported. {_UNCOMPRESS}")
+        raise UnsupportedImageError(f"Deflated DICOM is not supported. {UNCOMPRESS}")
     with _tags_withheld():
         dataset = pydicom.dcmread(io.BytesIO(data))
         if not any(f"{kind}PixelData" in dataset for kind in ("", "Float", "DoubleFloat")):
@@ -49,11 +50,14 @@ def open_dicom(data: bytes, *, frame: int | None, max_pixels: int) -> OpenedImag
         index = choose_frame(frame, has_several=frames > 1)
         if index >= frames:
             raise no_such_frame(index)
-    return OpenedImage(count, partial(_decode, dataset, index, frames))
+        # JPEG 2000 decodes to 32 bits a sample, and the tables of a grey image take as much again.
+        peak = count * 32 + count * int(dataset.SamplesPerPixel) * int(dataset.BitsAllocated) // 4
+    peak += 3 * len(data)
+    return OpenedImage(count, partial(_decode, dataset, index, frames, peak), peak)
 
 
 @contextmanager
-def _tags_withheld() -> Iterator[None]:
+def _tags_withheld(needs: int = 0) -> Iterator[None]:
     """pydicom quotes tag values in its warnings, logs and errors.
 
     The first two stay off for the whole process: restoring them would race with other threads.
@@ -65,15 +69,18 @@ def _tags_withheld() -> Iterator[None]:
             yield
     except DemurError:
         raise
-    except Exception:
+    except Exception as error:
+        raise_if_ours(error, needs=needs)
         raise ImageError(
             "The DICOM file is damaged or cut short, or its tags do not describe its pixels. "
             "Export it again."
         ) from None
 
 
-def _decode(dataset: Dataset, index: int, frames: int, preprocessing: Preprocessing) -> Pixels:
-    with _tags_withheld():
+def _decode(
+    dataset: Dataset, index: int, frames: int, peak: int, preprocessing: Preprocessing
+) -> Pixels:
+    with _tags_withheld(needs=peak):
         form = dataset.PhotometricInterpretation
         if form not in (*_GREY, *_COLOUR, "PALETTE COLOR"):
             raise UnsupportedImageError(
@@ -83,7 +90,7 @@ def _decode(dataset: Dataset, index: int, frames: int, preprocessing: Preprocess
             raise ValueError("the depth is not allowed")
         if dataset.SamplesPerPixel != (3 if form in _COLOUR else 1):
             raise ValueError("samples do not match the colour model")
-        stored = _stored_values(dataset, index, frames)
+        stored = stored_values(dataset, index, frames)
         if form in _GREY:
             pixels = _grey(dataset, stored, index, preprocessing.window)
             if form == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE":
@@ -94,35 +101,23 @@ def _decode(dataset: Dataset, index: int, frames: int, preprocessing: Preprocess
             colours = apply_color_lut(stored, dataset)
             # Some writers put 8-bit colours in a 16-bit table.
             pixels = stretch(colours, (0, 65535 if colours.max() > 255 else 255))
-        image = to_srgb(Image.fromarray(pixels), dataset.get("ICCProfile"))
+        image = to_srgb(Image.fromarray(pixels), _profile(dataset, index))
     return fit_image(image, preprocessing)
 
 
-def _stored_values(dataset: Dataset, index: int, frames: int) -> NDArray[Any]:
-    syntax = dataset.file_meta.TransferSyntaxUID
-    is_jpeg = syntax == uid.JPEGBaseline8Bit or (
-        syntax == uid.JPEGExtended12Bit and dataset.BitsStored == 8
-    )
-    is_jpeg_2000 = syntax in (uid.JPEG2000, uid.JPEG2000Lossless)
-    if is_jpeg or is_jpeg_2000:
-        # The codec believes the frame's own header, whatever size the tags gave.
-        stream = io.BytesIO(get_frame(dataset.PixelData, index, number_of_frames=frames))
-        header = JpegImageFile(stream) if is_jpeg else Jpeg2KImageFile(stream)
-        if header.size != (dataset.Columns, dataset.Rows):
-            raise ValueError("the frame is not of the stated size")
-    elif syntax == uid.RLELossless:
-        encoded = get_frame(dataset.PixelData, index, number_of_frames=frames)
-        samples = dataset.Rows * dataset.Columns * dataset.SamplesPerPixel
-        if len(encoded) > samples * dataset.BitsAllocated // 4 + 128:  # Twice its raw size.
-            raise ValueError("the frame is too long for the stated size")
-    elif syntax not in uid.UncompressedTransferSyntaxes:
+def _profile(dataset: Dataset, index: int) -> bytes | None:
+    """The colour profile. A slide has one for each optical path, and its frames name theirs."""
+    paths = dataset.get("OpticalPathSequence") or []
+    named = _frame_tags(dataset, index, "OpticalPathIdentificationSequence")
+    if name := named.get("OpticalPathIdentifier"):
+        paths = [path for path in paths if path.get("OpticalPathIdentifier") == name] or paths
+    profiles: set[bytes | None] = {path.get("ICCProfile") for path in paths} or {None}
+    if len(profiles) > 1:
         raise UnsupportedImageError(
-            "The DICOM file's compression is not supported: only RLE, 8-bit JPEG and JPEG 2000 "
-            f"are. {_UNCOMPRESS}"
+            "The DICOM file has several colour profiles, and does not say which is this frame's. "
+            "Export one optical path."
         )
-    plugin = "pillow" if is_jpeg or is_jpeg_2000 else ""  # The same pixels whatever is installed.
-    values, _ = get_decoder(syntax).as_array(dataset, index=index, decoding_plugin=plugin)
-    return values
+    return profiles.pop() or dataset.get("ICCProfile")
 
 
 def _grey(dataset: Dataset, stored: NDArray[Any], index: int, window: Window | None) -> Pixels:
@@ -181,7 +176,7 @@ def _narrow(values: NDArray[Any], bits: int, window: Window | None) -> Pixels:
 
 
 def _frame_tags(dataset: Dataset, index: int, sequence: str) -> Dataset:
-    """Find a frame's rescale or window, which a multi-frame file may keep for each frame."""
+    """Find a frame's rescale, window or path, which a multi-frame file may keep for each frame."""
     own = dataset.get("PerFrameFunctionalGroupsSequence") or []
     shared = dataset.get("SharedFunctionalGroupsSequence") or []
     for group in (*own[index : index + 1], *shared):

@@ -15,6 +15,7 @@ _READABLE = {
     "TIFF": rb"II[*+]\0|MM\0[*+]",
     "WEBP": rb"RIFF....WEBP",
     "AVIF": rb"....ftyp(?:....){0,8}?avi[fs]",
+    "HEIC": rb"....ftyp(?:hei|hev|mif1|msf1)",
     "BMP": rb"BM.{12}[\x0c-\x7c]\0\0\0",
     "GIF": rb"GIF8[79]a",
     "PPM": rb"P[1-6f]\s+[\d#]",
@@ -24,7 +25,6 @@ _FORMAT = re.compile(
 )
 _CONVERT = "Convert it to JPEG or PNG."
 _NEAR_MISSES = {
-    rb"....ftyp(?:hei|hev|mif1|msf1)": f"The file is HEIC, which is not supported. {_CONVERT}",
     rb"....jP  |\xff\x4f\xff\x51": f"The file is JPEG 2000, which is not supported. {_CONVERT}",
     rb"....JXL |\xff\x0a": f"The file is JPEG XL, which is not supported. {_CONVERT}",
     rb"%PDF": "The file is a PDF. Export the picture in it as JPEG or PNG.",

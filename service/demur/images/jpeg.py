@@ -7,7 +7,9 @@ from typing import NamedTuple
 from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 
+from demur.images.codestreams import MAX_SCANS, jpeg_header
 from demur.images.colour import to_srgb
+from demur.images.colour_spaces import exif_profile
 from demur.images.opened import OpenedImage, choose_frame, count_pixels
 from demur.images.orientation import ON_ITS_SIDE, orientation_of, upright
 from demur.images.resize import fit_image, fit_reduced, to_pixels
@@ -18,8 +20,6 @@ from demur.schema.manifest import Preprocessing
 _BASELINE_FRAME, _START_OF_SCAN = 0xC0, 0xDA
 # Huffman and quantisation tables, restart interval, JFIF and comments.
 _PLAIN_SEGMENTS = frozenset((0xC4, 0xDB, 0xDD, 0xE0, 0xFE))
-# Each scan is a pass over the whole picture, yet can take only a few bytes. Encoders write ten.
-_MAX_SCANS = 1000
 _END_OF_IMAGE = b"\xff\xd9"
 # What libjpeg paints where the data has run out, in RGB, grey, CMYK and YCCK.
 _FILLER = ((128, 128, 128), 128, (127, 127, 127, 127), (128, 128, 128, 127))
@@ -31,6 +31,8 @@ class _Header(NamedTuple):
     mode: str = "RGB"
     profile: bytes | None = None
     orientation: int = 1
+    is_progressive: bool = False
+    is_lossless: bool = False
 
 
 def open_jpeg(data: bytes, *, frame: int | None, max_pixels: int) -> OpenedImage:
@@ -41,7 +43,7 @@ def open_jpeg(data: bytes, *, frame: int | None, max_pixels: int) -> OpenedImage
     # An unfinished download is often padded with zeros, and libjpeg would decode those.
     if data.rfind(_END_OF_IMAGE, header.scan_start) < 0:
         raise EOFError("it has no end marker")
-    return OpenedImage(count, partial(_read, data, header))
+    return OpenedImage(count, partial(_read, data, header), partial(_peak, data, header))
 
 
 def _plain_header(data: bytes) -> _Header | None:
@@ -66,18 +68,39 @@ def _plain_header(data: bytes) -> _Header | None:
 def _any_header(data: bytes) -> _Header:
     stream = io.BytesIO(data)
     image = JpegImageFile(stream)
-    if image.info.get("progressive") and data.count(b"\xff\xda") > _MAX_SCANS:
-        raise ImageTooLargeError(f"The JPEG has over {_MAX_SCANS} scans. Save it again.")
-    profile = image.info.get("icc_profile")
-    return _Header(image.size, stream.tell(), image.mode, profile, orientation_of(image))
+    if image.info.get("progressive") and data.count(b"\xff\xda") > MAX_SCANS:
+        raise ImageTooLargeError(f"The JPEG has over {MAX_SCANS} scans. Save it again.")
+    start, is_lossless = stream.tell(), False
+    if data.find(b"\xff\xc3", 0, start) >= 0 or data.find(b"\xff\xcb", 0, start) >= 0:
+        is_lossless = jpeg_header(data).kind == "lossless jpeg"  # Or it was part of the metadata.
+    orientation = orientation_of(image)
+    profile = image.info.get("icc_profile") or exif_profile(image)
+    is_progressive = "progressive" in image.info
+    return _Header(image.size, start, image.mode, profile, orientation, is_progressive, is_lossless)
+
+
+def _scale(header: _Header, preprocessing: Preprocessing) -> int:
+    # libjpeg would write a lossless one's full rows regardless.
+    if not preprocessing.size or header.is_lossless:
+        return 1
+    rows, columns = preprocessing.shape[:: -1 if header.orientation in ON_ITS_SIDE else 1]
+    room = min(header.size[0] // columns, header.size[1] // rows)
+    return 8 if room >= 8 else 4 if room >= 4 else 2 if room >= 2 else 1
+
+
+def _peak(data: bytes, header: _Header, preprocessing: Preprocessing) -> int:
+    count, bands = header.size[0] * header.size[1], len(header.mode)
+    in_first_scan = data[data.rfind(b"\xff\xda", 0, header.scan_start + 2) + 4]
+    # With several scans, libjpeg holds every coefficient of the full-size picture.
+    held = 2 * bands * count if header.is_progressive or in_first_scan < bands else 0
+    return held + 22 * count // _scale(header, preprocessing) ** 2 + 2 * len(data)
 
 
 def _read(data: bytes, header: _Header, preprocessing: Preprocessing) -> Pixels:
-    (width, height), _, mode, profile, orientation = header
+    (width, height), _, mode, profile, orientation, _, _ = header
     stored = preprocessing.turned() if orientation in ON_ITS_SIDE else preprocessing
     rows, columns = stored.shape if stored.size else (height, width)
-    room = min(width // columns, height // rows)
-    scale = 8 if room >= 8 else 4 if room >= 4 else 2 if room >= 2 else 1
+    scale = _scale(header, preprocessing)
     image = _decode(data, header, scale)
     if image.getpixel((-1, -1)) in _FILLER:
         # A whole picture ignores extra data before its end marker. A partial one reads on.

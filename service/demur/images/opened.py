@@ -1,6 +1,10 @@
 """An image whose header has passed the limits and whose pixels are not decoded yet."""
 
+import errno
+import math
 from collections.abc import Callable
+
+import numpy as np
 
 from demur.schema.arrays import Pixels
 from demur.schema.errors import DemurError, ImageError, ImageTooLargeError
@@ -9,25 +13,51 @@ from demur.schema.manifest import Preprocessing
 MAX_PIXELS = 64_000_000
 # Each row costs memory of its own, so a one-pixel-wide image is dearer than its area says.
 MAX_SIDE = 65_535
+_WORKING_BYTES = 1 << 20
+_EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 class OpenedImage:
     """An image that is ready to decode. `pixel_count` says how much work that is."""
 
-    __slots__ = ("_decode", "pixel_count")
+    __slots__ = ("_decode", "_peak", "pixel_count")
 
-    def __init__(self, pixel_count: int, decode: Callable[[Preprocessing], Pixels]) -> None:
+    def __init__(
+        self,
+        pixel_count: int,
+        decode: Callable[[Preprocessing], Pixels],
+        peak: int | Callable[[Preprocessing], int],
+    ) -> None:
         self.pixel_count = pixel_count
-        self._decode = decode
+        self._decode, self._peak = decode, peak
+
+    def peak_bytes(self, preprocessing: Preprocessing) -> int:
+        """An upper estimate, from the header alone, of the memory that `read` needs."""
+        peak = self._peak if isinstance(self._peak, int) else self._peak(preprocessing)
+        returned = math.prod(preprocessing.shape) if preprocessing.size else self.pixel_count
+        return peak + _WORKING_BYTES + 10 * returned
 
     def read(self, preprocessing: Preprocessing) -> Pixels:
         """Return read-only, C-contiguous RGB pixels that share no memory with the source."""
         try:
             return self._decode(preprocessing)
-        except (DemurError, MemoryError):
+        except DemurError:
             raise
-        except Exception as error:  # Pillow's decoders raise a dozen types on damaged files.
+        except Exception as error:  # The decoders raise a dozen types on damaged files.
+            raise_if_ours(error, needs=self.peak_bytes(preprocessing))
             raise damaged(error) from error
+
+
+def raise_if_ours(error: Exception, *, needs: int = 0) -> None:
+    """Raise if this machine is to blame, not the image: it lacks memory, file handles or a codec.
+
+    Codecs report a failed allocation as a broken file, so `needs` bytes are asked for again.
+    """
+    if isinstance(error, MemoryError | ImportError):
+        raise error
+    if isinstance(error, OSError) and error.errno in _EXHAUSTED:
+        raise OSError(error.errno, error.strerror) from None  # Without the path of some module.
+    np.empty(needs, np.uint8)  # Never touched, so it costs nothing.
 
 
 def damaged(cause: Exception) -> ImageError:

@@ -12,7 +12,7 @@ from PIL import Image, ImageFile
 from demur.images.arrays import Channels, open_array, view_npy
 from demur.images.formats import HEAD_BYTES, format_of
 from demur.images.jpeg import open_jpeg
-from demur.images.opened import MAX_PIXELS, OpenedImage, choose_frame, damaged
+from demur.images.opened import MAX_PIXELS, OpenedImage, choose_frame, damaged, raise_if_ours
 from demur.images.rasters import PLUGINS, open_loaded, open_raster
 from demur.schema.arrays import Pixels
 from demur.schema.errors import DemurError, ImageError, ImageTooLargeError
@@ -64,11 +64,12 @@ def open_image(
             return _open_bytes(_read_file(Path(source)), channels, frame, max_pixels)
         if isinstance(source, bytearray | memoryview):
             return _open_bytes(bytes(source), channels, frame, max_pixels)
-    except (DemurError, MemoryError):
+    except DemurError:
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise ImageTooLargeError("The image has too many pixels. Scale it down first.") from error
     except Exception as error:  # Pillow's parsers raise a dozen types on damaged files.
+        raise_if_ours(error)
         raise damaged(error) from error
     raise ImageError(
         f"A {type(source).__name__} is not an image. Pass a path, a file's bytes, a PIL image "
@@ -88,6 +89,10 @@ def _open_bytes(
         from demur.images.dicom import open_dicom  # pydicom is slow to import.
 
         return open_dicom(data, frame=frame, max_pixels=max_pixels)
+    if format == "TIFF":
+        from demur.images.tiff import open_tiff  # So is tifffile.
+
+        return open_tiff(data, frame=frame, max_pixels=max_pixels)
     return open_raster(data, format, frame=frame, max_pixels=max_pixels)
 
 
@@ -98,6 +103,7 @@ def _read_file(path: Path) -> bytes:
             format_of(head)  # A stray video is refused before it fills the memory.
             return head + file.read()
     except OSError as error:
+        raise_if_ours(error)
         raise ImageError(
             f"Cannot read {str(path)[:300]!r}: {error.strerror}. Check the path."
         ) from error
@@ -115,7 +121,9 @@ def _open_pillow(
         if frame is None:
             frame = image.tell() or None  # Seeking a frame names it.
         is_jpeg = image.format in ("JPEG", "MPO") and not frame
-        if not (image.tile and image.fp and (is_jpeg or image.format in PLUGINS)):
+        # Pillow counts a TIFF's pages, which are not its pictures if some are thumbnails.
+        is_read_here = image.format in PLUGINS or (image.format == "TIFF" and not image.tell())
+        if not (image.tile and image.fp and (is_jpeg or is_read_here)):
             has_several = not is_jpeg and getattr(image, "is_animated", False)
             if choose_frame(frame, has_several=has_several) != image.tell():
                 raise ImageError(f"The PIL image is at another frame. Call seek({frame}) on it.")
