@@ -5,6 +5,7 @@ import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
@@ -90,3 +91,12 @@ def real_data(tmp_path_factory):
         with tarfile.open(archive) as contents:
             contents.extractall(folder, filter="data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def colours(tmp_path_factory):
+    """600 images that the tiny model has not seen, in one file, which is quick to read."""
+    images, labels = tiny.draw(600, seed=7)
+    file = tmp_path_factory.mktemp("colours") / "colours.npz"
+    np.savez(file, test_images=images, test_labels=labels, class_names=np.array(tiny.CLASSES))
+    return file

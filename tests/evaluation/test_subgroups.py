@@ -96,22 +96,16 @@ def test_every_row_is_in_exactly_one_subgroup(cells):
     assert rows.any(axis=1).all()
 
 
-def test_equal_priors_divide_by_the_training_shares(tiny_bundle, tmp_path):
-    images, labels = tiny.draw(300, seed=7)
-    np.savez(
-        data := tmp_path / "new.npz",
-        test_images=images,
-        test_labels=labels,
-        class_names=np.array(tiny.CLASSES),
-    )
-    assert "equal_priors" not in demur.evaluate(tiny_bundle, data).estimates
+def test_equal_priors_divide_by_the_training_shares(tiny_bundle, colours, tmp_path):
+    images, labels = tiny.draw(600, seed=7)
+    assert "equal_priors" not in demur.evaluate(tiny_bundle, colours).estimates
     counts = {"red": 900, "green": 90, "blue": 10}
-    write_bundle(variant(provenance={"class_counts": counts}), tmp_path / "skewed")
-    found = demur.evaluate(tmp_path / "skewed", data)
+    write_bundle(variant(provenance={"class_counts": [*counts.values()]}), tmp_path / "skewed")
+    found = demur.evaluate(tmp_path / "skewed", colours)
     answers = demur.load(tmp_path / "skewed").predict_many(images, channels="rgb")
     guesses = [np.argmax([a.probabilities[c] / counts[c] for c in counts]) for a in answers]
     assert found.estimates["equal_priors"].value == pytest.approx(np.mean(guesses == labels))
     assert found.estimates["balanced_accuracy"].value == pytest.approx(found.balanced_accuracy)
     blues = np.array([each.probabilities["blue"] for each in answers])
     wins = stats.mannwhitneyu(blues[labels == 2], blues[labels != 2]).statistic
-    assert found.estimates["critical_auroc"].value == pytest.approx(wins / 100 / 200, abs=1e-4)
+    assert found.estimates["critical_auroc"].value == pytest.approx(wins / 200 / 400, abs=1e-4)

@@ -29,9 +29,17 @@ class Page:
         return words in self.text and self.tone == "caution" and "Confirmed" not in self.text
 
 
+@pytest.fixture(scope="module")
+def labels_only(tmp_path_factory):
+    """With no triage, which would clear the critical images that look `unclear`."""
+    policy = tiny.POLICY.model_copy(update={"false_alarm_risk": None})
+    write_bundle(variant(policy=policy), folder := tmp_path_factory.mktemp("labels") / "tiny")
+    return folder
+
+
 @pytest.fixture
-def page(tiny_bundle, tmp_path):
-    def run(listed, model=tiny_bundle, **options):
+def page(labels_only, tmp_path):
+    def run(listed, model=labels_only, **options):
         table = sites.write_table(tmp_path / "site", listed)
         found = demur.evaluate(model, table, report=tmp_path / "report.html", **options)
         return Page(tmp_path / "report.html", found)
@@ -39,8 +47,8 @@ def page(tiny_bundle, tmp_path):
     return run
 
 
-def test_healthy_images_from_healthy_clinics_confirm(page):
-    shown = page(healthy(30, clinic="a") + healthy(30, clinic="b"), by=["clinic"])
+def test_healthy_images_from_healthy_clinics_confirm(page, tiny_bundle):
+    shown = page(healthy(30, clinic="a") + healthy(30, clinic="b"), tiny_bundle, by=["clinic"])
     assert (shown.tone, shown.kinds) == ("good", [])
     assert "Confirmed." in shown.text
 

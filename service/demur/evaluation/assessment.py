@@ -8,12 +8,14 @@ import numpy as np
 from demur.evaluation import intervals, metrics, results
 from demur.evaluation.concerns import concerns
 from demur.evaluation.model_run import ModelRun
-from demur.evaluation.rates import rate, rates, verdict
+from demur.evaluation.rates import rate, rates, together, verdict
+from demur.evaluation.series import series
 from demur.evaluation.subgroups import subgroups
-from demur.policy.binomial import p_value
+from demur.evaluation.triage import triage
+from demur.policy.binomial import DELTA, p_value
 from demur.policy.decision import REASONS
 from demur.schema.answer import Action
-from demur.schema.arrays import Floats
+from demur.schema.arrays import Floats, Ints
 from demur.schema.manifest import Certificate
 from demur.scores.ranking import auroc, fpr95
 
@@ -23,8 +25,9 @@ _DEFERRAL_COVERAGE = np.array([0.8])
 
 def assess(run: ModelRun, *, ood: Mapping[str, ModelRun]) -> results.Evaluation:
     """Measure a run. `ood` holds the same model's runs on foreign images, labels ignored."""
-    info, labels, probabilities = run.classifier.info, run.labels, run.scored.probabilities
-    certificate = run.certificate
+    info, certificate, known = run.classifier.info, run.certificate, run.known
+    labels, guesses = run.labels[known], run.guesses[known]
+    probabilities = np.pad(run.scored.probabilities[known], [(0, 0), (0, 1)])  # `other` has none.
     curve = metrics.risk_curve(-run.scored.evidence.selection, run.wrong)
     points = zip(_COVERAGES, metrics.at_coverage(curve, _COVERAGES), strict=True)
     found = results.Evaluation(
@@ -32,25 +35,28 @@ def assess(run: ModelRun, *, ood: Mapping[str, ModelRun]) -> results.Evaluation:
         version=info.version,
         precision=info.precision,
         data=run.data,
-        images=len(labels),
+        images=len(run.labels),
         unit=run.unit,
         units=int(run.independent.sum()),
         seen=run.seen,
         calibration_images=run.calibration_images,
         risk=certificate.risk if certificate else None,
         critical_risk=certificate.critical_risk if certificate else None,
-        accuracy=metrics.accuracy(run.guesses, labels),
-        balanced_accuracy=metrics.balanced_accuracy(run.guesses, labels),
+        series_risk=run.series_certificate.risk if run.series_certificate else None,
+        accuracy=metrics.accuracy(guesses, labels),
+        balanced_accuracy=metrics.balanced_accuracy(guesses, labels),
         estimates=_estimates(run),
         ece=metrics.ece(probabilities, labels),
         brier=metrics.brier(probabilities, labels),
         aurc=metrics.aurc(curve),
         ausc=metrics.ausc(curve),
         risk_coverage=[results.CoveragePoint(coverage=c, risk=risk) for c, risk in points],
-        prediction_sets=_sets(run),
+        prediction_sets=_sets(run, probabilities, labels),
         certificates=[_at_risk(run, each) for each in info.certificates],
+        triage=triage(run),
+        series=series(run),
         decisions=decision_mix(run),
-        classes=[_of_class(run, index) for index in range(len(info.classes))],
+        classes=[_of_class(run, index) for index in range(len(run.classes))],
         deferral=_deferrals(run),
         ood={name: _foreign(foreign, known=run) for name, foreign in ood.items()},
         subgroups=subgroups(run),
@@ -81,29 +87,49 @@ def compare(new: ModelRun, old: ModelRun, *, old_figures: results.Evaluation) ->
 
 
 def _at_risk(run: ModelRun, certificate: Certificate) -> results.RiskResult:
-    found = rates(run, run.bounds_under(certificate))
+    found, strata = rates(run, run.bounds_under(certificate)), _strata(run, certificate)
+    pooled = verdict(run, ((found[name], c.level) for name, c in certificate.bounds.items()))
     return results.RiskResult(
         risk=certificate.risk,
         answered=float(run.verdicts_under(certificate).accepted.mean()),
-        verdict=verdict(run, ((found[name], c.level) for name, c in certificate.bounds.items())),
+        verdict=together([pooled, *(each.verdict for each in strata.values() if each.verdict)]),
+        strata=strata,
         **results.by_bound(found),
     )
 
 
-def _estimates(run: ModelRun) -> dict[str, results.Estimate]:
-    labels, groups, probabilities = run.labels, run.groups, run.scored.probabilities
-    critical, manifest = run.classifier.critical, run.classifier.bundle.manifest
-    found = {
-        "accuracy": intervals.mean_recall(~run.wrong, np.zeros_like(labels), groups),
-        "balanced_accuracy": intervals.mean_recall(~run.wrong, labels, groups),
-    }
-    if isinstance(trained := manifest.provenance.get("class_counts"), dict):
-        shares = np.array([trained[name] for name in manifest.classes])
-        right = (probabilities / shares).argmax(axis=1) == labels
-        found["equal_priors"] = intervals.mean_recall(right, labels, groups)
-    if area := intervals.auroc(probabilities[:, critical].sum(axis=1), critical[labels], groups):
-        found["critical_auroc"] = area
+def _strata(run: ModelRun, certificate: Certificate) -> dict[str, results.StratumResult]:
+    if not (certified := certificate.strata):
+        return {}
+    accepted, names = run.verdicts_under(certificate).accepted, np.asarray(run.strata)
+    found = {}
+    for name in dict.fromkeys([*run.policy.stratum_names, *run.strata]):
+        members = names == name
+        errors = rate(run, run.wrong, among=accepted & members)
+        # Tested one by one at DELTA, some of many sound strata would be contradicted by chance.
+        judged = verdict(run, [(errors, certificate.risk)], delta=DELTA / len(certified))
+        found[name] = results.StratumResult(
+            images=int(members.sum()),
+            answered=metrics.share(accepted, among=members),
+            errors=errors,
+            verdict=judged if name in certified else None,
+        )
     return found
+
+
+def _estimates(run: ModelRun) -> dict[str, results.Estimate]:
+    known, manifest = run.known, run.classifier.bundle.manifest
+    labels, groups, right = run.labels[known], run.groups[known], ~run.wrong[known]
+    found = {
+        "accuracy": intervals.share(right, np.ones(len(right)), groups),
+        "balanced_accuracy": intervals.mean_recall(right, labels, groups),
+    }
+    if trained := manifest.provenance.get("class_counts"):
+        priors = np.array(trained).clip(min=1)
+        right = (run.scored.probabilities[known] / priors).argmax(axis=1) == labels
+        found["equal_priors"] = intervals.mean_recall(right, labels, groups)
+    found["critical_auroc"] = intervals.auroc(run.critical_score, run.truly_critical, run.groups)
+    return {name: each for name, each in found.items() if each}
 
 
 def decision_mix(run: ModelRun, weights: Floats | None = None) -> results.DecisionMix:
@@ -117,9 +143,9 @@ def decision_mix(run: ModelRun, weights: Floats | None = None) -> results.Decisi
 
 def _of_class(run: ModelRun, index: int) -> results.ClassResult:
     members, accepted = run.labels == index, run.verdicts.accepted
-    critical = run.classifier.critical
+    critical = run.critical
     return results.ClassResult(
-        name=run.classifier.info.classes[index],
+        name=run.classes[index],
         critical=bool(critical[index]),
         images=int(members.sum()),
         recall=metrics.share(~run.wrong, among=members),
@@ -127,23 +153,25 @@ def _of_class(run: ModelRun, index: int) -> results.ClassResult:
         errors=rate(run, run.wrong, among=accepted & members),
         false_labels=rate(run, run.wrong, among=accepted & (run.guesses == index)),
         missed=int(np.sum(members & accepted & critical[index] & ~critical[run.guesses])),
+        calls=run.calls.counts(members) if run.calls else None,
     )
 
 
-def _sets(run: ModelRun) -> results.SetResult:
-    probabilities, calibration = run.scored.probabilities, run.classifier.graph.calibration
+def _sets(run: ModelRun, probabilities: Floats, labels: Ints) -> results.SetResult:
+    calibration = run.classifier.graph.calibration
     # As in an Answer, the best guess is always in the set.
     floor = np.minimum(calibration.set_threshold, probabilities.max(axis=1, keepdims=True))
     members = probabilities >= floor
+    members[:, -1] = False
     return results.SetResult(
         level=calibration.set_level,
-        coverage=float(members[np.arange(len(members)), run.labels].mean()),
+        coverage=float(members[np.arange(len(members)), labels].mean()),
         mean_size=float(members.sum(axis=1).mean()),
     )
 
 
 def _deferrals(run: ModelRun) -> dict[str, results.DeferralResult]:
-    labels, critical = run.labels, run.classifier.critical
+    labels, critical = run.labels, run.critical
     if not critical[labels].any():
         return {}
 
@@ -178,4 +206,5 @@ def _foreign(run: ModelRun, *, known: ModelRun) -> results.OodResult:
         served=by_method.get(run.classifier.info.sources.ood or ""),
         by_method=by_method,
         decisions=decision_mix(run),
+        cleared=float(run.calls.cleared.mean()) if run.calls else None,
     )

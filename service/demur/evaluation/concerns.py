@@ -6,8 +6,9 @@ from typing import NamedTuple
 from demur.evaluation.model_run import ModelRun
 from demur.evaluation.rates import chance_of_as_many
 from demur.evaluation.results import Concern, Evaluation, Rate, Reweighted, Subgroup
+from demur.evaluation.subgroups import BLANK
 from demur.policy.binomial import DELTA, p_value
-from demur.policy.bounds import BOUNDS
+from demur.policy.bounds import BOUNDS, levels
 from demur.text import percent
 
 _MOST_FOREIGN_ANSWERED = 0.1
@@ -25,9 +26,11 @@ class _Part(NamedTuple):
 def concerns(found: Evaluation, run: ModelRun, site: Reweighted | None = None) -> list[Concern]:
     """The gravest first. Each kind makes at most one, so that they fit on a page."""
     messages = {
-        "over_limit": _over_limits(found, run.limits),
+        "over_limit": _over_limits(found, run),
         "over_limit_at_prevalence": _over_limits_at(site, found.risk, run.limits),
         "few_answers": _few_answers(found, run),
+        "unchecked": _unchecked(found, run),
+        "stratum": _strata(found),
         "critical_class": _critical_classes(found),
         "subgroup": _subgroups(found, run.limits),
         "one_label": _one_label(found),
@@ -75,15 +78,49 @@ def _is_over(rate: Rate, limit: float) -> bool:
     return is_double or chance_of_as_many(rate, limit) <= DELTA
 
 
-def _over_limits(found: Evaluation, limits: Mapping[str, float]) -> Iterator[str]:
+def _over_limits(found: Evaluation, run: ModelRun) -> Iterator[str]:
     for name, rate in found.served_bounds.items():
-        limit = limits[name]
-        if rate.count > limit * rate.total or rate.unit_count > limit * rate.unit_total:
-            counts = f"{rate.count:,} of {rate.total:,} images ({rate.share:.1%})"
-            if 0 < rate.unit_total < rate.total:
-                share = rate.unit_count / rate.unit_total
-                counts += f", and {rate.unit_count:,} of {rate.unit_total:,} groups ({share:.1%})"
-            yield f"{BOUNDS[name].title} are {counts}, against a limit of {percent(limit)}."
+        yield from _over_limit(BOUNDS[name].title, rate, run.limits[name], "images")
+    if found.served_series and run.series_certificate:
+        for name, rate in found.served_series.bounds.items():
+            limit = run.series_certificate.bounds[name].level
+            yield from _over_limit(BOUNDS[name].title, rate, limit, "series")
+
+
+def _over_limit(title: str, rate: Rate, limit: float, what: str) -> Iterator[str]:
+    if rate.count > limit * rate.total or rate.unit_count > limit * rate.unit_total:
+        counts = f"{rate.count:,} of {rate.total:,} {what} ({rate.share:.1%})"
+        if 0 < rate.unit_total < rate.total:
+            share = rate.unit_count / rate.unit_total
+            counts += f", and {rate.unit_count:,} of {rate.unit_total:,} groups ({share:.1%})"
+        yield f"{title} are {counts}, against a limit of {percent(limit)}."
+
+
+def _unchecked(found: Evaluation, run: ModelRun) -> Iterator[str]:
+    """What the site asked for and did not get, or what this data cannot test."""
+    for name in levels(run.policy, "triage"):
+        if name not in run.limits:
+            yield f"Triage is not fully certified: no image is {BOUNDS[name].failed}."
+    if run.policy.series and run.series_certificate is None:
+        yield "No series is certified, so every one is referred."
+    elif run.policy.series and not found.series:
+        yield "This data names no groups, so the claim on series was not checked."
+    elif found.served_series and not found.served_series.answered:
+        yield "No series was answered."
+
+
+def _strata(found: Evaluation) -> Iterator[str]:
+    if (served := found.served) is None:
+        return
+    over = [
+        f"{name} ({each.errors.count:,} of {each.errors.total:,})"
+        for name, each in served.strata.items()
+        if _is_over(each.errors, served.risk)
+    ]
+    if over:
+        yield f"Strata with errors over {percent(served.risk)}: {_some(over)}."
+    if referred := [name or BLANK for name, each in served.strata.items() if not each.verdict]:
+        yield f"Strata that are not certified, and always referred: {_some(referred)}."
 
 
 def _over_limits_at(
@@ -100,11 +137,11 @@ def _over_limits_at(
 def _few_answers(found: Evaluation, run: ModelRun) -> Iterator[str]:
     if run.certificate is None:
         return
-    share, expected = found.decisions.actions["accept"], run.certificate.accept_rate
+    share, expected = found.decisions.actions["accept"], run.certificate.expected_accept_rate
     answers = found.served_bounds["errors"].unit_total
     if not share:
         yield f"None of the {found.images:,} images was answered, so they check nothing."
-    elif _is_under_half(answers, found.units, expected):
+    elif _is_under_half(answers, found.units, run.certificate.accept_rate):
         yield (
             f"Only {share:.1%} of the images were answered, against {expected:.1%} in calibration."
         )
@@ -187,6 +224,9 @@ def _foreign(found: Evaluation) -> Iterator[str]:
     shares = {name: each.decisions.actions["accept"] for name, each in found.ood.items()}
     if many := [f"{s:.0%} of {name}" for name, s in shares.items() if s > _MOST_FOREIGN_ANSWERED]:
         yield f"Foreign images are answered, and no bound covers them: {_some(many)}."
+    shares = {name: each.cleared or 0 for name, each in found.ood.items()}
+    if many := [f"{s:.0%} of {name}" for name, s in shares.items() if s > _MOST_FOREIGN_ANSWERED]:
+        yield f"Foreign images are called clear: {_some(many)}."
 
 
 def _absent_classes(found: Evaluation, run: ModelRun) -> Iterator[str]:

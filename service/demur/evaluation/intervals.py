@@ -1,4 +1,4 @@
-"""Accuracy, balanced accuracy and AUROC, each with a two-sided 95% interval that allows for groups.
+"""A share, balanced accuracy and AUROC, each with a two-sided 95% interval that allows for groups.
 
 Each image's influence on the estimate is summed within its group, which gives the variance (for
 AUROC, DeLong's as Obuchowski extends it to clusters). The interval is then Clopper and Pearson's
@@ -16,8 +16,37 @@ from demur.policy.binomial import DELTA
 from demur.schema.arrays import Bools, Floats, Ints
 
 
+def share(events: Bools, weights: Floats, groups: Ints) -> Estimate | None:
+    """The weighted share of events. None if no image has any weight."""
+    if not (total := weights.sum()):
+        return None
+    hits = weights @ events
+    value = float(hits / (hits + weights @ ~events))
+    influence = (events - value) * weights / total
+    fewest = total**2 / np.sum(np.bincount(groups, weights=weights) ** 2)
+    most = total**2 / (weights @ weights)
+    return _estimate(value, influence, groups, if_perfect=fewest, most=most)
+
+
+def posterior(prior: float, if_true: Estimate, if_false: Estimate) -> Estimate:
+    """Bayes' rule, from a call's rate among the true and the false cases, and at their ends.
+
+    That is conservative. An interval on the reweighted calls would not allow for a false one that
+    is rare here and weighs much at the site.
+    """
+
+    def bayes(true: float, false: float) -> float:
+        return prior * true / (prior * true + (1 - prior) * false)
+
+    return Estimate(
+        value=bayes(if_true.value, if_false.value),
+        low=bayes(if_true.low, if_false.high),
+        high=bayes(if_true.high, if_false.low),
+    )
+
+
 def mean_recall(right: Bools, labels: Ints, groups: Ints) -> Estimate:
-    """Balanced accuracy over the labels that occur. With one label for all, it is accuracy."""
+    """Balanced accuracy over the labels that occur."""
     _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     recalls = np.bincount(classes, weights=right) / sizes
     influence = (right - recalls[classes]) / (sizes[classes] * len(sizes))

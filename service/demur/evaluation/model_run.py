@@ -1,10 +1,10 @@
 """What a model did with each of a set of labelled images."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -13,25 +13,33 @@ from demur.datasets.labelled import LabelledImages
 from demur.evaluation.results import DataIdentity
 from demur.inference.classifier import Classifier
 from demur.inference.dataset_scores import ScoredImages, score_images
+from demur.policy import strata, triage
 from demur.policy.bounds import BOUNDS, levels
 from demur.policy.bounds.base import Outcomes
+from demur.policy.certificate import certificate_at
 from demur.policy.decision import Verdicts, decide
 from demur.policy.units import one_per_group
 from demur.progress import SILENT, Progress
-from demur.schema.answer import Unit
-from demur.schema.arrays import Bools, Ints
-from demur.schema.manifest import Certificate
+from demur.schema.answer import OTHER, Unit
+from demur.schema.arrays import Bools, Floats, Ints
+from demur.schema.manifest import BoundCount, Certificate, Policy
+
+Marked: TypeAlias = dict[str, tuple[Bools, Bools]]
+"""For each bound, the images that it counts among, and those that fail."""
 
 
 @dataclass(frozen=True)
 class ModelRun:
     classifier: Classifier
     certificate: Certificate | None
+    series_certificate: Certificate | None
     scored: ScoredImages
     names: Sequence[str]
     labels: Ints
     values: Mapping[str, Sequence[str]]
     """Each image's cell in the columns that divide it into subgroups."""
+    sources: Sequence[str] | None
+    """Each image's cell in the column of the model's strata."""
     unit: Unit
     groups: Ints
     independent: Bools
@@ -48,19 +56,24 @@ class ModelRun:
         risk: float | None = None,
         progress: Progress = SILENT,
         *,
+        by: Sequence[str] = (),
         name: str = "",
         left_out: int = 0,
     ) -> Self:
         """Run the model. No pixels are kept, so that one set of images is in memory at a time."""
         tuning, seen = model.graph.tuning, Seen.of(model.bundle)
         reused = seen.matches_calibration(data)
+        policy = model.bundle.manifest.policy
+        risk, column = risk or policy.risk, policy.strata if policy.sources else None
         return cls(
             classifier=model,
-            certificate=model.certificate(risk),
+            certificate=certificate_at(model.info.certificates, risk),
+            series_certificate=certificate_at(model.info.series_certificates, risk),
             scored=score_images(model.scorer, tuning, data, model.critical, progress),
             names=data.names,
             labels=data.labels,
-            values=data.values,
+            values={each: data.values[each] for each in by if each in data.values},
+            sources=data.values.get(column) if column else None,
             unit=data.unit,
             groups=np.unique(np.asarray(data.units), return_inverse=True)[1],
             independent=one_per_group(data.units, seed=0).astype(bool),
@@ -81,32 +94,85 @@ class ModelRun:
     def verdicts(self) -> Verdicts:
         return self.verdicts_under(self.certificate)
 
+    @property
+    def policy(self) -> Policy:
+        return self.classifier.bundle.manifest.policy
+
     @cached_property
+    def classes(self) -> list[str]:
+        """The model's, and then `other` if this data or the calibration split has any."""
+        own = self.classifier.info.classes
+        has_other = self.classifier.graph.calibration.other_count or len(own) in self.labels
+        return [*own, OTHER] if has_other else own
+
+    @cached_property
+    def critical(self) -> Bools:
+        """Marks the critical ones among `classes`."""
+        return self.policy.critical_mask(self.classes)
+
+    @cached_property
+    def known(self) -> Bools:
+        """The images that accuracy counts: those not labelled `other`, unless all are."""
+        known = self.labels < len(self.classifier.info.classes)
+        return known if known.any() else ~known
+
+    @property
+    def truly_critical(self) -> Bools:
+        return self.critical[self.labels]
+
+    @cached_property
+    def critical_score(self) -> Floats:
+        return triage.critical_score(self.scored.probabilities, self.classifier.critical)
+
+    @cached_property
+    def calls(self) -> triage.Calls | None:
+        if (rule := self.classifier.info.triage) is None:
+            return None
+        return triage.calls(self.critical_score, gated=self.verdicts.gated, rule=rule)
+
+    @cached_property
+    def strata(self) -> Sequence[str]:
+        return strata.stratum_of(self.policy, self.classes, self.guesses, self.sources)
+
+    @cached_property
+    def claimed(self) -> dict[str, BoundCount]:
+        """Every bound that is claimed of single images, with its level and calibration counts."""
+        labels, rule = self.certificate, self.classifier.info.triage
+        return (labels.bounds if labels else {}) | (rule.bounds if rule else {})
+
+    @property
     def limits(self) -> dict[str, float]:
-        """The level of every bound that the served rule claims."""
-        counts = self.certificate.bounds if self.certificate else {}
-        return {name: each.level for name, each in counts.items()}
+        return {name: count.level for name, count in self.claimed.items()}
 
     @cached_property
-    def served_bounds(self) -> dict[str, tuple[Bools, Bools]]:
-        return self.bounds_under(self.certificate)
+    def served_bounds(self) -> Marked:
+        return self.bounds_under(self.certificate) | self.triage_bounds
 
-    def bounds_under(self, certificate: Certificate | None) -> dict[str, tuple[Bools, Bools]]:
-        """Each bound's `count`: the images that it counts among, and those that fail."""
-        accepted = self.verdicts_under(certificate).accepted
-        outcomes = Outcomes(self.labels, self.guesses, accepted, self.classifier.critical)
-        names = (
-            certificate.bounds if certificate else levels(self.classifier.bundle.manifest.policy)
-        )
-        return {name: BOUNDS[name].count(outcomes) for name in names}
+    @cached_property
+    def triage_bounds(self) -> Marked:
+        rule = self.classifier.info.triage
+        return self._mark(rule.bounds if rule else (), self.verdicts)
+
+    def bounds_under(self, certificate: Certificate | None) -> Marked:
+        names = certificate.bounds if certificate else levels(self.policy)
+        return self._mark(names, self.verdicts_under(certificate))
 
     def verdicts_under(self, certificate: Certificate | None) -> Verdicts:
+        thresholds = strata.thresholds(certificate, self.strata)
+        if certificate and certificate.strata and self.policy.sources and self.sources is None:
+            # Foreign images name no source, and might come from any.
+            thresholds[:] = min(each.threshold for each in certificate.strata.values())
         return decide(
             self.scored.evidence,
             gates=self.classifier.graph.tuning.gates,
-            threshold=certificate.threshold if certificate else None,
+            threshold=thresholds,
             critical=self.classifier.critical,
         )
+
+    def _mark(self, bounds: Iterable[str], verdicts: Verdicts) -> Marked:
+        critical, calls = self.classifier.critical, self.calls or ()
+        outcomes = Outcomes(self.labels, self.guesses, verdicts.accepted, critical, *calls)
+        return {name: BOUNDS[name].count(outcomes) for name in bounds}
 
 
 def _fingerprint(data: LabelledImages) -> str:

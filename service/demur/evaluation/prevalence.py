@@ -9,6 +9,7 @@ from demur.evaluation import results
 from demur.evaluation.assessment import decision_mix
 from demur.evaluation.metrics import share
 from demur.evaluation.model_run import ModelRun
+from demur.evaluation.triage import screening
 from demur.policy.binomial import DELTA
 from demur.schema.arrays import Bools, Floats, Ints
 from demur.schema.errors import UsageError
@@ -42,17 +43,18 @@ def complete_mix(shares: Mapping[str, float], *, classes: Sequence[str], labels:
 
 def reweight(run: ModelRun, shares: Mapping[str, float]) -> results.Reweighted:
     info, accepted = run.classifier.info, run.verdicts.accepted
-    mix = complete_mix(shares, classes=info.classes, labels=run.labels)
+    mix = complete_mix(shares, classes=run.classes, labels=run.labels)
     weights = _per_image(mix, run.labels)[run.labels]
     return results.Reweighted(
-        mix=dict(zip(info.classes, mix.tolist(), strict=True)),
+        mix=dict(zip(run.classes, mix.tolist(), strict=True)),
         accuracy=float(weights @ ~run.wrong),
         certificates=[_at_risk(run, each, mix, weights) for each in info.certificates],
         decisions=decision_mix(run, weights),
         false_labels={
             name: share(run.wrong, among=accepted & (run.guesses == index), weights=weights)
-            for index, name in enumerate(info.classes)
+            for index, name in enumerate(run.classes)
         },
+        triage=screening(run, weights) if run.calls else None,
     )
 
 

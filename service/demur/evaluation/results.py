@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, TypeAlias
 
-from demur.schema.answer import Action, Unit
+from demur.schema.answer import Action, Call, Unit
 from demur.schema.manifest import Precision, Record
 
 Verdict: TypeAlias = Literal["confirmed", "consistent", "contradicted", "not_independent"]
@@ -40,9 +40,15 @@ class DecisionMix(Record):
     """The share of all images for which each reason is given. One image may have several."""
 
 
-class RiskResult(Record):
-    """The whole rule at one certified risk."""
+class StratumResult(Record):
+    images: int
+    answered: float | None
+    errors: Rate
+    verdict: Verdict | None
+    """None if it is not certified, and so is always referred."""
 
+
+class _CertificateResult(Record):
     risk: float
     answered: float
     bounds: dict[str, Rate]
@@ -50,6 +56,52 @@ class RiskResult(Record):
     critical_misses: Rate | None
     verdict: Verdict
     """Whether these images alone prove the certificate's bounds, disprove one, or do neither."""
+
+
+class RiskResult(_CertificateResult):
+    """The whole rule at one certified risk."""
+
+    strata: dict[str, StratumResult]
+
+
+class SeriesResult(_CertificateResult):
+    """The stopping rule at one certified risk. Its rates count series."""
+
+    mean_frames: float
+
+
+class Screening(Record):
+    """Triage at one class mix. A figure is None if there is no image to count it on."""
+
+    prevalence: float
+    """The share of critical images."""
+    calls: dict[Call, float]
+    shares: dict[str, float | None]
+    """Of each certified bound's failures."""
+    sensitivity: Estimate | None
+    """With `specificity` and `npv`, of the test that is negative if the call is clear."""
+    specificity: Estimate | None
+    npv: Estimate | None
+    urgent_sensitivity: Estimate | None
+    """With `urgent_specificity` and `ppv`, of the test that is positive if it is urgent."""
+    urgent_specificity: Estimate | None
+    ppv: Estimate | None
+
+
+class RocPoint(Record):
+    sensitivity: float
+    specificity: float
+
+
+class TriageResult(Screening):
+    bounds: dict[str, Rate]
+    verdict: Verdict | None
+    """None if neither side is certified."""
+    critical_calls: dict[Call, int]
+    safe_calls: dict[Call, int]
+    auroc: Estimate | None
+    roc: list[RocPoint]
+    """By the score alone, with no gate."""
 
 
 class ClassResult(Record):
@@ -64,6 +116,7 @@ class ClassResult(Record):
     """Among the images accepted under this label."""
     missed: int
     """How many images of a critical class were accepted under a safe label."""
+    calls: dict[Call, int] | None
 
 
 class Subgroup(Record):
@@ -71,8 +124,9 @@ class Subgroup(Record):
 
     images: int
     units: int
-    accuracy: float
+    accuracy: float | None
     answered: float
+    cleared: float | None
     bounds: dict[str, Rate]
     errors: Rate
     critical_misses: Rate | None
@@ -125,6 +179,8 @@ class OodResult(Record):
     """By the score behind the OOD gate. None if the model has none."""
     by_method: dict[str, Separation]
     decisions: DecisionMix
+    """With strata by source, as from the source whose threshold is loosest."""
+    cleared: float | None
 
 
 class Evaluation(Record):
@@ -142,7 +198,9 @@ class Evaluation(Record):
     risk: float | None
     """The certificate behind `decisions`, `classes` and `ood`. None if there is none."""
     critical_risk: float | None
+    series_risk: float | None
     accuracy: float
+    """Like the figures down to `brier`, and the prediction sets, it leaves out `other`."""
     balanced_accuracy: float
     estimates: dict[str, Estimate]
     """The two above; where the bundle allows, `equal_priors` and `critical_auroc` too."""
@@ -154,6 +212,8 @@ class Evaluation(Record):
     """By the selection score alone, with no gate."""
     prediction_sets: SetResult
     certificates: list[RiskResult]
+    triage: TriageResult | None
+    series: list[SeriesResult]
     decisions: DecisionMix
     classes: list[ClassResult]
     deferral: dict[str, DeferralResult]
@@ -167,9 +227,20 @@ class Evaluation(Record):
         return next((each for each in self.certificates if each.risk == self.risk), None)
 
     @property
+    def served_series(self) -> SeriesResult | None:
+        return next((each for each in self.series if each.risk == self.series_risk), None)
+
+    @property
     def served_bounds(self) -> dict[str, Rate]:
-        """The rate of every bound that the served rule claims."""
-        return self.served.bounds if self.served else {}
+        """The rate of every bound that is claimed of single images."""
+        labels = self.served.bounds if self.served else {}
+        return labels | (self.triage.bounds if self.triage else {})
+
+    @property
+    def verdicts(self) -> dict[str, Verdict]:
+        """On each decision that is certified and could be checked."""
+        parts = {"labels": self.served, "series": self.served_series, "triage": self.triage}
+        return {name: part.verdict for name, part in parts.items() if part and part.verdict}
 
     @property
     def seen_in_all_sets(self) -> int:
@@ -211,12 +282,14 @@ class Reweighted(Record):
     decisions: DecisionMix
     false_labels: dict[str, float | None]
     """The error rate among the images accepted under each label."""
+    triage: Screening | None
 
     def at(self, risk: float | None) -> ReweightedRisk | None:
         return next((each for each in self.certificates if each.risk == risk), None)
 
     def served_bounds(self, risk: float | None) -> dict[str, float | None]:
-        return served.bounds if (served := self.at(risk)) else {}
+        served = self.at(risk)
+        return (served.bounds if served else {}) | (self.triage.shares if self.triage else {})
 
 
 class Findings(Evaluation):

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from demur.evaluation import results
+from demur.evaluation.metrics import share
 from demur.evaluation.model_run import ModelRun
 from demur.evaluation.rates import rates
 from demur.schema.arrays import Bools
@@ -20,11 +21,11 @@ _BINS = 5
 _NUMBER = re.compile(r"[-+]?((0|[1-9]\d{0,15})([.,]\d*)?|[.,]\d+)(e[-+]?\d\d?)?", re.I | re.A)
 
 
-def divide(column: str, cells: Sequence[str]) -> dict[str, Bools]:
+def divide(column: str, cells: Sequence[str], *, binned: bool = True) -> dict[str, Bools]:
     """Mark the rows of each subgroup. Numbers come first, in order, and blank cells last.
 
     More than ten different numbers are cut into five bins of about equal size, each named for its
-    least and greatest.
+    least and greatest. Without `binned`, a number is a name like any other.
 
     >>> {k: int(v.sum()) for k, v in divide("grade", ["2", "x", "2.0", "", "10"]).items()}
     {'2': 2, '10': 1, 'x': 1, '(blank)': 1}
@@ -33,7 +34,7 @@ def divide(column: str, cells: Sequence[str]) -> dict[str, Bools]:
     """
     counts = Counter(cells)
     numbers = {text: float(text.replace(",", ".")) for text in counts if _NUMBER.fullmatch(text)}
-    names = _name_numbers(numbers, counts)
+    names = _name_numbers(numbers, counts) if binned else {}
     words = sorted(counts.keys() - names.keys(), key=lambda text: (not text, text.casefold(), text))
     names |= {text: text or BLANK for text in words}
     place = {name: index for index, name in enumerate(dict.fromkeys(names.values()))}
@@ -63,17 +64,19 @@ def _name_numbers(numbers: Mapping[str, float], counts: Mapping[str, int]) -> di
 
 def subgroups(run: ModelRun) -> dict[str, dict[str, results.Subgroup]]:
     """One image is drawn from each group first, so a group counts in only one subgroup's bounds."""
-    return {
-        column: {value: _of(run, rows) for value, rows in divide(column, cells).items()}
-        for column, cells in run.values.items()
-    }
+    found = {}
+    for column, cells in run.values.items():
+        parts = divide(column, cells, binned=column != run.policy.strata)
+        found[column] = {value: _of(run, rows) for value, rows in parts.items()}
+    return found
 
 
 def _of(run: ModelRun, rows: Bools) -> results.Subgroup:
     return results.Subgroup(
         images=int(rows.sum()),
         units=int(rows[run.independent].sum()),
-        accuracy=float(np.mean(~run.wrong[rows])),
+        accuracy=share(~run.wrong, among=rows & run.known),
         answered=float(run.verdicts.accepted[rows].mean()),
+        cleared=share(run.calls.cleared, among=rows) if run.calls else None,
         **results.by_bound(rates(run, run.served_bounds, within=rows)),
     )

@@ -9,7 +9,9 @@ from demur.evaluation.results import (
     Findings,
     Rate,
     ReweightedRisk,
+    Screening,
 )
+from demur.evaluation.subgroups import BLANK
 from demur.policy.bounds import BOUNDS
 from demur.reporting.bundle_tables import Section, Table
 from demur.schema.answer import Unit
@@ -39,6 +41,9 @@ def sections(findings: Findings, style: Style = TERMINAL) -> list[Section]:
         overview(findings, style),
         *([changes(findings.against)] if findings.against else []),
         certificates(findings, style),
+        strata(findings, style),
+        series(findings, style),
+        triage(findings, style),
         _decisions(findings),
         classes(findings, style),
         *subgroups(findings, style),
@@ -130,6 +135,60 @@ def certificates(found: Evaluation, style: Style) -> Section:
     return Section("At each certified risk", table, note)
 
 
+def strata(found: Evaluation, style: Style) -> Section:
+    table = Table.of(
+        {"Stratum": name or BLANK, "Images": f"{each.images:,}"}
+        | {"Answered": share_text(each.answered)}
+        | rate_cells({"errors": each.errors}, style)
+        | {"Verdict": each.verdict or "not certified"}
+        for name, each in (found.served.strata if found.served else {}).items()
+    )
+    note = "To be contradicted, a stratum must be over its limit beyond the chance of any being so."
+    return Section("Each stratum, at the served risk", table, note)
+
+
+def series(found: Evaluation, style: Style) -> Section:
+    table = Table.of(
+        {"Risk": percent(each.risk), "Answered": share_text(each.answered)}
+        | {"Mean frames": f"{each.mean_frames:.2f}"}
+        | rate_cells(each.bounds, style)
+        | {"Verdict": each.verdict}
+        for each in found.series
+    )
+    note = "Each group is replayed as one series, in the table's order."
+    return Section(f"On {found.units:,} series", table, note)
+
+
+def triage(findings: Findings, style: Style) -> Section:
+    if (found := findings.triage) is None:
+        return Section("", Table([], []))
+    mixes: dict[str, Screening] = {"These images": found}
+    if findings.prevalence and findings.prevalence.triage:
+        mixes["At your class mix"] = findings.prevalence.triage
+    columns = [_screening(each) for each in mixes.values()]
+    columns[0] |= rate_cells(found.bounds, style) | {"AUROC": estimate_text(found.auroc)}
+    columns[0]["Verdict"] = found.verdict or "not certified"
+    for each, column in zip([*mixes.values()][1:], columns[1:], strict=True):
+        column |= {BOUNDS[name].title: share_text(share) for name, share in each.shares.items()}
+    rows = [[name, *(column.get(name, "") for column in columns)] for name in columns[0]]
+    note = "Predictive values change with the share of critical images"
+    note += "." if findings.prevalence else ": --prevalence gives them for your site."
+    return Section("Triage", Table(["Figure", *mixes], rows), note)
+
+
+def _screening(found: Screening) -> dict[str, str]:
+    return {
+        "Truly critical": share_text(found.prevalence),
+        **{f"Called {call}": share_text(share) for call, share in found.calls.items()},
+        "Sensitivity: critical, not cleared": estimate_text(found.sensitivity),
+        "Specificity: others, cleared": estimate_text(found.specificity),
+        "NPV: cleared, not critical": estimate_text(found.npv),
+        "Sensitivity of urgent": estimate_text(found.urgent_sensitivity),
+        "Specificity of urgent": estimate_text(found.urgent_specificity),
+        "PPV: urgent, critical": estimate_text(found.ppv),
+    }
+
+
 def _decisions(found: Evaluation) -> Section:
     mix = found.decisions
     rows = [[action, share_text(share)] for action, share in mix.actions.items()]
@@ -164,6 +223,7 @@ def subgroups(found: Evaluation, style: Style) -> list[Section]:
                     "Accuracy": share_text(each.accuracy),
                     "Answered": share_text(each.answered),
                 }
+                | ({"Cleared": share_text(each.cleared)} if found.triage else {})
                 | rate_cells({name: each.bounds[name] for name in found.served_bounds}, style)
                 for value, each in values.items()
             ),
@@ -243,7 +303,9 @@ def share_text(share: float | None) -> str:
     return "-" if share is None else f"{share:.2%}"
 
 
-def estimate_text(estimate: Estimate) -> str:
+def estimate_text(estimate: Estimate | None) -> str:
+    if estimate is None:
+        return "-"
     return f"{estimate.value:.2%} ({estimate.low:.1%} to {estimate.high:.1%})"
 
 

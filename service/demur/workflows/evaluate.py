@@ -1,6 +1,6 @@
 """`demur.evaluate`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +8,7 @@ from pydantic import Field
 
 from demur.bundle.seen import Seen
 from demur.certify.guards import refuse_seen, without_repeats
-from demur.datasets import Columns, Example, Part, label_indices, read_dataset
+from demur.datasets import Columns, Example, Part, label_indices, read_dataset, with_other
 from demur.datasets.loading import UNLABELLED, load_images, read_unlabelled
 from demur.evaluation.assessment import assess, compare
 from demur.evaluation.concerns import concerns
@@ -24,7 +24,7 @@ from demur.inference.upscaler import Upscaler
 from demur.progress import SILENT, Progress
 from demur.reporting.html.page import write_report
 from demur.reporting.html.report_data import ReportData
-from demur.schema.errors import DemurError, UsageError
+from demur.schema.errors import DatasetError, DemurError, UsageError
 from demur.schema.model_info import Device, PrecisionChoice, RuntimeName
 from demur.workflows.arguments import (
     Names,
@@ -91,17 +91,24 @@ def evaluate(
 
     new = task.require(Classifier)
     old = None if against is None else open_model(against, choice).require(Classifier)
-    columns = Columns(path_column, label_column, group_column, other=tuple(by or ()))
-    classes = new.info.classes
-    examples = read_dataset(
-        data, columns=columns, images=images, part=part, parts=["test"], progress=progress
-    )
+    models = [each for each in (new, old) if each]
+    sources = {column: each.info.name for each in models if (column := _source_column(each))}
+    classes = with_other(new.info.classes)
+
+    def read(other: Sequence[str]) -> list[Example]:
+        columns = Columns(path_column, label_column, group_column, other=tuple(other))
+        return read_dataset(
+            data, columns=columns, images=images, part=part, parts=["test"], progress=progress
+        )
+
+    examples = _with_sources(read, by or (), sources)
+    by = list(examples[0].values)
     foreign = {name: read_unlabelled(folder) for name, folder in ood.items()}
-    for each in filter(None, (new, old)):  # Refuse what can be refused before the long wait.
+    for each in models:  # Refuse what can be refused before the long wait.
         each.certificate(risk)
-        label_indices(examples, each.info.classes)
-    for column in columns.other:
-        divide(column, [each.values[column] for each in examples])
+        label_indices(examples, with_other(each.info.classes))
+    for column in by:
+        divide(column, [each.values[column] for each in examples], binned=column not in sources)
     if prevalence:
         named_classes(prevalence, classes, option="--prevalence")
         complete_mix(prevalence, classes=classes, labels=label_indices(examples, classes))
@@ -114,10 +121,10 @@ def evaluate(
             fix = "Use other images, or pass --allow-seen for figures that flatter it."
             refuse_seen(seen, kept, model=name, fix=fix)
         title, left_out = Path(data).resolve().name, len(loaded) - len(kept)
-        return ModelRun.of(classifier, kept, risk, progress, name=title, left_out=left_out)
+        return ModelRun.of(classifier, kept, risk, progress, by=by, name=title, left_out=left_out)
 
     def run_all(classifier: Classifier) -> tuple[ModelRun, dict[str, ModelRun]]:
-        known = run(classifier, examples, classifier.info.classes)
+        known = run(classifier, examples, with_other(classifier.info.classes))
         return known, {name: run(classifier, each, UNLABELLED) for name, each in foreign.items()}
 
     known, others = run_all(new)
@@ -139,3 +146,22 @@ def evaluate(
             raise ReportError(str(error), findings) from error
         progress.note(f"Wrote {report}")
     return findings
+
+
+def _with_sources(
+    read: Callable[[Sequence[str]], list[Example]], by: Sequence[str], sources: Mapping[str, str]
+) -> list[Example]:
+    """Read the columns `by`, and those that `sources` maps to the model that needs them."""
+    try:
+        return read([*by, *sources])
+    except (DatasetError, UsageError) as error:
+        if not sources:
+            raise
+        read(by)  # Raises whatever has another cause.
+        needs = " and ".join(f"{name} is certified for each {c}" for c, name in sources.items())
+        fix = error if isinstance(error, DatasetError) else "Name a CSV."
+        raise DatasetError(f"{needs}, so the data must have that column. {fix}") from error
+
+
+def _source_column(model: Classifier) -> str | None:
+    return model.bundle.manifest.policy.strata if model.bundle.manifest.policy.sources else None

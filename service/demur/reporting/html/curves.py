@@ -6,7 +6,7 @@ import numpy as np
 
 from demur.evaluation import metrics
 from demur.evaluation.model_run import ModelRun
-from demur.evaluation.results import Evaluation
+from demur.evaluation.results import Evaluation, TriageResult
 from demur.reporting.html.charts import Axis, Chart, Series, chart
 from demur.text import percent
 
@@ -35,7 +35,7 @@ def reliability(run: ModelRun) -> tuple[Chart, int]:
     """The reliability diagram, and the number of images behind its smallest point."""
     confidence = run.scored.probabilities.max(axis=1)
     place = metrics.confidence_bin(confidence)
-    bins = [place == each for each in np.unique(place)]
+    bins = [(place == each) & run.known for each in np.unique(place[run.known])]
     stated = [confidence[members].mean() for members in bins]
     right = [1 - run.wrong[members].mean() for members in bins]
     series = [Series("Measured", stated, right, "marked"), Series("Ideal", [0, 1], [0, 1], "guide")]
@@ -44,13 +44,28 @@ def reliability(run: ModelRun) -> tuple[Chart, int]:
     return chart("Reliability", series, x=x, y=y), min(int(members.sum()) for members in bins)
 
 
+def roc(found: TriageResult) -> Chart:
+    alarms, hits = [1 - p.specificity for p in found.roc], [p.sensitivity for p in found.roc]
+    series = [Series("Score alone", alarms, hits), Series("Chance", [0, 1], [0, 1], "guide")]
+    served = {
+        "not clear": (found.specificity, found.sensitivity, "triage_misses"),
+        "urgent": (found.urgent_specificity, found.urgent_sensitivity, "false_alarms"),
+    }
+    for name, (specificity, sensitivity, bound) in served.items():
+        if specificity and sensitivity and bound in found.bounds:
+            series.append(Series(name, [1 - specificity.value], [sensitivity.value], "points"))
+    x = Axis.spanning("Other images flagged (1 - specificity)", 0, 1, percent=True)
+    y = Axis.spanning("Critical images flagged (sensitivity)", 0, 1, percent=True)
+    return chart("ROC curve", series, x=x, y=y)
+
+
 def critical_misses(run: ModelRun, found: Evaluation) -> Chart:
     coverages = np.arange(5, 101) / 100
     at_random = found.deferral["random"].miss_rate_at_80
     series = []
     for name, scores in run.scored.deferrals.items():
         curve = metrics.critical_miss_curve(
-            scores, guesses=run.guesses, labels=run.labels, critical=run.classifier.critical
+            scores, guesses=run.guesses, labels=run.labels, critical=run.critical
         )
         # With only a few critical images kept, the share leaps, and would flatten all the rest.
         rates = metrics.at_coverage(curve, coverages).clip(max=3 * at_random)

@@ -16,8 +16,7 @@ _CONFUSIONS = 6
 
 
 def class_names(run: ModelRun) -> list[str]:
-    info = run.classifier.info
-    return [f"◆ {name}" if name in info.critical else name for name in info.classes]
+    return [f"◆ {name}" if name in run.policy.critical else name for name in run.classes]
 
 
 def shown_classes(run: ModelRun) -> dict[int, str]:
@@ -29,21 +28,21 @@ def shown_classes(run: ModelRun) -> dict[int, str]:
 
 
 def confusion(run: ModelRun, shown: dict[int, str]) -> Matrix:
-    accepted, rows = run.verdicts.accepted, []
+    accepted, columns, rows = run.verdicts.accepted, _answerable(run, shown), []
     for index, name in shown.items():
         members = run.labels == index
         answers = np.bincount(run.guesses[members & accepted], minlength=max(shown) + 1)
-        counts = [(answers[each], "right" if each == index else "wrong") for each in shown]
+        counts = [(answers[each], "right" if each == index else "wrong") for each in columns]
         counts.append((np.sum(members & ~accepted), "held"))
         total = max(members.sum(), 1)
         rows.append((name, [(f"{n:,}" if n else "", k, np.sqrt(n / total)) for n, k in counts]))
-    return [*shown.values(), "Withheld"], rows
+    return [*columns.values(), "Withheld"], rows
 
 
 def signatures(run: ModelRun, shown: dict[int, str]) -> Matrix:
     """Each class's share of the mean C_k, for each kind of error."""
     assert run.scored.per_class is not None
-    rows = []
+    shown, rows = _answerable(run, shown), []
     for kind, members in _kinds_of_error(run):
         if members.any():
             mean = run.scored.per_class[members].mean(axis=0)
@@ -54,9 +53,14 @@ def signatures(run: ModelRun, shown: dict[int, str]) -> Matrix:
     return [*shown.values(), "Images", "Mean sum of C_k"], rows
 
 
+def _answerable(run: ModelRun, shown: dict[int, str]) -> dict[int, str]:
+    """Without `other`, which is never an answer."""
+    return {i: name for i, name in shown.items() if i < len(run.classifier.info.classes)}
+
+
 def _kinds_of_error(run: ModelRun) -> list[tuple[str, Bools]]:
-    classes, labels, guesses = run.classifier.info.classes, run.labels, run.guesses
-    truly, guessed = run.classifier.critical[labels], run.classifier.critical[guesses]
+    classes, labels, guesses = run.classes, run.labels, run.guesses
+    truly, guessed = run.critical[labels], run.critical[guesses]
     pairs = Counter(zip(labels[run.wrong].tolist(), guesses[run.wrong].tolist(), strict=True))
     return [
         ("Right", ~run.wrong),

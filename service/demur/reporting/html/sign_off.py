@@ -2,21 +2,26 @@
 
 import re
 import textwrap
+from collections import Counter, defaultdict
 from collections.abc import Callable
+from typing import get_args
 
 from demur.evaluation.concerns import least_answered, worst_subgroup
 from demur.evaluation.results import ClassResult, Findings, Rate
 from demur.policy.bounds import BOUNDS
-from demur.reporting.bundle_tables import Table
+from demur.reporting.bundle_tables import Table, claim
 from demur.reporting.evaluation_tables import PAGE, estimate_cells, rate_text, share_text
 from demur.reporting.html.charts import short
 from demur.reporting.html.matrices import class_names
 from demur.reporting.html.report_data import ReportData
-from demur.schema.manifest import Manifest
+from demur.reporting.rule_tables import triage_claim
+from demur.schema.answer import Call
+from demur.schema.manifest import BoundCount, Manifest
 from demur.text import percent
 
 _LONGEST_USE = 330
 _MOST_CRITICAL_ROWS = 4
+_WORST = "Worst subgroup"
 
 
 def about(manifest: Manifest) -> list[str]:
@@ -33,29 +38,65 @@ def intended_use(manifest: Manifest) -> str:
     return textwrap.shorten(first, _LONGEST_USE, placeholder=" … (in full on the last page)")
 
 
+def claims(report: ReportData) -> dict[str, str]:
+    """What is claimed of each decision that the model makes, by the decision's name."""
+    run, found = report.run, report.findings
+    manifest, rule = run.classifier.bundle.manifest, run.classifier.info.triage
+    made = {"Claim": claim(manifest, found.precision, risk=found.risk)}
+    if rule:
+        made["Triage"] = triage_claim(rule, run.policy)
+    if certificate := run.series_certificate:
+        clauses = (
+            BOUNDS[name].claim(c.level, run.policy) for name, c in certificate.bounds.items()
+        )
+        made["Series"] = (
+            f"With {percent(certificate.confidence_level)} confidence, and a series of up to "
+            f"{run.policy.series} frames in the place of each image: {'. Also, '.join(clauses)}."
+        )
+    return made
+
+
 def counts(report: ReportData) -> Table:
-    """A row for each bound of the served rule, from its limit to its worst subgroup."""
-    found, run = report.findings, report.run
-    served = run.certificate
-    assert served is not None
-    titles = {name: BOUNDS[name].title for name in run.limits}
-    calibration = {titles[n]: f"{c.failures:,}/{c.units:,}" for n, c in served.bounds.items()}
-    columns = {
-        "Limit": {titles[name]: percent(limit) for name, limit in run.limits.items()},
-        f"Calibration\n{served.units:,} {served.unit}s": calibration
-        | {"Answered": share_text(served.accept_rate)},
-    }
-    if not report.is_calibration:
-        cells = {titles[name]: rate_text(rate, PAGE) for name, rate in found.served_bounds.items()}
-        answered = {"Answered": share_text(found.decisions.actions["accept"])}
-        columns[f"Evaluation\n{found.images:,} images"] = cells | answered
-    if found.prevalence and (estimate := found.prevalence.at(found.risk)):
-        columns["At your\nclass mix"] = estimate_cells(estimate, found.unit, PAGE)
-    if found.subgroups:
-        columns["Worst subgroup"] = _worst_subgroups(report)
+    """A row for each bound that is claimed, from its limit to its worst subgroup."""
+    found, run, site = report.findings, report.run, report.findings.prevalence
+    calibration = run.classifier.graph.calibration
+    units = sum(run.classifier.info.class_counts.values())
+    calibrated = f"Calibration\n{units:,} {calibration.unit}s"
+    evaluated, at_site = f"Evaluation\n{found.images:,} images", "At your\nclass mix"
+
+    def of_bound(count: BoundCount, rate: Rate | None) -> dict[str, str]:
+        cells = {"Limit": percent(count.level), calibrated: f"{count.failures:,}/{count.units:,}"}
+        return cells | {evaluated: rate_text(rate, PAGE) if rate else ""}
+
+    rows: dict[str, dict[str, str]] = defaultdict(dict)
+    if run.certificate and found.served:
+        rows["Answered"][calibrated] = share_text(run.certificate.accept_rate)
+        rows["Answered"][evaluated] = share_text(found.served.answered)
+    for name, count in run.claimed.items():
+        rows[BOUNDS[name].title] = of_bound(count, found.served_bounds[name])
+    if site:
+        cells = {BOUNDS[name].title: share_text(s) for name, s in site.served_bounds(None).items()}
+        if estimate := site.at(found.risk):
+            cells |= estimate_cells(estimate, found.unit, PAGE)
+        for title, cell in cells.items():
+            rows[title][at_site] = cell
+    for title, cell in _worst_subgroups(report).items():
+        rows[title][_WORST] = cell
+    if certificate := run.series_certificate:
+        replayed = found.served_series
+        rows["Series answered"] = {
+            calibrated: f"{certificate.accept_rate:.2%}\n{certificate.mean_frames:.1f} frames",
+            evaluated: f"{replayed.answered:.2%}\n{replayed.mean_frames:.1f} frames"
+            if replayed
+            else "",
+        }
+        for name, count in certificate.bounds.items():
+            rate = replayed.bounds[name] if replayed else None
+            rows[f"Series: {BOUNDS[name].title.lower()}"] = of_bound(count, rate)
+    headings = ["Limit", calibrated, *[evaluated] * (not report.is_calibration), at_site, _WORST]
+    headings = [each for each in headings if any(row.get(each) for row in rows.values())]
     return Table.of(
-        {"": title} | {heading: cells.get(title, "") for heading, cells in columns.items()}
-        for title in ["Answered", *titles.values()]
+        {"": title} | {each: row.get(each, "") for each in headings} for title, row in rows.items()
     )
 
 
@@ -65,6 +106,8 @@ def _worst_subgroups(report: ReportData) -> dict[str, str]:
         return f"{short(name)}\n{units} ({PAGE.sign} {rate.upper_bound:.2%})"
 
     found, cells = report.findings, {}
+    if not found.subgroups:
+        return {}
     if least := least_answered(found):
         name, each = least
         cells["Answered"] = f"{short(name)}\n{each.answered:.2%} of {each.images:,}"
@@ -107,7 +150,7 @@ def critical_images(found: Findings) -> Table:
         def total(count: Callable[[ClassResult], int]) -> str:
             return f"{sum(map(count, members)):,}"
 
-        return {
+        labels = {
             "Truly": name,
             "Images": total(lambda each: each.images),
             "Right\nlabel": total(lambda each: each.errors.total - each.errors.count),
@@ -115,12 +158,40 @@ def critical_images(found: Findings) -> Table:
             "Safe label:\nmissed": total(lambda each: each.missed),
             "No\nlabel": total(lambda each: each.images - each.errors.total),
         }
+        calls = sum((Counter(each.calls or {}) for each in members), Counter[str]())
+        return labels | {
+            f"Called\n{call}": f"{calls[call]:,}" for call in get_args(Call) if found.triage
+        }
 
-    critical = sorted((c for c in found.classes if c.critical), key=lambda each: -each.missed)
+    critical = sorted((c for c in found.classes if c.critical), key=_misses, reverse=True)
     rows = [row(each.name, [each]) for each in critical[: _MOST_CRITICAL_ROWS - 1]]
     if len(critical) > 1:
         rows.append(row(f"All {len(critical):,} critical classes", critical))
     return Table.of(rows)
+
+
+def _misses(each: ClassResult) -> int:
+    return each.missed + (each.calls["clear"] if each.calls else 0)
+
+
+def screening(found: Findings) -> str:
+    """What a call of triage means, at the site's mix if it is known."""
+    site = found.prevalence.triage if found.prevalence else None
+    if (figures := site or found.triage) is None:
+        return ""
+    where = "At your class mix" if site else "Here"
+    words = [f"{where}, {figures.prevalence:.1%} of images are critical."]
+    if npv := figures.npv:
+        words.append(
+            f"Triage clears {figures.calls['clear']:.1%}, of which {1 - npv.value:.1%} are "
+            f"critical (up to {1 - npv.low:.1%})."
+        )
+    if ppv := figures.ppv:
+        words.append(
+            f"It calls {figures.calls['urgent']:.1%} urgent, of which {ppv.value:.1%} are "
+            f"critical (at least {ppv.low:.1%})."
+        )
+    return " ".join(words)
 
 
 def workload(found: Findings) -> dict[str, list[str]]:

@@ -1,7 +1,9 @@
 """The box at the top of the report: whether the evidence is ground to sign."""
 
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from demur.evaluation.results import Verdict
 from demur.reporting.html.report_data import ReportData
 
 
@@ -22,8 +24,13 @@ def standing(report: ReportData) -> Standing:
             f"The model was fitted or tuned on {found.seen_in_all_sets:,} of the images or on "
             "their groups, so the figures flatter it. Do not sign on them.",
         )
-    if found.served is None:
+    verdicts = found.verdicts
+    if not verdicts and report.run.series_certificate is None:
         return Standing("bad", "Not certified", f"The model answered none of the {images}.")
+    has_labels = bool(found.served or report.run.series_certificate)
+    if report.is_calibration and not has_labels:
+        words = "Every image is referred. Triage stands apart, but these images do not check it."
+        return Standing("bad", "Labels are not certified", words)
     if report.is_calibration:
         return Standing(
             "caution",
@@ -31,8 +38,8 @@ def standing(report: ReportData) -> Standing:
             f"The thresholds were certified on these same {images}, so their figures are no "
             "independent check and may flatter the model. Run demur evaluate on new images too.",
         )
-    if found.served.verdict == "contradicted":
-        words = f"These {images} disprove the claim for their kind. Do not rely on it."
+    if failed := _named(verdicts, "contradicted"):
+        words = f"These {images} disprove the claim on {failed} for their kind. Do not rely on it."
         return Standing("bad", "Contradicted", words)
     if found.calibration_images:
         return Standing(
@@ -41,14 +48,22 @@ def standing(report: ReportData) -> Standing:
             f"The thresholds were certified on {found.calibration_images:,} of these {images} or "
             "on their groups, so they are no independent check. Run demur evaluate on new images.",
         )
-    is_proven = found.served.verdict == "confirmed"
-    finding = "prove the claim" if is_proven else "neither disprove the claim nor prove it"
+    findings = [
+        f"{words} the claim on {names}"
+        for verdict, words in (("confirmed", "prove"), ("consistent", "neither prove nor disprove"))
+        if (names := _named(verdicts, verdict))
+    ]
+    finding = f"these {images} {', and '.join(findings) or 'check no claim'}."
+    if not has_labels:
+        return Standing("caution", "Labels are not certified", f"On average, {finding}")
     if count := len(found.warnings):
         headline = f"{count} warning{'s' * (count > 1)} to weigh before signing"
-        return Standing("caution", headline, f"On average, these {images} {finding}. But:")
-    words = f"By themselves, these {images} {finding}."
-    return (
-        Standing("good", "Confirmed", words)
-        if is_proven
-        else Standing("plain", "Consistent", words)
-    )
+        return Standing("caution", headline, f"On average, {finding} But:")
+    # Triage is set right at its limits, so even a sound rule can seldom be proven again.
+    if all(verdict == "confirmed" for name, verdict in verdicts.items() if name != "triage"):
+        return Standing("good", "Confirmed", f"By themselves, {finding}")
+    return Standing("plain", "Consistent", f"By themselves, {finding}")
+
+
+def _named(verdicts: Mapping[str, Verdict], wanted: str) -> str:
+    return " and ".join(name for name, verdict in verdicts.items() if verdict == wanted)

@@ -28,8 +28,8 @@ def accepted_errors(run: ModelRun, examples: Sequence[Example]) -> Iterator[dict
         Image.fromarray(pixels).save(file, "JPEG", quality=85)
         yield {
             "name": run.names[row],
-            "label": info.classes[run.labels[row]],
-            "guess": info.classes[run.guesses[row]],
+            "label": run.classes[run.labels[row]],
+            "guess": run.classes[run.guesses[row]],
             "confidence": confidence[row],
             "jpeg": base64.b64encode(file.getvalue()).decode(),
         }

@@ -1,0 +1,81 @@
+"""Triage as a screening test: its sensitivity, specificity, predictive values and ROC curve."""
+
+from typing import get_args
+
+import numpy as np
+
+from demur.evaluation import intervals, results
+from demur.evaluation.metrics import share
+from demur.evaluation.model_run import ModelRun
+from demur.evaluation.rates import rates, verdict
+from demur.schema.answer import Call
+from demur.schema.arrays import Bools, Floats
+
+_ROC_STEPS = 50
+
+
+def triage(run: ModelRun) -> results.TriageResult | None:
+    if (rule := run.classifier.info.triage) is None:
+        return None
+    assert run.calls is not None
+    truly, found = run.truly_critical, rates(run, run.triage_bounds)
+    claims = [(found[name], count.level) for name, count in rule.bounds.items()]
+    return results.TriageResult(
+        **dict(screening(run)),
+        bounds=found,
+        verdict=verdict(run, claims) if claims else None,
+        critical_calls=run.calls.counts(truly),
+        safe_calls=run.calls.counts(~truly),
+        auroc=intervals.auroc(run.critical_score, truly, run.groups),
+        roc=roc(run.critical_score, truly),
+    )
+
+
+def screening(run: ModelRun, at_site: Floats | None = None) -> results.Screening:
+    """The figures on these images, or when each counts as much as its weight `at_site`."""
+    weights = np.ones(len(run.labels)) if at_site is None else at_site
+
+    def estimate(events: Bools, among: Bools) -> results.Estimate | None:
+        return intervals.share(events, weights * among, run.groups)
+
+    def predictive(truth: Bools, called: Bools) -> results.Estimate | None:
+        right, wrong = estimate(called, truth), estimate(called, ~truth)
+        if (found := estimate(truth, called)) and right and wrong and at_site is not None:
+            return intervals.posterior(np.average(truth, weights=weights), right, wrong)
+        return found
+
+    assert run.calls is not None
+    (cleared, urgent), truly = run.calls, run.truly_critical
+    made = zip(get_args(Call), (cleared, ~cleared & ~urgent, urgent), strict=True)
+    return results.Screening(
+        prevalence=np.average(truly, weights=weights),
+        calls={name: np.average(called, weights=weights) for name, called in made},
+        shares={
+            name: share(fails, among=among, weights=weights)
+            for name, (among, fails) in run.triage_bounds.items()
+        },
+        sensitivity=estimate(~cleared, truly),
+        specificity=estimate(cleared, ~truly),
+        npv=predictive(~truly, cleared),
+        urgent_sensitivity=estimate(urgent, truly),
+        urgent_specificity=estimate(~urgent, ~truly),
+        ppv=predictive(truly, urgent),
+    )
+
+
+def roc(scores: Floats, positive: Bools) -> list[results.RocPoint]:
+    """Points of the curve, at most about a hundred, spread along both axes.
+
+    >>> points = roc(np.array([0.1, 0.4, 0.4, 0.9]), np.array([False, False, True, True]))
+    >>> [(each.specificity, each.sensitivity) for each in points]
+    [(0.0, 1.0), (0.5, 1.0), (1.0, 0.5), (1.0, 0.0)]
+    """
+    if positive.all() or not positive.any():
+        return []
+    sides, steps = [np.sort(scores[each]) for each in (~positive, positive)], _ROC_STEPS + 1
+    cuts = np.unique([np.quantile(s, np.linspace(0, 1, steps), method="lower") for s in sides])
+    safe, critical = (side.searchsorted(np.append(cuts, np.inf)) / len(side) for side in sides)
+    return [
+        results.RocPoint(sensitivity=1 - missed, specificity=cleared)
+        for missed, cleared in zip(critical.tolist(), safe.tolist(), strict=True)
+    ]

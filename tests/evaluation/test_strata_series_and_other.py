@@ -1,0 +1,122 @@
+import pytest
+
+import demur
+from support import sites
+from support.sites import healthy, rows
+
+
+@pytest.fixture(scope="module")
+def calibrated(tiny_bundle, tmp_path_factory):
+    def run(listed, **policy):
+        folder = tmp_path_factory.mktemp("calibrated")
+        table = sites.write_table(folder / "site", listed, seed=9)
+        return demur.calibrate(tiny_bundle, table, out=folder / "model", **policy).folder
+
+    return run
+
+
+@pytest.fixture
+def evaluate(tmp_path):
+    def run(model, listed, **options):
+        table = sites.write_table(tmp_path / "site", listed)
+        found = demur.evaluate(model, table, report=tmp_path / "report.html", **options)
+        return found, (tmp_path / "report.html").read_text().partition("</footer>")[0]
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def by_clinic(calibrated):
+    listed = healthy(20, clinic="a") + healthy(20, clinic="b") + healthy(1, clinic="c")
+    return calibrated(listed, strata="clinic", risk=0.1, critical=[])
+
+
+@pytest.fixture(scope="module")
+def by_series(calibrated):
+    listed = [row | {"group": f"c{place // 3}"} for place, row in enumerate(healthy(45))]
+    return calibrated(listed, series=3, risk=0.1, critical=[])
+
+
+def test_one_stratum_contradicts_what_the_average_confirms(by_clinic, evaluate):
+    listed = healthy(50, clinic="a") + healthy(2, clinic="b")
+    found, front = evaluate(by_clinic, listed + rows(5, "red", looks="green", clinic="b"))
+    strata = found.served.strata
+    assert found.served.errors.upper_bound < 0.1
+    assert [each.verdict for each in strata.values()] == ["confirmed", "contradicted", None]
+    assert (strata["b"].errors.count, strata["b"].errors.total) == (5, 11)
+    assert found.served.verdict == "contradicted"
+    assert "Strata with errors over 10%: b (5 of 11)" in front
+
+
+def test_uncertified_and_unknown_strata_are_referred(by_clinic, evaluate):
+    found, front = evaluate(by_clinic, [r for name in "acz" for r in healthy(2, clinic=name)])
+    answered = {name: each.answered for name, each in found.served.strata.items()}
+    assert answered == {"a": 1, "b": None, "c": 0, "z": 0}
+    assert "always referred: c, z" in front
+    assert list(found.subgroups) == ["clinic"]
+
+
+def test_foreign_images_are_tried_as_if_from_a_certified_source(by_clinic, evaluate, tmp_path):
+    sites.write_table(tmp_path / "alike", healthy(1), seed=1)
+    found, _ = evaluate(by_clinic, healthy(1, clinic="a"), ood={"alike": tmp_path / "alike"})
+    assert found.ood["alike"].decisions.actions["accept"] == 1
+
+
+def test_data_without_the_strata_s_column_is_refused_with_the_cause(by_clinic, evaluate, colours):
+    with pytest.raises(demur.DemurError, match="certified for each clinic"):
+        evaluate(by_clinic, healthy(1))
+    with pytest.raises(demur.DemurError, match="certified for each clinic"):
+        demur.evaluate(by_clinic, colours)
+
+
+def test_strata_by_label_count_the_images_guessed_as_each(calibrated, evaluate):
+    model = calibrated(healthy(60), strata="label", risk=0.1, critical=[])
+    found, _ = evaluate(model, healthy(4) + rows(1, "red", looks="green"))
+    counts = {name: (s.errors.count, s.errors.total) for name, s in found.served.strata.items()}
+    assert counts == {"red": (0, 4), "green": (1, 5), "blue": (0, 4)}
+
+
+def test_series_are_replayed_as_they_are_served(by_series, evaluate, tmp_path):
+    tracks = [["red"] * 3, ["unclear", "red", "red"], ["green", "red", "red"], ["unclear"] * 4]
+    listed = [
+        {"label": "red", "looks": track[frame], "group": f"t{place}"}
+        for frame in range(4)
+        for place, track in enumerate(tracks)
+        if frame < len(track)
+    ]
+    found, front = evaluate(by_series, listed)
+    model, verdicts = demur.load(by_series), {}
+    for place in range(len(tracks)):
+        series = model.series()
+        for row in (row for row, each in enumerate(listed) if each["group"] == f"t{place}"):
+            verdicts[place] = series.add(tmp_path / "site" / f"{row}.png")
+            if verdicts[place].decision.action != "more":
+                break
+    labels, served = [each.label for each in verdicts.values()], found.served_series
+    assert labels == ["red", "red", "green", None]
+    assert (served.answered, served.errors.count, served.errors.total) == (0.75, 1, 3)
+    assert served.mean_frames == sum(each.frames for each in verdicts.values()) / 4
+    assert "Series: errors among accepted" in front
+
+
+def test_without_groups_the_claim_on_series_is_not_confirmed(by_series, evaluate):
+    found, front = evaluate(by_series, healthy(20))
+    assert (found.series, found.served.verdict) == ([], "confirmed")
+    assert "the claim on series was not checked" in front
+    assert "Confirmed" not in front
+
+
+def test_other_is_an_error_when_accepted_and_stays_out_of_accuracy(tiny_bundle, evaluate):
+    listed = healthy(5) + rows(2, "other", looks="red") + rows(1, "other", looks="unclear")
+    found, front = evaluate(tiny_bundle, listed, prevalence={"other": 0.5}, thumbnails=True)
+    assert (found.served.errors.count, found.served.errors.total) == (2, 17)
+    assert (found.images, found.accuracy, found.balanced_accuracy) == (18, 1, 1)
+    other = found.classes[-1]
+    assert (other.name, other.images, other.critical, other.errors.count) == ("other", 3, False, 2)
+    assert found.prevalence.at(found.risk).errors == pytest.approx((1 / 3) / (1 / 3 + 1 / 2))
+    assert ">other<" in front
+
+
+def test_data_that_is_all_other_is_measured(tiny_bundle, evaluate):
+    found, _ = evaluate(tiny_bundle, rows(2, "other", looks="red"))
+    assert (found.accuracy, found.served.errors.share, found.prediction_sets.coverage) == (0, 1, 0)
