@@ -106,7 +106,7 @@ def test_only_the_last_blocks_change(name, weights):
         ({"size": (7, 20)}, UsageError, "from 8 to 1024"),
         ({"backbone": "test_vit", "weights": "absent.pt"}, ModelError, "no file absent.pt"),
         ({"backbone": "test_vit", "weights": "test_vit", "size": 30}, UsageError, "--size 32x32"),
-        ({"backbone": "test_vit", "weights": "test_resnet"}, ModelError, "Cannot load test_vit"),
+        ({"backbone": "test_vit", "weights": "test_resnet"}, ModelError, "another network's"),
         ({"backbone": "test_resnet", "weights": "test_vit"}, ModelError, "another network's"),
     ],
 )

@@ -1,5 +1,6 @@
 """Pretrained backbones: DINOv2 and timm's, read at several depths."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +22,9 @@ _DINOV2 = {
 }
 # Its own 518 would take a CPU fifteen times as long.
 _DINOV2_SIDE = 154
+
+# It lists every weight of the classifier that a backbone leaves out.
+logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
 
 
 class PretrainedBackbone(Backbone):
@@ -107,15 +111,14 @@ def load_pretrained(recipe: Recipe) -> PretrainedBackbone:
         weights = with_timm_names(read_weights(file))
         options["pretrained_cfg_overlay"] = {"state_dict": weights, "custom_load": False}
     is_transformer = is_model_in_modules(name.partition(".")[0], ["vision_transformer"])
+    options |= {"num_classes": 0} if is_transformer else {"features_only": True}
     try:
-        if is_transformer:
-            model = timm.create_model(name, pretrained=True, num_classes=0, **options)
-            assert isinstance(model, VisionTransformer)
-            _check_patches(recipe, model.patch_embed.patch_size[0])
-            return Transformer(model, config["mean"], config["std"]).eval()
-        model = timm.create_model(name, pretrained=True, features_only=True, **options)
+        model = timm.create_model(name, pretrained=True, **options)
         if file:
             _check_complete(model, weights)
+        if isinstance(model, VisionTransformer):
+            _check_patches(recipe, model.patch_embed.patch_size[0])
+            return Transformer(model, config["mean"], config["std"]).eval()
         return StagedNetwork(model, config["mean"], config["std"], recipe.shape).eval()
     except DemurError:
         raise
@@ -158,8 +161,8 @@ def _check_patches(recipe: Recipe, patch: int) -> None:
 
 
 def _check_complete(model: nn.Module, weights: dict[str, Tensor]) -> None:
-    """timm leaves random whatever a feature extractor's file lacks, and says nothing."""
+    """timm leaves random whatever the file lacks. Only tokens, with three axes, are resampled."""
     sums = {(each.numel(), each.float().abs().max().item()) for each in weights.values()}
     for name, weight in model.named_parameters():
-        if weight.ndim > 1 and (weight.numel(), weight.abs().max().item()) not in sums:
+        if weight.ndim in (2, 4) and (weight.numel(), weight.abs().max().item()) not in sums:
             raise ValueError(f"it holds another network's weights, with none for {name}")
