@@ -6,6 +6,7 @@ import os
 import shutil
 import stat
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -20,6 +21,7 @@ from demur.bundle.contents import (
     Bundle,
     UpscaleBundle,
 )
+from demur.bundle.interrupts import uninterrupted
 from demur.schema.errors import BundleError, UsageError
 from demur.schema.manifest import FORMAT_VERSION, Manifest, UpscaleManifest
 
@@ -49,7 +51,7 @@ def read_bundle(folder: Path) -> AnyBundle:
 def check_destination(folder: Path, *, overwrite: bool) -> None:
     """Refuse a place where writing would lose something. Call it before long work, too."""
     place = folder.resolve()
-    if place.is_mount():  # The bundle is made beside its place and renamed into it.
+    if os.path.ismount(place):  # The bundle is made beside its place and renamed into it.
         raise UsageError(f"{folder} is a mount point. Choose a folder inside it.")
     above = next(parent for parent in place.parents if parent.exists())
     if not (above.is_dir() and os.access(above, os.W_OK | os.X_OK)):
@@ -62,8 +64,14 @@ def check_destination(folder: Path, *, overwrite: bool) -> None:
         raise UsageError(f"{folder} already holds a bundle. Choose a new folder, or --overwrite.")
 
 
-def write_bundle(bundle: AnyBundle, folder: Path, *, overwrite: bool = False) -> None:
-    """Write beside `folder`, then rename, so that a kill or a full disk leaves no half bundle."""
+@uninterrupted()
+def write_bundle(
+    bundle: AnyBundle, folder: Path, *, overwrite: bool = False, outdated: Iterable[Path] = ()
+) -> None:
+    """Write beside `folder`, then rename, so that a kill or a full disk leaves no half bundle.
+
+    `outdated` files describe an earlier bundle, and are deleted just before this one appears.
+    """
     check_destination(folder, overwrite=overwrite)
     folder = folder.resolve()
     draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.new")
@@ -77,6 +85,8 @@ def write_bundle(bundle: AnyBundle, folder: Path, *, overwrite: bool = False) ->
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
+        for stale in filter(Path.is_file, outdated):
+            stale.unlink()
         if overwrite and folder.exists():
             folder.rename(previous)
         elif folder.exists():

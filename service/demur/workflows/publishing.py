@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from demur.bundle.contents import Bundle
+from demur.bundle.contents import AnyBundle, Bundle
+from demur.bundle.interrupts import uninterrupted
 from demur.bundle.store import write_bundle
 from demur.certify.calibration import drawn_units
 from demur.datasets.labelled import LabelledImages
@@ -21,6 +22,8 @@ from demur.reporting.outlook import outlook
 from demur.schema.manifest import Certificate, Policy
 from demur.text import csv_writer, percent
 from demur.workflows.arguments import StrPath
+
+_REPORT = ".report.html"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,9 +71,8 @@ def publish(
     progress: WarningRecorder,
 ) -> BuildResult:
     """Write the bundle, its splits and its report. `seed` is the one that it was certified with."""
-    folder = beside(out, "")  # First, because writing may replace the working directory.
-    write_bundle(bundle.with_card(model_card(bundle)), Path(out), overwrite=overwrite)
-    write_splits(folder, ["path", "label", "group", "split"], splits.listing())
+    listing = [["path", "label", "group", "split"], *splits.listing()]
+    folder = write_model(bundle.with_card(model_card(bundle)), listing, out, overwrite=overwrite)
     report = _write_report(bundle, folder, drawn_units(splits.calibration, seed=seed), progress)
     policy, served = bundle.manifest.policy, bundle_tables.served_on_cpu(bundle.manifest)
     risk, calibration = policy.risk, bundle.manifest.graphs[served].calibration
@@ -96,20 +98,30 @@ def publish(
     )
 
 
-def write_splits(folder: Path, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """The list lies beside the bundle, not in it, because file names can identify people."""
-    with beside(folder, ".splits.csv").open("w", encoding="utf-8") as file:
+@uninterrupted()
+def write_model(
+    bundle: AnyBundle, splits: Iterable[Sequence[str]], out: StrPath, *, overwrite: bool
+) -> Path:
+    """Write the bundle and the table of its splits, and return the bundle's folder.
+
+    The table lies beside the bundle, not in it, because file names can identify people.
+    """
+    folder = beside(out, "")  # First, because writing may replace the working directory.
+    table = beside(folder, ".splits.csv")
+    outdated = table, beside(folder, _REPORT)
+    write_bundle(bundle, Path(out), overwrite=overwrite, outdated=outdated)
+    with table.open("w", encoding="utf-8") as file:
         write = csv_writer(file)
-        for row in (header, *rows):
+        for row in splits:
             write(row)
+    return folder
 
 
 def _write_report(
     bundle: Bundle, folder: Path, units: LabelledImages, progress: Progress
 ) -> Path | None:
-    file = beside(folder, ".report.html")
+    file = beside(folder, _REPORT)
     try:
-        file.unlink(missing_ok=True)  # An earlier bundle's report must not pass for this one's.
         write_report(ReportData.of_calibration(bundle, units, name=folder.name), file)
     except Exception as error:  # Hours of training must not end as a failure over a report.
         progress.warn(

@@ -3,14 +3,13 @@
 import hashlib
 from pathlib import Path
 
-from demur.bundle.store import write_bundle
 from demur.images import read_pixels
 from demur.reporting.bundle_tables import Section
 from demur.reporting.upscaler_card import METHOD, figure_table
 from demur.schema.errors import UsageError
 from demur.schema.manifest import Preprocessing
 from demur.workflows.evaluate_upscaler import images_in
-from demur.workflows.publishing import BuildResult, beside, write_splits
+from demur.workflows.publishing import BuildResult, write_model
 from demur_training.loop.checkpoint import Checkpoint
 from demur_training.superres.export import export_bundle
 from demur_training.superres.fit import BaseTrainer, add_plug_in
@@ -68,10 +67,9 @@ def train_upscaler(
             provenance=job.provenance(settings, sizes),
             on_progress=advance,
         )
-    folder = beside(job.out, "")  # First, because writing may replace the working directory.
-    write_bundle(bundle, job.out, overwrite=job.overwrite)
     names = [file.relative_to(data).as_posix() for file in patches.files]
-    write_splits(folder, ["path", "split"], ([names[i], n] for n in parts for i in parts[n]))
+    listing = [["path", "split"], *([names[i], n] for n in parts for i in parts[n])]
+    folder = write_model(bundle, listing, job.out, overwrite=job.overwrite)
     job.checkpoint.unlink()
     if held_out.psnr <= held_out.bicubic_psnr:
         progress.warn(
