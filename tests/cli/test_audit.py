@@ -1,12 +1,14 @@
 import csv
 import json
 from pathlib import Path
+from time import process_time
+from timeit import repeat
 
 import pytest
 from scipy.stats import beta
 
 from demur.monitoring.audit import accepted, draw
-from demur.monitoring.decision_log import read_logs
+from demur.monitoring.log_reader import read_logs
 from support.server import serve
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "decision_log_v1.jsonl"
@@ -118,6 +120,14 @@ def test_the_sample_is_uniform_over_distinct_images(log):
     assert sum(drawn) / len(drawn) == pytest.approx(40 / len(everything), abs=0.02)
 
 
+def test_drawing_a_sample_costs_less_than_parsing_the_log_s_json(log):
+    def seconds(work):
+        return min(repeat(work, number=1, repeat=9, timer=process_time))
+
+    drawing = seconds(lambda: draw(accepted(read_logs([log], warn=pytest.fail)), size=50, seed=0))
+    assert drawing < seconds(lambda: records(log))
+
+
 def test_format_1_is_read_whole_with_its_torn_last_line(demur, tmp_path):
     run = demur("audit", FORMAT_1, "--referred", sheet := tmp_path / "referred.csv")
     assert (run.code, "cut short" in run.err) == (0, True)
@@ -146,3 +156,10 @@ def test_any_other_damage_to_a_log_is_an_error(demur, tmp_path, edit, words):
     (log := tmp_path / "log").write_text(edit(FORMAT_1.read_text()))
     run = demur("audit", log, "--referred", sheet := tmp_path / "sheet.csv")
     assert (run.code, words in run.err, sheet.exists()) == (1, True, False)
+
+
+def test_an_infinite_score_does_not_spoil_its_line(tmp_path):
+    line = FORMAT_1.read_text().splitlines()[0]
+    (log := tmp_path / "log").write_text(f'{line}\n{line[:-1]},"score":Infinity}}\n')
+    plain, infinite = read_logs([log], warn=pytest.fail)
+    assert plain == infinite

@@ -7,14 +7,16 @@ fixture of its own.
 import json
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 
 import demur
 from demur.bundle.store import read_bundle
 from demur.certify.recalibration import recalibrate
-from demur.monitoring.decision_log import read_logs
+from demur.monitoring.log_reader import read_logs
 from demur.reporting.card import model_card
+from demur.schema.decision_log import DecisionRecord
 from support import tiny
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -62,4 +64,6 @@ def test_a_decision_log_is_read_whole():
     records = list(read_logs([log], warn=(warnings := []).append))
     assert (len(records), len(warnings)) == (len(written), 1)
     for record, line in zip(records, written, strict=True):
-        assert_holds(record.model_dump(mode="json"), line)
+        whole = DecisionRecord.model_validate(line)
+        assert_holds(whole.model_dump(mode="json"), line)
+        assert_holds(whole.model_dump(mode="json"), msgspec.to_builtins(record))

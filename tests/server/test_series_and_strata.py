@@ -7,7 +7,7 @@ import jsonschema_rs
 import pytest
 
 import demur
-from demur.monitoring.decision_log import read_logs
+from demur.monitoring.log_reader import read_logs
 from demur.schema.errors import UnsupportedImageError
 from support import tiny, tracks
 from support.server import serve
@@ -99,7 +99,7 @@ def test_frames_are_logged_as_such_and_counted_apart(served, log, demur, tmp_pat
     post(served, [UNCLEAR] * 6)
     assert [now - then for now, then in zip(counts(), before, strict=True)] == [1, 1, 1, 6, 0]
     logged = {each.id: each.series for each in read_logs([log], warn=pytest.fail)}
-    assert (logged["sign-0"].decision.action, logged["sign-1"].label) == ("more", "red")
+    assert (logged["sign-0"]["decision"]["action"], logged["sign-1"]["label"]) == ("more", "red")
     audit = demur("audit", log, "--model", "series", "--sample", tmp_path / "sheet.csv")
     assert "No accepted answer" in audit.err
     assert served.metric("demur_certified_bound", bound="series_errors") == 0.05

@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
+from demur.monitoring.log_reader import LoggedGuarantee, LoggedRecord
 from demur.policy.binomial import DELTA, upper_bound
-from demur.schema.answer import Guarantee, Unit
-from demur.schema.decision_log import DecisionRecord
+from demur.schema.answer import Unit
 from demur.schema.errors import DatasetError, UsageError
 
 
@@ -25,8 +25,8 @@ class Claim(NamedTuple):
 
 
 class Case(NamedTuple):
-    record: DecisionRecord
-    guarantee: Guarantee
+    record: LoggedRecord
+    guarantee: LoggedGuarantee
 
     @property
     def claim(self) -> Claim:
@@ -35,8 +35,10 @@ class Case(NamedTuple):
     @property
     def key(self) -> str:
         """Identifies the case. An image that was sent twice has one key."""
-        parts = (*self.claim, self.record.image_sha256, self.record.answer.label)
-        return hashlib.sha256("\n".join(map(str, parts)).encode()).hexdigest()[:16]
+        record = self.record
+        claim = f"{record.model}\n{record.version}\n{self.guarantee.risk}"
+        text = f"{claim}\n{record.image_sha256}\n{record.answer.label}"
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 class Mistake(BaseModel):
@@ -61,7 +63,7 @@ class AuditReport(BaseModel):
     mistakes: list[Mistake]
 
 
-def accepted(records: Iterable[DecisionRecord]) -> Iterator[Case]:
+def accepted(records: Iterable[LoggedRecord]) -> Iterator[Case]:
     for record in records:
         if record.answer.decision.action == "accept" and record.answer.guarantee:
             yield Case(record, record.answer.guarantee)
@@ -74,11 +76,14 @@ def draw(cases: Iterable[Case], *, size: int, seed: int) -> list[Case]:
     """
     claims: Counter[Claim] = Counter()
     kept: dict[bytes, Case] = {}
+    cut_off = b"\xff" * 33  # Above every digest.
     for case in cases:
         claims[case.claim] += 1
-        kept.setdefault(hashlib.sha256(f"{seed} {case.key}".encode()).digest(), case)
+        if (rank := hashlib.sha256(f"{seed} {case.key}".encode()).digest()) < cut_off:
+            kept.setdefault(rank, case)
         if len(kept) > 2 * size:
             kept = {rank: kept[rank] for rank in sorted(kept)[:size]}
+            cut_off = max(kept)
     if not claims:
         raise DatasetError("No accepted answer matches. Name another log, or narrow it less.")
     if len(claims) > 1:

@@ -9,9 +9,9 @@ from demur.datasets import find_images
 from demur.datasets.examples import composed, listing, loosely
 from demur.datasets.table import read_labels
 from demur.monitoring.audit import Case
+from demur.monitoring.log_reader import LoggedRecord
 from demur.policy.binomial import max_errors, min_units
 from demur.progress import Progress
-from demur.schema.decision_log import DecisionRecord
 from demur.schema.errors import DatasetError
 from demur.text import csv_writer
 
@@ -102,7 +102,7 @@ def write_sample(
 
 
 def write_referred(
-    file: Path, records: Iterable[DecisionRecord], images: Sequence[Path], progress: Progress
+    file: Path, records: Iterable[LoggedRecord], images: Sequence[Path], progress: Progress
 ) -> None:
     files = _by_hash(images)
     rows = [
@@ -119,7 +119,7 @@ def _by_hash(folders: Sequence[Path]) -> dict[str, str]:
     return {hashlib.sha256(file.read_bytes()).hexdigest(): str(file) for file in files}
 
 
-def _which_image(record: DecisionRecord, files: dict[str, str]) -> list[str | None]:
+def _which_image(record: LoggedRecord, files: dict[str, str]) -> list[str | None]:
     time = record.time.isoformat(timespec="seconds")
     return [files.get(record.image_sha256), record.id, time, record.source, record.image_sha256]
 

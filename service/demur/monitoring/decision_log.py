@@ -1,18 +1,19 @@
-"""The decision log: appending from any number of processes, and reading it back."""
+"""The decision log: appending from any number of processes."""
 
-import fcntl
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator
+import sys
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 
-from pydantic import ValidationError
 from pydantic_core import to_json
 
 from demur.inference.task import AnswerDict
-from demur.schema.decision_log import DecisionRecord
-from demur.schema.errors import DatasetError, DemurError
+from demur.schema.errors import DemurError
+
+if sys.platform != "win32":
+    import fcntl
 
 logger = logging.getLogger("demur")
 _RECORD_START = b'{"format_version":'
@@ -27,6 +28,8 @@ class DecisionLog:
     """Writes `DecisionRecord`s. The file is opened for each batch, so renaming it rotates it."""
 
     def __init__(self, path: Path) -> None:
+        if sys.platform == "win32":
+            raise DecisionLogError("A decision log needs Linux or macOS. Use WSL or Docker.")
         self._path = path
         self._unwritten = 0
         try:
@@ -83,31 +86,6 @@ class DecisionLog:
                 raise
         finally:
             os.close(file)
-
-
-def read_logs(files: Iterable[Path], *, warn: Callable[[str], None]) -> Iterator[DecisionRecord]:
-    for file in files:
-        with file.open("rb") as lines:
-            for number, line in enumerate(lines, 1):
-                if not line.strip():
-                    continue
-                try:
-                    yield DecisionRecord.model_validate_json(line)
-                except ValidationError as error:
-                    fault = error.errors()[0]
-                    is_cut = line.startswith(b"{") and not line.endswith(b"\n")
-                    if is_cut and fault["type"] == "json_invalid":
-                        warn(f"The last line of {file} is cut short. That answer was never sent.")
-                    elif fault["loc"] == ("format_version",) and fault["type"] != "missing":
-                        raise DatasetError(
-                            f"Line {number} of {file} is in log format {fault['input']}, and this "
-                            "demur reads format 1. Upgrade it."
-                        ) from error
-                    else:
-                        raise DatasetError(
-                            f"Line {number} of {file} is not a decision record. Name uncompressed "
-                            "files that demur serve --decision-log wrote, or remove that line."
-                        ) from error
 
 
 def _drop_torn_line(file: int) -> int:

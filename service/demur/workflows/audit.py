@@ -5,9 +5,8 @@ from pathlib import Path
 
 from demur.monitoring import audit_sheet
 from demur.monitoring.audit import AuditReport, accepted, assess, draw
-from demur.monitoring.decision_log import read_logs
+from demur.monitoring.log_reader import LoggedRecord, read_logs
 from demur.progress import SILENT, Progress
-from demur.schema.decision_log import DecisionRecord
 from demur.schema.errors import UsageError
 from demur.workflows.arguments import Count, Paths, Seed, StrPath, checked
 
@@ -36,7 +35,7 @@ def audit(
     if (target := sample or referred) and Path(target).exists():
         raise UsageError(f"{target} exists, and may hold someone's labels. Choose another name.")
 
-    def is_wanted(record: DecisionRecord) -> bool:
+    def is_wanted(record: LoggedRecord) -> bool:
         guarantee = record.answer.guarantee
         return (
             record.series is None  # A series' frames are no random sample, and none is acted on.
