@@ -22,7 +22,7 @@ lint: .venv-dev/installed
 
 # Serving needs no torch, so it has an environment of its own.
 .venv/installed: WHAT = .
-.venv-dev/installed: WHAT = .[train,ray,dev]
+.venv-dev/installed: WHAT = .[train,ray,postgres,dev]
 %/installed: pyproject.toml
 	$(PYTHON) -m venv $*
 	$*/bin/pip install --quiet uv

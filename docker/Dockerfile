@@ -11,7 +11,7 @@ COPY LICENSE README.md pyproject.toml docker/constraints.txt ./
 COPY models models
 COPY service service
 COPY training training
-RUN uv venv /opt/demur && uv pip install --python /opt/demur --constraints constraints.txt .
+RUN uv venv /opt/demur && uv pip install --python /opt/demur --constraints constraints.txt ".[postgres]"
 
 FROM build AS build-gpu
 # The two packages own one folder, so the CPU one must go first.

@@ -57,7 +57,7 @@ def test_the_docs_page_needs_no_network(server):
 
 def test_every_setting_is_a_flag_and_a_variable_in_the_manual():
     usage = run_serve("--help", env={"COLUMNS": "300"}).stdout
-    manual = (DOCS / "serving.md").read_text()
+    manual = (DOCS / "serving.md").read_text() + (DOCS / "review.md").read_text()
     for name in (field.name for field in fields(Settings)):
         assert f"DEMUR_{name.upper()}" in usage
         assert name == "models" or f"`--{name.replace('_', '-')}`" in manual
@@ -67,5 +67,5 @@ def test_the_manual_has_every_error_code_and_metric(server):
     errors = [each.labels for each in server.samples() if each.name == "demur_errors_total"]
     rows = re.findall(r"^\| (\d{3}) \| `(\w+)`", (DOCS / "serving.md").read_text(), re.M)
     assert sorted(rows) == sorted((labels["status"], labels["code"]) for labels in errors)
-    named = re.findall(r"^\| `(demur_\w+?)(?:_total)?`", (DOCS / "metrics.md").read_text(), re.M)
+    named = re.findall(r"`(demur_\w+?)(?:_total)?`", (DOCS / "metrics.md").read_text(), re.M)
     assert sorted(named) == sorted(family.name for family in FAMILIES)

@@ -10,9 +10,10 @@ from demur.server.settings import Settings, parse_settings
 
 COUNTS = [
     *("workers", "threads", "batch_size", "max_body_bytes", "max_pixels"),
-    *("max_batch_images", "max_queue", "max_bytes_in_flight"),
+    *("max_batch_images", "max_queue", "max_bytes_in_flight", "max_connections"),
+    "max_review_bytes",
 ]
-SECONDS = ["drain_time", "shutdown_timeout", "read_timeout"]
+SECONDS = ["drain_time", "shutdown_timeout", "read_timeout", "keep_days", "lease_time"]
 WRONG = [
     *((name, value) for name in COUNTS for value in (0, -1, 1.5, math.nan, True, "many")),
     *((name, value) for name in SECONDS for value in (-1, math.nan, math.inf, None, True)),
@@ -20,7 +21,8 @@ WRONG = [
     *(("port", value) for value in (-1, 65536)),
     *((name, "gpu") for name in ("runtime", "device", "precision", "console")),
     *((name, value) for name in ("models", "api_keys", "sources") for value in ("ab", [""], [1])),
-    ("read_timeout", 0),
+    *(("audit_share", value) for value in (-0.1, 2, math.nan)),
+    *((name, 0) for name in ("read_timeout", "keep_days", "lease_time")),
     ("decision_log", 3),
 ]
 

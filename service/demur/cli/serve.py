@@ -15,7 +15,7 @@ from demur.bundle.locate import SAMPLED_MODEL, find_bundles
 from demur.cli.output import out, placement, warn
 from demur.server.core.bundles import bundle_paths
 from demur.server.process.supervisor import Models, supervise
-from demur.server.settings import LISTS, Settings, parse_settings
+from demur.server.settings import KEYS, LISTS, Settings, is_loopback, parse_settings
 from demur.text import printable
 
 _MODELS_HELP = (
@@ -27,8 +27,9 @@ _MODELS_HELP = (
 def serve(**flags: Any) -> None:
     """Serve models over HTTP."""
     flags["models"] = flags["models"] or os.environ.get("DEMUR_MODELS")
-    if flags["api_keys"] is None:  # Typer takes an empty variable for one that is not set.
-        flags["api_keys"] = os.environ.get("DEMUR_API_KEYS")
+    for name in KEYS:
+        if flags[name] is None:  # Typer takes an empty variable for one that is not set.
+            flags[name] = os.environ.get(f"DEMUR_{name.upper()}")
     settings = parse_settings({name: value for name, value in flags.items() if value is not None})
     logging.basicConfig(format="%(asctime)s %(levelname)s [%(process)d] %(message)s")
     logging.getLogger("demur").setLevel(logging.INFO)
@@ -60,7 +61,7 @@ serve.__signature__ = _signature()  # type: ignore[attr-defined]
 
 
 def _announce(settings: Settings, port: int, models: Models, sampled: Path | None) -> None:
-    if not settings.api_keys and not settings.host.startswith(("127.", "localhost", "::1")):
+    if not settings.api_keys and not is_loopback(settings.host):
         warn(f"Anyone who can reach {settings.host} can use the models. Set --api-keys.")
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
     scheme = "https" if settings.tls_cert else "http"
@@ -74,6 +75,8 @@ def _announce(settings: Settings, port: int, models: Models, sampled: Path | Non
     ]
     if settings.console:
         lines.append(f"Or open the console at {url}/")
+    if settings.review:
+        lines.append(f"Referrals and the audit sample are stored. Review them at {url}/review")
     out.print(printable("\n".join(lines)))
 
 

@@ -88,6 +88,8 @@ class AnswerWriter:
                     "selection": selection,
                     "guarantee": None,
                     "methods": methods,
+                    "triage": None,
+                    "review_case": None,
                 }
             )
         for answer, used, triage in zip(

@@ -49,7 +49,7 @@ def read_sheet(file: Path, cases: Iterable[Case]) -> tuple[list[tuple[Case, str]
             if key not in found:
                 raise DatasetError("the case is not in these logs; name all it was drawn from")
             if label:
-                truth = _class_of(label, found[key].record.answer.probabilities)
+                truth = class_of(label, found[key].record.answer.probabilities)
                 if truths.setdefault(key, truth) != truth:
                     raise DatasetError(f"an earlier row labels this case {truths[key]!r}")
         except DatasetError as error:
@@ -65,7 +65,7 @@ def read_sheet(file: Path, cases: Iterable[Case]) -> tuple[list[tuple[Case, str]
     return [(found[key], truth) for key, truth in truths.items()], size
 
 
-def _class_of(label: str, classes: Collection[str]) -> str:
+def class_of(label: str, classes: Collection[str]) -> str:
     for names in (classes, [NO_CLASS]):
         for spelling in (composed, loosely):
             matches = [name for name in names if spelling(name) == spelling(label)]

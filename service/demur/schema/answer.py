@@ -143,6 +143,9 @@ class Answer(Document):
     triage: Triage | None = Field(
         default=None, description="Null without critical classes, or in an older bundle."
     )
+    review_case: str | None = Field(
+        default=None, description="Its case's id, if it was referred and stored for review."
+    )
 
 
 class SeriesDecision(Document):

@@ -26,6 +26,7 @@ def create_app(
     settings: Settings, *, tally: MetricStore | None = None, peers: Iterable[MetricStore] = ()
 ) -> FastAPI:
     """Load the models into an app for any ASGI server. `/metrics` adds `peers` to its `tally`."""
+    settings.require_review_keys("under another server")
     bundles = read_bundles(bundle_paths(settings))
     return build_app(Service(settings, bundles, tally or MetricStore(), peers))
 
@@ -45,8 +46,11 @@ def build_app(service: Service) -> FastAPI:
     app.include_router(model_routes(service))
     app.include_router(operations_routes(service))
     app.include_router(open_inference_routes(service))
-    if service.settings.console:
-        app.include_router(console_routes())
+    app.include_router(console_routes(service.settings))
+    if service.review:
+        from demur.server.http.review import review_routes  # SQLAlchemy is slow to import.
+
+        app.include_router(review_routes(service, service.review))
 
     async def reply_with_problem(request: Request, error: Exception) -> Response:
         reply = problem_reply(service.report(_translate(error, request)), request.scope)
@@ -58,7 +62,7 @@ def build_app(service: Service) -> FastAPI:
         app.add_exception_handler(kind, reply_with_problem)
 
     describe, build = app.openapi, app.build_middleware_stack
-    needs_key = bool(service.settings.api_keys)
+    needs_key = bool(service.settings.api_keys or service.settings.review_keys)
     app.openapi = lambda: openapi.complete(describe(), needs_key=needs_key)  # type: ignore[method-assign]
     # `add_middleware` would put it behind FastAPI's own layers.
     app.build_middleware_stack = lambda: Dispatcher(build(), service)  # type: ignore[method-assign]

@@ -24,6 +24,11 @@ class RiskNotAllowedError(UsageError):
     status = 403
 
 
+class ReviewKeyError(UsageError):
+    code = "review_key_needed"
+    status = 403
+
+
 class NotFoundError(UsageError):
     code = "not_found"
     status = 404

@@ -36,6 +36,7 @@ def application(args: dict[str, Any]) -> Any:
     settings = parse_settings(given)
     if not settings.models:
         raise UsageError("No model is named. Pass models=FOLDER, which every node must have.")
+    settings.require_review_keys("under Ray")
 
     from ray import serve  # An extra, and slow to import.
 
@@ -77,7 +78,9 @@ class _Replica:
 
     async def _metrics(self, _: Request) -> Response:
         await self._report()
-        return Response(await self._actor.exposition.remote(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        shared = await self._app.state.service.review_readings()
+        text = await self._actor.exposition.remote(shared)
+        return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def _keep_reporting(self) -> None:
         while True:

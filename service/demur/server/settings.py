@@ -4,31 +4,39 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from functools import partial
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, InstanceOf, PositiveInt, TypeAdapter, ValidationError
+from pydantic import BeforeValidator, Field, InstanceOf, PositiveInt, TypeAdapter, ValidationError
 
 from demur.runtimes import available_cpus
 from demur.schema.errors import UsageError
 from demur.schema.model_info import Device, PrecisionChoice, RuntimeName
 from demur.text import split_names
 
-LISTS = ("models", "api_keys", "sources")
+LISTS = ("models", "api_keys", "review_keys", "sources")
+KEYS = ("api_keys", "review_keys")
+_SECRET = (*KEYS, "review")  # A database's URL may hold a password.
 _Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _Share = Annotated[float, Field(gt=0, lt=1)]
 _Text = Annotated[str, Field(min_length=1)]
 _HINTS = dict.fromkeys(LISTS, " Pass a list of strings, none of them empty.")
-_HINTS["max_risk"] = " For 5%, pass 0.05."
+_HINTS["max_risk"] = _HINTS["audit_share"] = " For 5%, pass 0.05."
 _MEBIBYTE = 1 << 20
+
+
+def _as_text(value: object) -> object:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _setting(group: str, default: object, help: str, *, repr: bool = True) -> Any:
     return field(default=default, repr=repr, metadata={"group": group, "help": help})
 
 
-_models, _process, _limit, _access, _records = (
-    partial(_setting, group) for group in ("Models", "Process", "Limits", "Access", "Records")
+_models, _process, _limit, _access, _records, _review = (
+    partial(_setting, group)
+    for group in ("Models", "Process", "Limits", "Access", "Records", "Review")
 )
 
 
@@ -68,6 +76,15 @@ class Settings:
     decision_log: Path | None = _records(None, "Append every answer to this file.")
     access_log: bool = _records(False, "Log a line for each request.")
 
+    review: Annotated[_Text, BeforeValidator(_as_text)] | None = _review(
+        None, "Store referrals and an audit sample here: a file, or postgresql://...", repr=False
+    )
+    review_keys: tuple[_Text, ...] = _review((), "For reviewers, who see the images.", repr=False)
+    audit_share: Annotated[float, Field(ge=0, le=1)] = _review(0.02, "Of all files, to label.")
+    keep_days: Annotated[_Seconds, Field(gt=0)] = _review(30.0, "Then a case's image is deleted.")
+    max_review_bytes: PositiveInt = _review(10 << 30, "Of images. At the limit, referrals fail.")
+    lease_time: Annotated[_Seconds, Field(gt=0)] = _review(300.0, "Seconds that a case is held.")
+
     def __post_init__(self) -> None:
         for each in fields(self):
             value = checked(each.name, getattr(self, each.name), each.type)
@@ -79,6 +96,21 @@ class Settings:
             )
         if self.tls_key and not self.tls_cert:
             raise UsageError("--tls-key needs its certificate. Pass --tls-cert too.")
+        if self.review_keys and not self.review:
+            raise UsageError("--review-keys is set, but no store is named. Pass --review too.")
+        if set(self.review_keys) & set(self.api_keys):
+            raise UsageError("A key is in both --api-keys and --review-keys. Make them differ.")
+        if self.api_keys:
+            self.require_review_keys("with --api-keys")
+        if not is_loopback(self.host):
+            self.require_review_keys(f"on {self.host}")
+
+    def require_review_keys(self, where: str) -> None:
+        if self.review and not self.review_keys:
+            raise UsageError(
+                f"Review shows stored images, so {where} it needs keys of its own. Set review_keys "
+                "(--review-keys, DEMUR_REVIEW_KEYS)."
+            )
 
     @property
     def threads_per_worker(self) -> int:
@@ -91,12 +123,20 @@ def parse_settings(options: Mapping[str, Any]) -> Settings:
     for name in LISTS:
         if isinstance(text := given.get(name), str):
             given[name] = [*dict.fromkeys(split_names(text))]
-    if "api_keys" in given and not given["api_keys"]:
-        raise UsageError(
-            "api_keys (--api-keys, DEMUR_API_KEYS) is set but empty, which would leave the server "
-            "open. Give it a key, or unset it."
-        )
+    for name in KEYS:
+        if name in given and not given[name]:
+            raise UsageError(
+                f"{name} (--{name.replace('_', '-')}, DEMUR_{name.upper()}) is set but empty, "
+                "which would leave the server open. Give it a key, or unset it."
+            )
     return Settings(**given)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ip_address(host).is_loopback
+    except ValueError:
+        return False
 
 
 def checked(name: str, value: object, kind: Any) -> Any:
@@ -105,6 +145,6 @@ def checked(name: str, value: object, kind: Any) -> Any:
         # pydantic would take True for 1.
         return TypeAdapter(kind).validate_python(value, strict=isinstance(value, bool))
     except ValidationError as error:
-        shown = "what was given" if name == "api_keys" else repr(value)
+        shown = "what was given" if name in _SECRET else repr(value)
         fix = f"{error.errors()[0]['msg']}.{_HINTS.get(name, '')}"
         raise UsageError(f"The setting {name} cannot be {shown}. {fix}") from None

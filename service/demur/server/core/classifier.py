@@ -1,7 +1,7 @@
 """A classifier in service: image bytes are decoded, batched, answered, logged and counted."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -40,6 +40,7 @@ class _Job:
     queued: float
     stages: tuple[float, ...]
     series: SeriesState | None
+    name_case: Callable[[AnswerDict], None] | None = None
 
 
 class ServedClassifier(ServedModel):
@@ -134,11 +135,18 @@ class ServedClassifier(ServedModel):
     ) -> TimedAnswer:
         decoder, deadline, began = self._decoder, request.deadline, perf_counter()
         pixels = await decoder.read(image, self.info.preprocessing, options, request)
-        digest = await decoder.sha256(image, deadline=deadline) if self._log else ""
+        # The frames of a series are no random sample, and none is acted on alone.
+        review, info = None if series else self._review, self.task.info
+        digest = await decoder.sha256(image, deadline=deadline) if self._log or review else ""
         queued = perf_counter()
         stages = request.read_seconds, queued - began
         job = _Job(pixels, query, options.source, digest, queued, stages, series)
+        if review:
+            upload = review.upload(image, digest, options)
+            job.name_case = partial(review.name_case, upload=upload, model=info)
         answer = await self._batcher.submit(job, deadline=deadline)
+        if review and ((audit := review.is_drawn(upload)) or answer["review_case"]):
+            await review.keep(answer, upload, info, query.certificate, audit=audit, by=deadline)
         return answer, job.stages
 
     def _warm_up(self) -> float:
@@ -170,6 +178,8 @@ def _record(
     for job, answer in done:
         if job.series:
             job.series.add(answer)
+        if job.name_case:  # Before the log, which holds each answer as it is sent.
+            job.name_case(answer)
     if log:
         log.write(
             (answer, job.digest, job.source, job.series and job.series.verdict)

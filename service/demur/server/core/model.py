@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from time import perf_counter
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from demur.server.errors import DeadlineError, VersionMismatchError, for_the_cli
 from demur.server.metrics.recorders import ModelMetrics
 from demur.server.metrics.store import MetricStore
 from demur.server.settings import Settings
+
+if TYPE_CHECKING:
+    from demur.server.core.review import ReviewService
 
 TimedAnswer: TypeAlias = tuple[Any, tuple[float, ...]]
 """An answer, and the seconds that it spent in each of `recorders.STAGES`."""
@@ -44,6 +47,7 @@ class SharedResources(NamedTuple):
     queue: Capacity
     decoder: Decoder
     log: DecisionLog | None
+    review: "ReviewService | None"
 
 
 class ServedModel(ABC):
@@ -57,7 +61,7 @@ class ServedModel(ABC):
 
     def __init__(self, task: Task, shared: SharedResources) -> None:
         self.task, self.info = task, task.info
-        self._settings, self._queue, self._decoder, self._log = shared
+        self._settings, self._queue, self._decoder, self._log, self._review = shared
         self._sources = self._settings.sources
 
     @abstractmethod

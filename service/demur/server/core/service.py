@@ -14,7 +14,7 @@ from demur.server.core.model import SharedResources
 from demur.server.core.registry import ModelRegistry
 from demur.server.errors import ShuttingDownError, for_the_client
 from demur.server.metrics.recorders import ServerMetrics
-from demur.server.metrics.store import MetricStore
+from demur.server.metrics.store import MetricStore, Readings
 from demur.server.settings import Settings
 
 
@@ -25,21 +25,32 @@ class Service:
         self, settings: Settings, bundles: Bundles, store: MetricStore, peers: Iterable[MetricStore]
     ) -> None:
         self.settings = settings
+        self.review = None
+        if settings.review:
+            from demur.server.core.review import ReviewService  # SQLAlchemy is slow to import.
+
+            self.review = ReviewService(settings.review, settings, store)
         self.metrics = ServerMetrics(store, peers)
         self.limits = Limits(settings, store)
         threads = settings.threads_per_worker
         decoder = Decoder(threads=threads, max_pixels=settings.max_pixels)
         log = DecisionLog(settings.decision_log) if settings.decision_log else None
-        shared = SharedResources(settings, self.limits.queue, decoder, log)
+        shared = SharedResources(settings, self.limits.queue, decoder, log, self.review)
         self.registry = ModelRegistry(shared, store)
         self.registry.install(self.registry.load(bundles))
         self.health = Health(self.metrics)
         self.health.add("a model's graph", self.registry.check_graphs, is_costly=True)
         if log:
             self.health.add("the decision log", log.check)
+        if self.review:
+            self.health.add("the review store", self.review.check)
         # The scores' arrays are too small to share out, and BLAS threads spin while they wait.
         threadpool_limits({"blas": 1, "openmp": threads})
         self.metrics.count_start()
+
+    async def review_readings(self) -> Readings:
+        models = (model.info for model in self.registry.models.values())
+        return await self.review.readings(models) if self.review else {}
 
     def report(self, error: Exception) -> Problem:
         """Count an error, and return what the client may know of it."""

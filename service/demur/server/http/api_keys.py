@@ -19,13 +19,14 @@ class ApiKeys:
         self._digests = [sha256(key.encode()).digest() for key in keys]
 
     def check(self, scope: Scope) -> None:
-        if scope["path"] in PROBES:
-            return
-        offered = sha256(_offered_key(dict(scope["headers"]))).digest()
-        if not sum(compare_digest(offered, digest) for digest in self._digests):
+        if scope["path"] not in PROBES and not self.accept(scope):
             raise UnauthorizedError(
                 "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`."
             )
+
+    def accept(self, scope: Scope) -> bool:
+        offered = sha256(_offered_key(dict(scope["headers"]))).digest()
+        return bool(sum(compare_digest(offered, digest) for digest in self._digests))
 
 
 def _offered_key(headers: dict[bytes, bytes]) -> bytes:

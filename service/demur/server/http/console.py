@@ -7,7 +7,9 @@ from pathlib import Path
 from fastapi import APIRouter, Request, Response
 
 from demur.bundle.locate import SAMPLED_MODEL, sample_images
+from demur.server.settings import Settings
 
+_SHARED = [f"/console/{name}" for name in ("base.css", "dom.js", "icon.svg", "words.js")]
 _TYPES = {
     ".css": "text/css",
     ".html": "text/html",
@@ -39,9 +41,20 @@ def console_files() -> dict[str, bytes]:
     return contents | {"/console/samples.json": listing.encode()}
 
 
-def console_routes() -> APIRouter:
+def page_files(settings: Settings) -> dict[str, bytes]:
+    """The files of the pages that are turned on. The reviewer's page shares a few."""
+    files = dict(console_files()) if settings.console else {}
+    if settings.review:
+        own = (Path(__file__).parents[1] / "console" / "review").iterdir()
+        files |= {f"/console/review/{f.name}": f.read_bytes() for f in own if f.suffix in _TYPES}
+        files["/review"] = files.pop("/console/review/index.html")
+        files |= {path: console_files()[path] for path in _SHARED}
+    return files
+
+
+def console_routes(settings: Settings) -> APIRouter:
     router = APIRouter()
-    for path, content in console_files().items():
+    for path, content in page_files(settings).items():
         reply = partial(_reply, content, _TYPES[Path(path).suffix or ".html"])
         router.add_route(path, reply, methods=["GET"], name=path, include_in_schema=False)
     return router

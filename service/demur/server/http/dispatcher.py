@@ -4,9 +4,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from demur.server.core.service import Service
 from demur.server.http.api_keys import ApiKeys
-from demur.server.http.console import console_files
+from demur.server.http.console import page_files
 from demur.server.http.predict import answer_one, route_of
 from demur.server.http.replies import problem_reply
+from demur.server.http.review_access import is_review_path
 
 
 class Dispatcher:
@@ -16,18 +17,21 @@ class Dispatcher:
         self._app = app
         self._service = service
         self._keys = ApiKeys(service.settings.api_keys) if service.settings.api_keys else None
-        self._console = console_files() if service.settings.console else {}
+        self._console = page_files(service.settings)
         self._index_models()
         service.registry.on_install.append(self._index_models)
 
     def _index_models(self) -> None:
         self._models = {route_of(model): model for model in self._service.registry.models.values()}
 
+    def _needs_key(self, path: str) -> bool:
+        return path not in self._console and not (self._service.review and is_review_path(path))
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         handler = self._app
         if scope["type"] == "http":
             try:
-                if self._keys and scope["path"] not in self._console:
+                if self._keys and self._needs_key(scope["path"]):
                     self._keys.check(scope)
                 if scope["method"] == "POST" and (model := self._models.get(scope["path"])):
                     handler = await answer_one(self._service, model, scope, receive)

@@ -68,6 +68,7 @@ _OUTPUTS = {
     "triage": _Output("BYTES", lambda a: a["triage"] and a["triage"]["call"]),
     "triage_score": _score("triage", "score"),
     "stratum": _Output("BYTES", lambda a: a["guarantee"] and a["guarantee"]["stratum"]),
+    "review_case": _Output("BYTES", lambda a: a["review_case"]),
     "answer": _Output(
         "BYTES",
         lambda a: to_json(a).decode(),

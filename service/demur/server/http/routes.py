@@ -72,7 +72,8 @@ def operations_routes(service: Service) -> APIRouter:
     @router.get("/metrics", response_class=PlainTextResponse)
     async def metrics() -> Response:
         """Prometheus metrics, summed over the workers."""
-        return Response(await service.metrics.exposition(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        text = await service.metrics.exposition(await service.review_readings())
+        return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return router
 

@@ -57,6 +57,16 @@ FAMILIES = (
         f"Drift is a higher share of p <= {LOW_P_VALUE} among {WINDOW} or more answers.",
         merge=max,
     ),
+    REVIEW_UP := Family("demur_review_store_up", "gauge", "1 if a referral can be stored."),
+    REVIEW_OPEN := Family("demur_review_open_cases", "gauge", "Cases that wait, by priority."),
+    REVIEW_AGE := Family("demur_review_oldest_seconds", "gauge", "The age of the oldest of them."),
+    REVIEW_BYTES := Family("demur_review_image_bytes", "gauge", "The size of the stored images."),
+    REVIEW_LIMIT := Family("demur_review_limit_bytes", "gauge", "The most that they may take."),
+    REVIEW_MISSED := Family("demur_review_missed", "counter", "Audit cases that were not stored."),
+    MONITOR_VERDICT := Family("demur_monitor_verdict", "gauge", "1 for a bound's live verdict."),
+    MONITOR_ALARM := Family("demur_monitor_alarm", "gauge", "1 after a recent rise in failures."),
+    MONITOR_LABELS := Family("demur_monitor_labels", "gauge", "Audit labels that a bound counts."),
+    MONITOR_ERRORS := Family("demur_monitor_errors", "gauge", "How many of those failed it."),
 )
 
 

@@ -31,6 +31,6 @@ class ReplicaMetrics:
         self._latest[replica] = now, readings
         self._latest = {k: v for k, v in self._latest.items() if now - v[0] < SECONDS_TO_FORGET}
 
-    async def exposition(self) -> bytes:
+    async def exposition(self, *shared: Readings) -> bytes:
         gauges = ({s: v for s, v in r.items() if s.is_gauge} for _, r in self._latest.values())
-        return await exposition([self._counts, *gauges])
+        return await exposition([self._counts, *gauges, *shared])

@@ -1,0 +1,1 @@
+"""The store of cases and labels. SQLAlchemy is slow to import, so this file imports nothing."""

@@ -1,0 +1,1 @@
+"""Alembic revisions, one a file. A released one never changes."""

@@ -1,0 +1,24 @@
+import pytest
+
+from support.postgres import running_postgres
+from support.review import Store
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres() as running:
+        yield running
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def location(request, tmp_path):
+    """What `--review` takes, for a store that does not exist yet."""
+    if request.param == "sqlite":
+        return str(tmp_path / "cases #1?.db")
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+def store(location, tiny_bundle):
+    with Store(location, tiny_bundle) as opened:
+        yield opened

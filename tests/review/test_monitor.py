@@ -1,0 +1,114 @@
+"""The live monitor: its formulas, its error rates by simulation, and what it reads."""
+
+import numpy as np
+import pytest
+
+from demur.monitoring import live
+from demur.monitoring.live import read_monitor
+from demur.monitoring.outcomes import Outcome
+from demur.review.audit_sample import AuditSample
+from support import tiny
+from support.review import fresh
+
+
+def outcomes(failed):
+    return np.where(failed, Outcome.FAILED, Outcome.PASSED).astype(np.uint8)
+
+
+def runs(rate, *, count, labels=5000):
+    return np.random.default_rng(0).random((count, labels)) < rate
+
+
+def labels_to_refute(failed):
+    for end in np.flatnonzero(failed) + 1:
+        if read_monitor(outcomes(failed[:end]), level=0.01).verdict == "refuted":
+            return end
+    return np.inf
+
+
+@pytest.mark.parametrize(("errors", "wealth"), [(4, 8.105888), (5, 28.310463)])
+def test_the_wealth_after_100_labels(errors, wealth):
+    failed = np.arange(100) >= 100 - errors
+    assert live.peak_wealth_against(failed, level=0.01) == pytest.approx(wealth)
+
+
+def test_the_shortcuts_agree_with_a_reading_after_every_label():
+    against, bets_for = np.array([0.5, 1, 2, 4]), np.array([-0.25, -0.5, -0.75, -0.9])
+    for failed in runs(0.025, count=5, labels=1500):
+        excess = failed[:, None] - 0.01
+        for peak, bets in ((live.peak_wealth_against, against), (live.peak_wealth_for, bets_for)):
+            highest = max(1, np.cumprod(1 + bets * excess, axis=0).mean(axis=1).max())
+            assert peak(failed, level=0.01) == pytest.approx(highest)
+        detector, alarms = 0, []
+        for count, step in enumerate(1 + against * excess, 1):
+            if (detector := (detector + 1) * step).mean() >= live.ALARM_AT:
+                detector, alarms = 0, [*alarms, count]
+        assert alarms
+        assert live.alarm_times(failed, level=0.01) == alarms
+
+
+def test_a_rate_at_the_certified_one_is_seldom_refuted_or_confirmed_however_often_it_is_read():
+    """A peak is the most that any reading could have seen."""
+    for peak in (live.peak_wealth_against, live.peak_wealth_for):
+        share = np.mean([peak(failed, level=0.01) >= 20 for failed in runs(0.01, count=2000)])
+        print(f"{peak.__name__}: {share:.1%} of runs")
+        assert 0.01 < share <= 0.05
+
+
+def test_three_times_the_certified_rate_is_refuted_within_300_labels():
+    median = np.median([labels_to_refute(failed) for failed in runs(0.03, count=300)])
+    print(f"median: {median} labels")
+    assert median <= 300
+
+
+def test_the_alarm_hears_a_change_that_a_good_past_hides_from_the_verdict():
+    rate = np.repeat([0.003, 0.03], [5000, 1000])
+    readings = [
+        read_monitor(outcomes(run), level=0.01) for run in runs(rate, count=50, labels=6000)
+    ]
+    assert sum(each.alarm for each in readings) >= 47
+    assert not any(each.verdict == "refuted" for each in readings)
+    assert not any(each.alarm and each.verdict == "confirmed" for each in readings)
+    alarms = sum(len(live.alarm_times(failed, level=0.01)) for failed in runs(0.01, count=200))
+    assert alarms <= 200 * 5000 / live.ALARM_AT
+
+
+def test_after_an_alarm_only_new_labels_confirm_again():
+    past = np.repeat([False, True], [20_000, 6])
+    at_the_limit = np.arange(1500) % 100 == 99
+    for later, verdict in ((at_the_limit, "watching"), (np.zeros(1500, bool), "confirmed")):
+        reading = read_monitor(outcomes(np.append(past, later)), level=0.01)
+        assert (reading.verdict, reading.alarm) == (verdict, False)
+
+
+def test_a_missing_label_helps_neither_verdict():
+    """People skip the hard images, or label them first."""
+    clean, bad = outcomes(np.zeros(1000, bool)), outcomes(np.arange(1000) % 100 == 0)
+    clean[::20] = bad[bad == Outcome.PASSED] = Outcome.PASSED_OR_FAILED
+    assert {read_monitor(each, level=0.01).verdict for each in (clean, bad)} == {"watching"}
+
+
+@pytest.mark.parametrize("level", [0.25, 0.5, 0.9])
+def test_a_high_level_is_tested_too(level):
+    assert read_monitor(outcomes(np.ones(300, bool)), level=level).verdict == "refuted"
+
+
+def test_it_reads_each_audit_file_once_and_follows_corrections(store):
+    info, file = store.model.info, fresh(tiny.RED)
+
+    def sample(version=info.version):
+        return AuditSample(store.database, model=info.name, version=version, critical=["blue"])
+
+    def counts(sample):
+        (monitor,) = sample.read([store.certificate])
+        return [(each.labels, each.errors) for each in (monitor.risk, monitor.critical)]
+
+    followed = sample()
+    accepted = store.add(file, 2, audit=True) + store.add(file, audit=True)
+    withheld = store.add(tiny.AMBIGUOUS, audit=True)
+    assert counts(followed) == [(0, 0), (0, 0)]
+    store.label([*accepted, *withheld, *store.add(tiny.AMBIGUOUS, 5)], "blue")
+    assert counts(followed) == counts(sample()) == [(1, 1), (2, 1)]
+    store.label(accepted, "red")
+    assert counts(followed) == counts(sample()) == [(1, 0), (1, 0)]
+    assert counts(sample("another")) == [(0, 0), (0, 0)]

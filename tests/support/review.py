@@ -1,0 +1,67 @@
+"""Filling a review store with the tiny model's real answers, and labelling over HTTP."""
+
+import hashlib
+import itertools
+
+from demur import load
+from demur.review.cases import NewCase, Upload
+from demur.review.database import Database
+from demur.review.hashes import case_id
+from demur.review.intake import Intake
+from demur.review.labelling import Labelling
+from support import tiny
+
+_serials = itertools.count()
+
+
+def fresh(pixels):
+    """A file of this picture that no other call returns."""
+    return tiny.encode(pixels) + b"%08d" % next(_serials)
+
+
+class Store:
+    """The parts that a server uses, without the server."""
+
+    def __init__(self, location, bundle, *, keep_days=30, max_bytes=1 << 30, lease_seconds=300):
+        self.database, self.model = Database(str(location)), load(bundle)
+        self.intake = Intake(self.database, keep_days=keep_days, max_bytes=max_bytes)
+        self.labelling = Labelling(self.database, lease_seconds=lease_seconds)
+        self.certificate = next(c for c in self.model.info.certificates if c.risk == 0.05)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.database.close()
+
+    def cases(self, image=tiny.AMBIGUOUS, count=1, *, audit=False, urgent=False, **request):
+        """`image` is a file, or pixels to make new files of. `request` is as in an Upload."""
+        is_file, info = isinstance(image, bytes), self.model.info
+        reading = {name: request.get(name) for name in ("frame", "channels")}
+        answer = self.model.predict(image if is_file else fresh(image), **reading).model_dump()
+        answer["triage"]["call"] = "urgent" if urgent else "unsure"
+        for _ in range(count):
+            data = image if is_file else fresh(image)
+            upload = Upload(data, hashlib.sha256(data).hexdigest(), **request)
+            id = case_id(upload, info, secret=self.database.secret)
+            yield NewCase(id, upload, info, self.certificate, answer, audit)
+
+    def add(self, *arguments, **options):
+        cases = [*self.cases(*arguments, **options)]
+        assert not any(self.intake.add(cases))
+        return [case.id for case in cases]
+
+    def label(self, ids, label):
+        for id in ids:
+            self.labelling.label(id, label, reviewer="Ada")
+
+
+def label_all(http, truth, **options):
+    """Lease and label until no case is left. `truth` gives the label of a file."""
+    while (leased := http.post("/v1/review/next", **options)).status_code == 200:
+        case = leased.json()
+        path = f"/v1/review/cases/{case['id']}"
+        label = truth(http.get(f"{path}/image", **options).content)
+        body = {"label": label, "reviewer": "Ada", "lease": case["lease"]}
+        http.post(f"{path}/label", json=body, **options).raise_for_status()
+    assert leased.status_code == 204, leased.text
