@@ -78,6 +78,58 @@ def test_skipping_or_deleting_hard_cases_cannot_confirm(rows, report):
     assert (result["verdict"], result["sampled"], result["labelled"]) == ("inconclusive", 200, 194)
 
 
+@pytest.fixture
+def critical_rows(demur, log, site, tmp_path):
+    """A sample of 500 of all answers, truly labelled. `answered` is the model's label."""
+    sheet, flags = tmp_path / "all.csv", ["--size", 500, "--images", site, "--critical", "blue"]
+    assert demur("audit", log, "--sample", sheet, *flags).code == 0
+    answers = {r["image_sha256"]: r["answer"]["label"] for r in records(log)}
+    return [
+        row | {"label": Path(row["file"]).parent.name, "answered": answers[row["image_sha256"]]}
+        for row in read(sheet)
+    ]
+
+
+def test_the_critical_bound_counts_withheld_images_and_the_risk_does_not(critical_rows, report):
+    blue = [row["answered"] for row in critical_rows if row["label"] == "blue"]
+    misses, result = blue.count("red") + blue.count("green"), report(critical_rows).json()
+    assert None in blue
+    assert result["sampled"] == sum(bool(row["answered"]) for row in critical_rows) < 500
+    found = result["critical"]
+    assert (found["verdict"], found["labelled"], found["errors"]) == (
+        "confirmed",
+        len(blue),
+        misses,
+    )
+    assert found["upper_bound"] == pytest.approx(beta.ppf(0.95, misses + 1, len(blue) - misses))
+
+
+def test_critical_misses_refute_only_once_no_blank_could_outweigh_them(critical_rows, report):
+    rows = [row | {"label": row["answered"] or "red"} for row in critical_rows]
+    for row in [row for row in rows if row["answered"] == "blue"][20:]:
+        row["label"] = ""
+    for row in [row for row in rows if row["answered"] == "red"][:9]:
+        row["label"] = "blue"
+    assert report(rows).json()["critical"]["verdict"] == "inconclusive"  # The blanks may be blue.
+    run = report([row | {"label": row["label"] or "green"} for row in rows])
+    assert (json.loads(run.out)["critical"]["verdict"], run.code) == ("refuted", 3)
+
+
+def test_deleted_rows_cannot_confirm_the_critical_bound(critical_rows, report):
+    assert report(critical_rows[20:]).json()["critical"]["verdict"] == "inconclusive"
+
+
+def test_the_critical_classes_must_be_the_models_and_the_sheets(demur, log, rows, report, tmp_path):
+    assert report(rows).json()["critical"] is None
+    for flags, words in (
+        (["--sample", tmp_path / "new.csv", "--critical", "red"], "are not red"),
+        (["--sample", tmp_path / "new.csv", "--critical", "pink"], "the classes are"),
+        (["--labels", tmp_path / "labelled.csv", "--critical", "blue"], "not drawn with"),
+    ):
+        run = demur("audit", log, *flags)
+        assert (run.code, words in run.err) == (2, True), run.err
+
+
 def test_a_sheet_reads_the_same_after_a_spreadsheet(rows, report):
     mangled = [
         row | {"id": "1,2E+31", "time": "25.12.26 16:00", "label": f" {row['label'].title()}"}

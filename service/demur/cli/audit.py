@@ -8,13 +8,14 @@ from demur.cli.command import command
 from demur.cli.options import EXIT_NOT_CERTIFIED, Json
 from demur.cli.output import show_json
 from demur.cli.tables import show_section
-from demur.monitoring.audit import AuditReport
+from demur.monitoring.audit import AuditReport, BoundAudit
+from demur.policy.binomial import DELTA
 from demur.workflows import audit as workflow
 
 _VERDICTS = {
-    "confirmed": "Confirmed: the live risk is within the certified one.",
+    "confirmed": "Confirmed: the live {} is within the certified one.",
     "inconclusive": "Inconclusive: these labels neither confirm nor refute the certificate.",
-    "refuted": "Refuted: the live risk is above the certified one. Recalibrate, or roll back.",
+    "refuted": "Refuted: the live {} is above the certified one. Recalibrate, or roll back.",
 }
 
 
@@ -24,6 +25,8 @@ _VERDICTS = {
     sample="Write a random sample of accepted answers to this CSV.",
     labels="Read that CSV back, labelled, and report the risk.",
     referred="Write the referred cases to this CSV.",
+    critical="The model's critical classes. The sample then has withheld answers too, and also "
+    "tests the critical bound.",
     size="Of the sample.",
     seed="Fixes the sample.",
     images="A folder in which to find each case's file. May be repeated.",
@@ -37,7 +40,7 @@ def audit(run: Callable[[], AuditReport | None], as_json: Json = False) -> None:
     """Check a certificate against labelled live traffic. If it fails, the exit code is 3."""
     if report := run():
         (show_json if as_json else _show)(report)
-        if report.verdict == "refuted":
+        if "refuted" in (report.verdict, report.critical and report.critical.verdict):
             raise typer.Exit(EXIT_NOT_CERTIFIED)
 
 
@@ -45,17 +48,26 @@ def _show(report: AuditReport) -> None:
     if report.mistakes:
         rows = [[each.id, each.answered, each.truth] for each in report.mistakes]
         show_section("Wrong answers", (["Id", "Answered", "Truth"], rows))
-    show_section(
-        f"{report.model} {report.version}, certified at {report.certified_risk:.2%}",
-        note=f"{report.errors:,} of {report.labelled:,} labelled answers are wrong "
-        f"({report.risk:.2%}). The live risk is at least {report.lower_bound:.2%} and at most "
-        f"{report.upper_bound:.2%}, each with {report.confidence_level:.0%} confidence.",
-    )
-    if unlabelled := report.sampled - report.labelled:
-        show_section(
-            note=f"{unlabelled:,} of the {report.sampled:,} cases drawn have no label. The upper "
-            "bound counts them as wrong, and the lower one as right."
-        )
+    title = f"{report.model} {report.version}, certified at {report.certified_risk:.2%}"
+    _show_bound(report, title, "labelled answers are wrong", "risk")
+    if critical := report.critical:
+        title = f"Critical misses, certified at {critical.certified_risk:.2%}"
+        failed = "truly critical images were accepted under a safe label"
+        _show_bound(critical, title, failed, "critical risk")
     if report.unit == "group":
         show_section(note="The certificate weighs each group alike, and this audit each image.")
-    show_section(note=_VERDICTS[report.verdict])
+
+
+def _show_bound(bound: BoundAudit, title: str, failed: str, name: str) -> None:
+    show_section(
+        title,
+        note=f"{bound.errors:,} of {bound.labelled:,} {failed} ({bound.risk:.2%}). The live {name} "
+        f"is at least {bound.lower_bound:.2%} and at most {bound.upper_bound:.2%}, each with "
+        f"{1 - DELTA:.0%} confidence.",
+    )
+    if unlabelled := bound.sampled - bound.labelled:
+        show_section(
+            note=f"{unlabelled:,} of the {bound.sampled:,} cases that may count have no label. The "
+            "upper bound assumes the worst of them, and the lower one the best."
+        )
+    show_section(note=_VERDICTS[bound.verdict].format(name))

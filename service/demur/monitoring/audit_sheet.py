@@ -3,12 +3,13 @@
 import hashlib
 import re
 from collections.abc import Collection, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 from demur.datasets import find_images
 from demur.datasets.examples import composed, listing, loosely
 from demur.datasets.table import read_labels
-from demur.monitoring.audit import Case
+from demur.monitoring.audit import Case, Sample
 from demur.monitoring.log_reader import LoggedRecord
 from demur.policy.binomial import max_errors, min_units
 from demur.progress import Progress
@@ -18,21 +19,28 @@ from demur.text import csv_writer
 KEY_COLUMN = "case"
 NO_CLASS = "other"
 _WHICH_IMAGE = ("file", "id", "time", "source", "image_sha256")
-_NAME = re.compile(r"case-\d{1,9}-of-(?P<size>\d{1,9})-(?P<key>[0-9a-f]{16})")
+_NAME = re.compile(
+    r"case-\d{1,9}-of-(?P<size>\d{1,9})-(?P<critical>(?:c\d{1,6}-)*)(?P<key>[0-9a-f]{16})"
+)
 
 
-def case_name(case: Case, *, number: int, size: int) -> str:
-    """Name a row so that no spreadsheet reads a number or a date. `size` reveals deleted rows."""
-    return f"case-{number:0{len(str(size))}}-of-{size}-{case.key}"
+def case_name(case: Case, *, number: int, size: int, critical: Collection[str] = ()) -> str:
+    """Name a row so that no spreadsheet reads a number or a date.
+
+    It says how the sample was drawn, which no one may choose after seeing the labels: its `size`,
+    which also reveals deleted rows, and the places of any critical classes.
+    """
+    classes = enumerate(case.record.answer.probabilities)
+    places = "".join(f"c{place}-" for place, name in classes if name in critical)
+    return f"case-{number:0{len(str(size))}}-of-{size}-{places}{case.key}"
 
 
-def read_sheet(file: Path, cases: Iterable[Case]) -> tuple[list[tuple[Case, str]], int]:
-    """Return the labelled cases with their true classes, and how many cases were drawn."""
-    rows, sizes, problems = [], set(), []
+def read_sheet(file: Path, cases: Iterable[Case]) -> Sample:
+    rows, draws, problems = [], set(), []
     for line, name, label in read_labels(file, key=KEY_COLUMN):
         if match := _NAME.fullmatch(name.lower()):
             rows.append((line, match["key"], label))
-            sizes.add(int(match["size"]))
+            draws.add((int(match["size"]), match["critical"]))
         else:
             problems.append((line, f"{name[:60]!r} is not a case as demur audit wrote it"))
     keys = {key for _, key, _ in rows}
@@ -59,10 +67,13 @@ def read_sheet(file: Path, cases: Iterable[Case]) -> tuple[list[tuple[Case, str]
         raise listing(f"Fix these rows of {str(file)!r}:", lines)
     if not truths:
         raise DatasetError(f"{file} has no labels. Fill in its label column, and save it as CSV.")
-    size = sizes.pop()
-    if sizes or len(keys) > size or len({case.claim for case in found.values()}) > 1:
+    size, places = draws.pop()
+    if draws or len(keys) > size or len({case.claim for case in found.values()}) > 1:
         raise DatasetError(f"{file} mixes the rows of several samples. Audit each on its own.")
-    return [(found[key], truth) for key, truth in truths.items()], size
+    classes = enumerate(found[rows[0][1]].record.answer.probabilities)
+    critical = [name for place, name in classes if f"c{place}-" in places]
+    in_order = dict.fromkeys(key for _, key, _ in rows)
+    return Sample([(found[key], truths.get(key)) for key in in_order], size, critical)
 
 
 def class_of(label: str, classes: Collection[str]) -> str:
@@ -77,12 +88,18 @@ def class_of(label: str, classes: Collection[str]) -> str:
 
 
 def write_sample(
-    file: Path, cases: Sequence[Case], images: Sequence[Path], progress: Progress
+    file: Path,
+    cases: Sequence[Case],
+    images: Sequence[Path],
+    progress: Progress,
+    *,
+    critical: Collection[str],
 ) -> None:
     """Write the sheet to label. It omits the model's answers, which could sway the labeller."""
     files, size = _by_hash(images), len(cases)
+    name = partial(case_name, size=size, critical=critical)
     rows = [
-        [case_name(case, number=number, size=size), None, *_which_image(case.record, files)]
+        [name(case, number=number), None, *_which_image(case.record, files)]
         for number, case in enumerate(cases, 1)
     ]
     _write(file, [KEY_COLUMN, "label", *_WHICH_IMAGE], rows)
@@ -92,13 +109,21 @@ def write_sample(
         )
     classes = ", ".join(cases[0].record.answer.probabilities)
     progress.note(f"Wrote {size:,} cases to {file}. Label each as {classes} or {NO_CLASS}.")
-    risk = cases[0].claim.risk
-    if (allowed := max_errors(units=size, risk=risk)) >= 0:
+    risk, answered = cases[0].claim.risk, sum(bool(case.record.answer.label) for case in cases)
+    if (allowed := max_errors(units=answered, risk=risk)) >= 0:
         progress.note(
             f"They confirm a risk of {risk:g} if at most {allowed} of the answers are wrong."
         )
     else:
-        progress.warn(f"It takes {min_units(risk=risk)} cases to confirm a risk of {risk:g}.")
+        progress.warn(
+            f"It takes {min_units(risk=risk)} accepted cases to confirm a risk of {risk:g}."
+        )
+    if critical and (level := cases[0].guarantee.critical_risk):
+        expected = sum(c.record.answer.probabilities[each] for c in cases for each in critical)
+        (progress.note if expected >= min_units(risk=level) else progress.warn)(
+            f"It takes {min_units(risk=level)} truly critical cases to confirm a critical risk of "
+            f"{level:g}. The model expects {expected:.0f} among these."
+        )
 
 
 def write_referred(

@@ -25,12 +25,17 @@ class LoggedGuarantee(msgspec.Struct):
     unit: Unit
 
 
+class LoggedTriage(msgspec.Struct):
+    score: float
+
+
 class LoggedAnswer(msgspec.Struct):
     label: str | None
     decision: LoggedDecision
     best_guess: str
     probabilities: dict[str, float]
     guarantee: LoggedGuarantee | None
+    triage: LoggedTriage | None = None
 
 
 class LoggedRecord(msgspec.Struct):
