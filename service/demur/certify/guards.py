@@ -1,5 +1,7 @@
 """Refuses images that would make a certificate, or a check of one, look better than it is."""
 
+import re
+from collections.abc import Iterable
 from itertools import compress
 
 import numpy as np
@@ -10,6 +12,9 @@ from demur.progress import Progress
 from demur.schema.errors import DatasetError
 from demur.text import some_of
 
+SELECTED_PREFIX = "reviewed-"
+"""Starts the names of exported cases that are no random sample. A name survives any copying."""
+_SELECTED = re.compile(SELECTED_PREFIX + "[0-9a-f]{32}")
 _MOST_REPEATS = 0.01
 
 
@@ -61,6 +66,18 @@ def warn_of_reuse(seen: Seen, data: LabelledImages, progress: Progress, *, model
             f"{' or their groups' if data.groups else ''}. Tuning again and keeping the better "
             "result voids the claim. Use a new sample."
         )
+
+
+def selection_bias(names: Iterable[str]) -> str | None:
+    """Why these images say nothing about the traffic's error rate, if the model picked some."""
+    if not (count := sum(map(bool, map(_SELECTED.search, names)))):
+        return None
+    return (
+        f"{count:,} of the images come from demur review export without --audit-only. That holds "
+        "the referrals, which the model chose itself, so it is no random sample, and a "
+        "certificate or an error rate from it does not hold for your traffic. Use an export "
+        "with --audit-only, of cases that the model was not trained on."
+    )
 
 
 def refuse_known_outliers(outliers: LabelledImages, data: LabelledImages) -> None:

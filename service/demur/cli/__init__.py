@@ -16,7 +16,7 @@ from demur.schema.errors import DemurError, UsageError
 
 _BUILT_IN = (
     *("serve", "predict", "inspect", "wrap", "calibrate", "evaluate"),
-    *("drift", "audit", "loadtest", "doctor"),
+    *("drift", "audit", "review", "loadtest", "doctor"),
 )
 _PLUG_IN_GROUP = "demur.commands"
 
@@ -42,7 +42,10 @@ def _build_app(wanted: str | None) -> typer.Typer:
     for name in [wanted] if wanted in commands else [] if wanted == "--version" else commands:
         # An option takes one value, so those after the first in `--by a b` arrive as arguments.
         settings = {"allow_extra_args": name == "evaluate"}
-        app.command(name, context_settings=settings)(commands[name].load())
+        if isinstance(loaded := commands[name].load(), typer.Typer):
+            app.add_typer(loaded, name=name)
+        else:
+            app.command(name, context_settings=settings)(loaded)
     return app
 
 

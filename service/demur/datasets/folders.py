@@ -71,6 +71,13 @@ def read_class_folders(root: Path) -> list[Example]:
     return examples
 
 
+def is_class_folder_name(name: str) -> bool:
+    """Whether a folder of this name can be made anywhere, and is read back as that class."""
+    is_plain = name.isprintable() and len(name.encode()) <= 255 and not {*name} & {*"/\\:"}
+    is_special = name.casefold() in _LITTER | _SPLIT_NAMES or name.startswith((".", "~$"))
+    return is_plain and not is_special
+
+
 def walk_images(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
     """Yield the files at any depth, sorted, without notes and what systems leave behind."""
     real = folder.resolve()

@@ -5,14 +5,14 @@ from pathlib import Path
 from demur.bundle.seen import Seen
 from demur.bundle.store import check_destination
 from demur.certify import recalibration
-from demur.certify.guards import refuse_known_outliers, refuse_seen, warn_of_reuse
+from demur.certify.guards import refuse_known_outliers, refuse_seen, selection_bias, warn_of_reuse
 from demur.datasets import Columns, Part, read_dataset, with_other
 from demur.datasets.loading import UNLABELLED, load_images, read_unlabelled
 from demur.inference.classifier import Classifier
 from demur.inference.graph_choice import RuntimeChoice
 from demur.inference.opening import open_model
 from demur.progress import Progress, WarningRecorder
-from demur.schema.errors import UsageError
+from demur.schema.errors import DatasetError, UsageError
 from demur.schema.manifest import Manifest, Policy
 from demur.workflows.arguments import Frames, Names, Seed, Share, StrPath, checked
 from demur.workflows.policy import for_data, resolve_policy, strata_columns
@@ -70,6 +70,8 @@ def calibrate(
     examples = read_dataset(
         data, columns=columns, images=images, part=part, parts=["val"], progress=progress
     )
+    if bias := selection_bias(example.name for example in examples):
+        raise DatasetError(bias)
     policy = for_data(policy, examples)
     foreign = None
     if outliers:

@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import Field
 
 from demur.bundle.seen import Seen
-from demur.certify.guards import refuse_seen, without_repeats
+from demur.certify.guards import refuse_seen, selection_bias, without_repeats
 from demur.datasets import Columns, Example, Part, label_indices, read_dataset, with_other
 from demur.datasets.loading import UNLABELLED, load_images, read_unlabelled
 from demur.evaluation.assessment import assess, compare
@@ -102,6 +102,8 @@ def evaluate(
         )
 
     examples = _with_sources(read, by or (), sources)
+    if bias := selection_bias(each.name for each in examples):
+        progress.warn(bias)
     by = list(examples[0].values)
     foreign = {name: read_unlabelled(folder) for name, folder in ood.items()}
     for each in models:  # Refuse what can be refused before the long wait.

@@ -9,6 +9,7 @@ from demur.bundle.contents import AnyBundle, Bundle
 from demur.bundle.interrupts import uninterrupted
 from demur.bundle.store import write_bundle
 from demur.certify.calibration import drawn_units
+from demur.certify.guards import selection_bias
 from demur.datasets.labelled import LabelledImages
 from demur.datasets.splits import Splits
 from demur.policy.certificate import certificate_at
@@ -57,7 +58,7 @@ def show_outlook(policy: Policy, calibration: LabelledImages, progress: Progress
     """Say which risks the calibration split is large enough to certify."""
     section, warnings = outlook(policy, calibration)
     progress.table(section.title, *section.table, section.note)
-    for warning in warnings:
+    for warning in filter(None, [*warnings, selection_bias(calibration.names)]):
         progress.warn(warning)
 
 

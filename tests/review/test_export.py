@@ -1,0 +1,112 @@
+"""`demur review export`, and what the other commands make of its output."""
+
+import csv
+import io
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from demur.bundle.store import write_bundle
+from demur.datasets import read_dataset
+from demur.images import read_pixels
+from support import tiny
+from support.bundles import variant
+from support.review import Store, fresh
+
+
+@pytest.fixture
+def export(demur, tmp_path):
+    return lambda store, *flags: demur("review", "export", store, "--out", tmp_path / "out", *flags)
+
+
+@pytest.fixture
+def sqlite(tmp_path, tiny_bundle):
+    with Store(tmp_path / "cases.db", tiny_bundle) as opened:
+        yield opened
+
+
+def contents(data):
+    return {example.source.read_bytes(): example.label for example in read_dataset(data)}
+
+
+def test_each_file_comes_out_as_it_was_sent_under_its_last_label(store, location, export, tmp_path):
+    files = [fresh(tiny.AMBIGUOUS), tiny.encode(tiny.RED, "TIFF"), tiny.encode(tiny.BLUE, "JPEG")]
+    ids = [store.add(file, source="=lab")[0] for file in files]
+    store.add()
+    store.label(ids, "red")
+    store.labelling.label(ids[2], "other", reviewer="Bo")
+    assert "--outliers" in export(location).out
+    table = tmp_path / "out/labels.csv"
+    wanted = dict(zip(files, ["red", "red", "other"], strict=True))
+    assert contents(table.parent) == contents(table) == wanted
+    rows = csv.DictReader(table.read_text("utf-8-sig").splitlines())
+    assert [(row["reviewer"], row["source"]) for row in rows][1:] == [
+        ("Ada", "'=lab"),
+        ("Bo", "'=lab"),
+    ]
+    assert "not an empty folder" in export(location).err
+
+
+def test_a_frame_and_a_bgr_array_come_out_as_the_model_saw_them(sqlite, export, tmp_path):
+    np.save(array := io.BytesIO(), tiny.RED[..., ::-1])
+    stack = tiny.encode(tiny.RED, "TIFF", save_all=True, append_images=[Image.fromarray(tiny.BLUE)])
+    sqlite.label(sqlite.add(array.getvalue(), channels="bgr"), "red")
+    sqlite.label(sqlite.add(stack, frame=1), "blue")
+    assert export(tmp_path / "cases.db").code == 0
+    found = {label: file for file, label in contents(tmp_path / "out").items()}
+    for label, pixels in (("red", tiny.RED), ("blue", tiny.BLUE)):
+        assert np.array_equal(read_pixels(found[label], tiny.PREPROCESSING), pixels)
+
+
+def test_the_audit_sample_ends_at_its_first_gap(sqlite, export, tmp_path):
+    files = [fresh(tiny.RED) for _ in range(6)]
+    ids = [sqlite.add(file, audit=True)[0] for file in files]
+    sqlite.label([*sqlite.add(), *ids[1:3], *ids[4:]], "red")
+    assert "No audit case" in export(tmp_path / "cases.db", "--audit-only").err
+    sqlite.label(ids[:1], "red")
+    assert ids[3] in export(tmp_path / "cases.db", "--audit-only").err
+    assert {*contents(tmp_path / "out")} == {*files[:3]}
+
+
+def test_calibrate_refuses_referrals_wherever_they_are_copied(
+    sqlite, export, demur, tiny_bundle, tmp_path
+):
+    sqlite.label(sqlite.add(count=3), "red")
+    export(tmp_path / "cases.db")
+    mixed = tiny.write_class_folders(tmp_path / "mixed", 30, seed=7)
+    shutil.copytree(tmp_path / "out/red", mixed / "red", dirs_exist_ok=True)
+    for data in (tmp_path / "out", tmp_path / "out/labels.csv", mixed):
+        run = demur("calibrate", tiny_bundle, data, "--out", tmp_path / "new")
+        assert (run.code, "no random sample" in run.err, "--audit-only" in run.err) == (
+            1,
+            True,
+            True,
+        )
+    assert "no random sample" in demur("evaluate", tiny_bundle, mixed).err
+
+
+def test_a_class_that_is_no_folder_name_stays_in_the_table(export, tmp_path):
+    classes = ("../up", ".hidden", "blue")
+    write_bundle(variant(classes=classes), tmp_path / "odd")
+    with Store(tmp_path / "cases.db", tmp_path / "odd") as store:
+        for name in classes:
+            store.label(store.add(), name)
+    assert "labels.csv" in export(tmp_path / "cases.db").out
+    assert sorted(contents(tmp_path / "out/labels.csv").values()) == sorted(classes)
+    assert not (tmp_path / "up").exists()
+
+
+def test_several_models_cases_are_never_mixed(sqlite, export, tiny_bundle, tmp_path):
+    with Store(tmp_path / "cases.db", shutil.copytree(tiny_bundle, tmp_path / "second")) as second:
+        second.label(second.add(), "blue")
+    sqlite.label(sqlite.add(), "red")
+    assert "'second', 'tiny'" in export(tmp_path / "cases.db").err
+    assert export(tmp_path / "cases.db", "--model", "second").code == 0
+    assert [*contents(tmp_path / "out").values()] == ["blue"]
+
+
+def test_a_mistyped_store_is_not_created(export, tmp_path):
+    run = export(tmp_path / "case.db")
+    assert (run.code, "Check the path" in run.err, [*tmp_path.iterdir()]) == (1, True, [])
