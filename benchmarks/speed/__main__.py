@@ -11,6 +11,7 @@ from benchmarks.speed.contest import contenders, contest
 from benchmarks.speed.endurance import endurance
 from benchmarks.speed.in_process import in_process
 from benchmarks.speed.page import write_page
+from benchmarks.speed.pretrained import pretrained
 from benchmarks.speed.scaling import scaling
 from benchmarks.speed.workload import Workload
 from demur.datasets import find_images
@@ -24,7 +25,7 @@ def main(
     device: Literal["cpu", "cuda"] = "cpu",
     rounds: int = 5,
     seconds: int = 3,
-    only: Literal["contest", "in_process", "endurance", "scaling"] | None = None,
+    only: Literal["contest", "pretrained", "in_process", "endurance", "scaling"] | None = None,
 ) -> None:
     by_size = sorted(find_images([images.resolve()]), key=lambda path: path.stat().st_size)
     workload = Workload(model, by_size[len(by_size) // 2], device)
@@ -34,6 +35,7 @@ def main(
         work = Path(folder)
         parts = {
             "contest": lambda: contest(contenders(workload, work), rounds=rounds, seconds=seconds),
+            "pretrained": lambda: pretrained(images, workload, work, rounds=rounds),
             "in_process": lambda: in_process(workload),
             "endurance": lambda: endurance(workload, work),
             "scaling": lambda: scaling(images, work),

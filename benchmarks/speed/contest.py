@@ -79,7 +79,7 @@ def contenders(workload: Workload, work: Path) -> dict[str, Contender]:
 
 
 def contest(
-    entries: Mapping[str, Contender], *, rounds: int, seconds: int
+    entries: Mapping[str, Contender], *, rounds: int, seconds: int, connections: int = _CONNECTIONS
 ) -> dict[str, dict[str, list[float]]]:
     """Each contender's figures, one a turn.
 
@@ -91,8 +91,8 @@ def contest(
         servers = {name: stack.enter_context(_suspended(each)) for name, each in entries.items()}
         for name in [*entries] * rounds:
             with _turn(entries[name], servers[name]) as load:
-                load(connections=_CONNECTIONS, seconds=1)  # every worker is warm
-                run = load(connections=_CONNECTIONS, seconds=seconds)
+                load(connections=connections, seconds=1)  # every worker is warm
+                run = load(connections=connections, seconds=seconds)
             rate = (run["requests"] - run["refused"]) / run["seconds"]
             results[name]["per_second"].append(round(rate, 1))
             results[name]["p99_ms"].append(run["p99_ms"])

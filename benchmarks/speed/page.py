@@ -7,6 +7,7 @@ from typing import Any
 
 from benchmarks.pages import ROOT, fill_page, table
 from benchmarks.speed.contest import DEMUR
+from benchmarks.speed.pretrained import SIDES
 from benchmarks.speed.scaling import COUNTS
 
 Results = Mapping[str, Any]
@@ -28,7 +29,7 @@ def write_page(results: Results) -> None:
     rows.append(["The limit: decode and graph, no HTTP, no load generator", limit, "", "", ""])
     header = ["Server", "Requests a second", "p99, ms", "Lone median, ms", "Failed"]
     parts = {"contest": table(header, rows), "more": _more(results), "scaling": _scaling(results)}
-    fill_page("speed", parts)
+    fill_page("speed", parts | {"pretrained": _pretrained(results)})
     rates = {name: median(each["per_second"]) for name, each in ranked}
     (ROOT / "docs" / "images" / "speed.svg").write_text(_bars(rates))
 
@@ -36,6 +37,17 @@ def write_page(results: Results) -> None:
 def _spread(values: Sequence[float], digits: int, unit: str = "") -> str:
     middle, low, high = (f"{pick(values):,.{digits}f}" for pick in (median, min, max))
     return f"{middle}{unit} ({low}-{high})"
+
+
+def _pretrained(results: Results) -> str:
+    rows = []
+    for backbone, found in results["pretrained"].items():
+        rates = {name: each["per_second"] for name, each in found["contest"].items()}
+        ours, peer = rates.pop(DEMUR), max(rates.values(), key=median)
+        ratios = [first / second for first, second in zip(ours, peer, strict=True)]
+        name = f"`{backbone}`, {SIDES[backbone]} px, {found['precision']}"
+        rows.append([name, _spread(ours, 1), _spread(peer, 1), _spread(ratios, 2)])
+    return table(["Backbone", "demur, requests a second", "Mosec", "Ratio"], rows)
 
 
 def _more(results: Results) -> str:

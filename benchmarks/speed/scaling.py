@@ -2,13 +2,14 @@
 
 import subprocess
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import psutil
 
 from benchmarks.serving import DEMUR
 from demur.cli.options import EXIT_NOT_CERTIFIED
-from demur.datasets import read_dataset
+from demur.datasets import Example, read_dataset
 
 COUNTS = (400, 4000)
 
@@ -19,11 +20,8 @@ def scaling(images: Path, work: Path) -> dict[str, dict[str, list[float]]]:
     results: dict[str, dict[str, list[float]]] = {}
     for count in COUNTS:
         first, second, model = (work / f"{name}-{count}" for name in ("first", "second", "model"))
-        step = len(examples) // count
-        for folder, offset in ((first, 0), (second, 1)):
-            for example in examples[offset::step][:count]:
-                (folder / example.label).mkdir(parents=True, exist_ok=True)
-                (folder / example.name).write_bytes(example.source.read_bytes())
+        copy_sample(examples, count, first)
+        copy_sample(examples[1:], count, second)
         commands = {
             "train": [first, "--out", model, "--epochs", "1"],
             "predict": [model, second, "--json"],
@@ -33,6 +31,12 @@ def scaling(images: Path, work: Path) -> dict[str, dict[str, list[float]]]:
             for figure, value in _run(name, arguments).items():
                 results.setdefault(name, {}).setdefault(figure, []).append(value)
     return results
+
+
+def copy_sample(examples: Sequence[Example], count: int, folder: Path) -> None:
+    for example in examples[:: len(examples) // count][:count]:
+        (folder / example.label).mkdir(parents=True, exist_ok=True)
+        (folder / example.name).write_bytes(example.source.read_bytes())
 
 
 def _run(name: str, arguments: list[object]) -> dict[str, float]:

@@ -28,6 +28,8 @@ class Classifier:
 
             preprocessing = Preprocessing(size=int(size))
             self.decode = lambda body: read_pixels(body, preprocessing)
+        elif side := os.environ.get("PEER_SIZE"):  # for a graph that takes bytes
+            self.decode = lambda body: _resized(body, int(side))
 
     def predict(self, images: list[np.ndarray]) -> list[dict[str, object]]:
         (logits,) = self._session.run(None, {"pixels": np.stack(images)})
@@ -37,5 +39,9 @@ class Classifier:
 
 
 def _plain_decode(body: bytes) -> np.ndarray:
-    image = Image.open(io.BytesIO(body)).convert("RGB").resize((64, 64), Image.Resampling.BILINEAR)
-    return np.asarray(image, dtype=np.float32).transpose(2, 0, 1) / 255
+    return _resized(body, 64).astype(np.float32).transpose(2, 0, 1) / 255
+
+
+def _resized(body: bytes, side: int) -> np.ndarray:
+    image = Image.open(io.BytesIO(body)).convert("RGB")
+    return np.asarray(image.resize((side, side), Image.Resampling.BILINEAR))
