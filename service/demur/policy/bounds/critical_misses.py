@@ -16,7 +16,7 @@ class CriticalMisses(Bound):
 
     def count(self, outcomes: Outcomes) -> tuple[Bools, Bools]:
         critical = outcomes.critical
-        missed = outcomes.accepted & ~critical[outcomes.guesses]
+        missed = outcomes.accepted & ~is_critical(outcomes.guesses, critical)
         return is_critical(outcomes.labels, critical), missed
 
     def claim(self, level: float, policy: Policy) -> str:
