@@ -25,10 +25,29 @@ groups:
           sum by (model, version, source) (increase(demur_decisions_total{action="accept"}[1d]))
             / (sum by (model, version, source) (increase(demur_decisions_total[1d])) >= 500)
 
+      - record: demur:series_accepted:share
+        expr: |
+          sum by (model, version, source) (increase(demur_series_total{action="accept"}[1h]))
+            / (sum by (model, version, source) (increase(demur_series_total{action!="more"}[1h])) >= 500)
+          or
+          sum by (model, version, source) (increase(demur_series_total{action="accept"}[1d]))
+            / (sum by (model, version, source) (increase(demur_series_total{action!="more"}[1d])) >= 500)
+
+      - record: demur:answers:rate5m
+        expr: |
+          (sum(rate(demur_decisions_total[5m])) or vector(0))
+            + (sum(rate(demur_series_total[5m])) or vector(0))
+            + (sum(rate(demur_upscales_total[5m])) or vector(0))
+
+      # A source that is a stratum is compared with its own calibration images.
       - alert: DemurDrift
         expr: |
-          demur:low_p_value:share
-            > on (model, version) group_left max by (model, version) (demur_drift_limit)
+          (
+            demur:low_p_value:share - max by (model, version, source) (demur_drift_limit)
+            or
+            demur:low_p_value:share
+              - on (model, version) group_left max by (model, version) (demur_drift_limit{source=""})
+          ) > 0
         for: 5m
         labels: { severity: critical }
         annotations:
@@ -38,8 +57,15 @@ groups:
       - alert: DemurAcceptRate
         expr: |
           abs(
+            demur:accepted:share - max by (model, version, source) (demur_stratum_accept_rate{source!=""})
+            or
             demur:accepted:share
               - on (model, version) group_left max by (model, version) (demur_expected_accept_rate)
+          ) > 0.1
+          or
+          abs(
+            demur:series_accepted:share
+              - on (model, version) group_left max by (model, version) (demur_series_accept_rate)
           ) > 0.1
         for: 5m
         labels: { severity: warning }
@@ -49,7 +75,8 @@ groups:
 
       - alert: DemurUncertified
         expr: |
-          max by (model, version) (demur_expected_accept_rate) == 0
+          (max by (model, version) (demur_series_accept_rate) > 0
+            or max by (model, version) (demur_expected_accept_rate)) == 0
         for: 1m
         labels: { severity: critical }
         annotations:
@@ -77,7 +104,7 @@ groups:
       - alert: DemurErrors
         expr: |
           sum(rate(demur_errors_total{status="500"}[5m]))
-            > 0.01 * sum(rate(demur_decisions_total[5m]))
+            > 0.01 * demur:answers:rate5m
         for: 5m
         labels: { severity: critical }
         annotations:
@@ -87,7 +114,7 @@ groups:
       - alert: DemurBadRequests
         expr: |
           sum(rate(demur_errors_total{status=~"4..", code!~"not_found|client_gone"}[15m]))
-            > 0.1 * sum(rate(demur_decisions_total[15m]))
+            > 0.1 * avg_over_time(demur:answers:rate5m[15m])
         for: 15m
         labels: { severity: warning }
         annotations:
@@ -106,7 +133,7 @@ groups:
       - alert: DemurOverload
         expr: |
           sum(rate(demur_errors_total{code=~"overloaded|deadline_exceeded"}[5m]))
-            > 0.01 * sum(rate(demur_decisions_total[5m]))
+            > 0.01 * demur:answers:rate5m
         for: 5m
         labels: { severity: warning }
         annotations:

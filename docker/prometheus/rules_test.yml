@@ -60,6 +60,39 @@ tests:
     promql_expr_test:
       - { expr: *firing, eval_time: 35m, exp_samples: [{ labels: '{alertname="DemurDrift",source="new"}', value: 1 }] }
 
+  - name: a stratum is compared with its own calibration, and traffic with no source with all of it
+    interval: 1m
+    input_series:
+      - *up
+      - *limit
+      - *expected
+      - { series: 'demur_drift_limit{model="m",version="1",source="odd"}', values: 0.3x60 }
+      - { series: 'demur_stratum_accept_rate{model="m",version="1",source="odd",stratum="odd"}', values: 0.5x60 }
+      - { series: 'demur_ood_p_value_count{model="m",version="1",source="odd"}', values: 0+100x60 }
+      - { series: 'demur_ood_p_value_bucket{model="m",version="1",source="odd",le="0.05"}', values: 0+20x30 640+40x29 }
+      - { series: 'demur_decisions_total{model="m",version="1",source="odd",action="accept"}', values: 0+50x60 }
+      - { series: 'demur_decisions_total{model="m",version="1",source="odd",action="refer"}', values: 0+50x60 }
+      - { series: 'demur_decisions_total{model="m",version="1",source="unnamed",action="accept"}', values: 0x60 }
+      - { series: 'demur_decisions_total{model="m",version="1",source="unnamed",action="refer"}', values: 0+100x60 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 25m, exp_samples: [&unnamed { labels: '{alertname="DemurAcceptRate",source="unnamed"}', value: 1 }] }
+      - { expr: *firing, eval_time: 55m, exp_samples: [*unnamed, { labels: '{alertname="DemurDrift",source="odd"}', value: 1 }] }
+
+  - name: a model that answers only series is healthy until it refers too many
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'demur_expected_accept_rate{model="m",version="1"}', values: 0x120 }
+      - { series: 'demur_series_accept_rate{model="m",version="1"}', values: 0.95x120 }
+      - { series: 'demur_decisions_total{model="m",version="1",action="accept"}', values: 0x120 }
+      - { series: 'demur_series_total{model="m",version="1",action="accept"}', values: 0+95x30 2850x89 }
+      - { series: 'demur_series_total{model="m",version="1",action="more"}', values: 0+200x120 }
+      - { series: 'demur_series_total{model="m",version="1",action="refer"}', values: 0+5x30 250+100x89 }
+      - { series: 'demur_errors_total{code="inference_failed",status="500"}', values: 0+0.5x120 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 30m }
+      - { expr: *firing, eval_time: 60m, exp_samples: [{ labels: '{alertname="DemurAcceptRate"}', value: 1 }] }
+
   - name: a model that refuses everything
     interval: 1m
     input_series:

@@ -1,8 +1,9 @@
 import json
 
 import numpy as np
+import pytest
 
-from support import tiny
+from support import tiny, tracks
 from support.server import serve
 
 
@@ -24,7 +25,7 @@ def test_a_mild_cast_is_drift_and_the_servers_metrics_agree(demur, tiny_bundle, 
     with serve(tiny_bundle) as server:
         for start in range(0, 500, 50):
             server.predict_batch(files[start : start + 50])
-        assert report["limit"] == server.metric("demur_drift_limit")
+        assert report["limit"] < server.metric("demur_drift_limit") < report["low_p_share"]
         assert report["low_p_share"] == server.metric("demur_ood_p_value_bucket", le="0.05") / 500
 
 
@@ -35,3 +36,16 @@ def test_too_few_images_get_figures_but_no_verdict(demur, tiny_bundle, site, tmp
     assert (run.code, report["verdict"], report["images"]) == (1, "too_few_images", 200)
     assert "cut.png is left out" in run.err
     assert "needs 500" in run.err
+
+
+def test_a_stratum_is_compared_with_its_own_calibration_images(demur, sites_bundle, tmp_path):
+    north, south, _ = tracks.SITES
+    listed = tracks.examples(1100, seed=8, frames=1)
+    tracks.write_table(tmp_path, [each for each in listed if each.values["site"] == south])
+    own, other = (
+        json.loads(demur("drift", sites_bundle, tmp_path, "--source", name, "--json").out)
+        for name in (south, north)
+    )
+    assert (own["verdict"], other["verdict"]) == ("quiet", "drift")
+    assert own["accept_rate"]["now"] == pytest.approx(own["accept_rate"]["calibration"], abs=0.05)
+    assert "Name one with --source" in demur("drift", sites_bundle, tmp_path).err

@@ -41,12 +41,20 @@ def send_drifted_traffic(server):
         server.predict_batch(files, source="bench").raise_for_status()
 
 
+def send_series(server):
+    route, frames = "/v1/models/series/predict/series", [("files", tiny.encode(tiny.RED))]
+    for _ in range(WINDOW):
+        server.http.post(route, files=frames, params={"source": "bench"}).raise_for_status()
+
+
 @pytest.fixture(scope="module")
-def query(tiny_bundle, tmp_path_factory):
+def query(tiny_bundle, series_bundle, sites_bundle, tmp_path_factory):
     folder = tmp_path_factory.mktemp("prometheus")
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     command = [require("prometheus"), "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
+
+    options = "--workers", "2", "--sources", "bench"
 
     def ask(expression):
         with suppress(httpx.ConnectError):
@@ -57,16 +65,18 @@ def query(tiny_bundle, tmp_path_factory):
         return []
 
     with (
-        serve(tiny_bundle, "--workers", "2", "--sources", "bench") as server,
+        serve(tiny_bundle, series_bundle, sites_bundle, "blood-x4", *options) as server,
         httpx.Client(base_url=f"http://{address}", timeout=60, trust_env=False) as http,
     ):
         write_config(folder, server)
         with subprocess.Popen([*command, f"--web.listen-address={address}"], cwd=folder) as process:
             try:
                 wait_until(lambda: ask("up == 1"))
+                send_series(server)
                 send_drifted_traffic(server)
                 wait_until(lambda: ask("sum(demur_decisions_total) == 600"))
                 wait_until(lambda: ask("demur:accepted:share") and ask("ALERTS"))
+                wait_until(lambda: ask("demur:series_accepted:share"))
                 yield ask
             finally:
                 process.kill()
@@ -76,11 +86,11 @@ def query(tiny_bundle, tmp_path_factory):
 @pytest.mark.slow
 def test_every_query_of_every_panel_has_data(query, panel):
     for target in panel["targets"]:
-        expression = target["expr"].replace("$model", "tiny").replace("$__rate_interval", "5m")
+        expression = target["expr"].replace("$model", ".*").replace("$__rate_interval", "5m")
         rows = [row for row in query(expression) if math.isfinite(float(row["value"][1]))]
         assert rows, expression
         legend = re.findall(r"{{(\w+)}}", target.get("legendFormat", ""))
-        assert set(legend) <= set(rows[0]["metric"])
+        assert set(legend) <= {name for row in rows for name in row["metric"]}
 
 
 @pytest.mark.slow

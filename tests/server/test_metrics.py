@@ -5,12 +5,13 @@ from collections import Counter
 from itertools import product
 from time import thread_time
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
-from demur.policy.drift import drift_limit
+from demur.policy.drift import ALERT, drift_limit
 from demur.server.metrics.families import PREDICTIONS, exposition
 from demur.server.metrics.instruments import Family, Histogram, add_up
 from demur.server.metrics.store import SIZE, MetricStore
@@ -61,7 +62,8 @@ def test_the_gauges_describe_the_certificate(server):
         assert server.metric("demur_certified_bound", bound=bound, **labels) == level
     accept_rate = certificate["accepted"] / certificate["units"]
     assert server.metric("demur_expected_accept_rate", **labels) == accept_rate
-    assert server.metric("demur_drift_limit", **labels) == drift_limit(calibration_size=900)
+    limit = drift_limit(np.arange(2, 902) / 901, chance=ALERT)
+    assert server.metric("demur_drift_limit", **labels) == limit
     assert server.metric("demur_expected_class_share", **labels) == pytest.approx(1)
     assert server.metric("demur_model_info", **labels, device="cpu", runtime="onnx") == 1
     assert server.metric("demur_model_info", model='é "2"') == 1

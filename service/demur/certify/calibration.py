@@ -150,6 +150,7 @@ def calibrate_graph(
         unit=data.unit,
         class_counts=tuple(class_counts),
         other_count=others,
+        group_size=float(np.mean(1 / every.weights)),
         certificates=tuple(certificates),
         set_level=level,
         set_threshold=set_threshold(probabilities[known, table.labels[known]], level=level),

@@ -20,6 +20,7 @@ SHARED_HELP = {
     "that triage calls clear. Default: 0.05.",
     "false_alarm_risk": "Highest share of non-critical images called urgent. Default: 0.05.",
     "strata": "label, or a CSV column such as the site: each value gets its own threshold.",
+    "source": "The images' stratum, for a model certified with --strata COLUMN.",
     "series": "Also certify one decision for each group, within this many frames.",
     "part": "The part of a MedMNIST .npz. Default: val.",
     "--images": "The folder with the table's files or ids, at any depth.",

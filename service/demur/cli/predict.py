@@ -16,7 +16,6 @@ from demur.workflows import predict as workflow
 @command(
     workflow.predict,
     risk=SERVED_RISK,
-    source="The images' stratum, for a model certified with --strata COLUMN.",
     out="Where a super-resolution model writes its PNGs. Default: upscaled.",
     overwrite="Replace those PNGs.",
     frame="The frame of a stack or an animation, from 0.",

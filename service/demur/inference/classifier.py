@@ -13,7 +13,7 @@ from demur.inference.scorer import Scorer
 from demur.inference.series import SeriesState
 from demur.inference.task import AnswerDict, Query, Task
 from demur.policy.certificate import certificate_at
-from demur.schema.arrays import Pixels
+from demur.schema.arrays import Floats, Pixels
 from demur.schema.errors import BundleError, InferenceError, RiskError, UsageError
 from demur.schema.manifest import BY_LABEL, Certificate
 from demur.schema.model_info import ModelInfo
@@ -36,7 +36,8 @@ class Classifier(Task):
         self.graph = manifest.graphs[chosen]
         self.scorer = Scorer(opened, manifest.methods)
         self.critical = manifest.policy.critical_mask(manifest.classes)
-        ood = bundle.scores(chosen, "calibration").evidence.ood
+        self._calibration_scores = bundle.scores(chosen, "calibration")
+        ood = self._calibration_scores.evidence.ood
         self.ood_reference = None if ood is None else np.sort(ood)
         calibration = self.graph.calibration
         policy = manifest.policy
@@ -109,6 +110,13 @@ class Classifier(Task):
             certificate=certificate,
             frame_certificate=certificate_at(info.certificates, risk or info.risk),
         )
+
+    def _familiar(self, source: str | None) -> tuple[Floats, float]:
+        table = self._calibration_scores
+        assert table.evidence.ood is not None
+        # A site that is always the odd one out is certified as it is, and has not drifted.
+        own = [row for row, name in enumerate(table.sources or ()) if name == source]
+        return table.evidence.ood[own or slice(None)], self.graph.calibration.group_size
 
     def _at_risk(
         self, certificates: Sequence[Certificate], risk: float, what: str = "certificate"

@@ -6,6 +6,8 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 from demur.bundle.contents import AnyBundle
 from demur.images import Channels, ImageSource
+from demur.policy.conformal import p_values
+from demur.policy.drift import ONE_LOOK, drift_limit
 from demur.schema.arrays import Floats, Pixels
 from demur.schema.errors import InferenceError, WrongTaskError
 from demur.schema.manifest import Certificate
@@ -50,6 +52,18 @@ class Task(ABC):
         self, images: Sequence[Pixels], queries: Sequence[Query]
     ) -> list[AnswerDict | InferenceError]:
         """Answer in order. An image that the graph fails on fails alone."""
+
+    def drift_limit(self, *, source: str | None = None, chance: float = ONE_LOOK) -> float:
+        """The highest share of low OOD p-values that is not drift. It needs an `ood_reference`."""
+        assert self.ood_reference is not None
+        scores, group_size = self._familiar(source)
+        found = p_values(scores, sorted_reference=self.ood_reference)
+        return drift_limit(found, group_size=group_size, chance=chance)
+
+    def _familiar(self, source: str | None) -> tuple[Floats, float]:
+        """The OOD scores that the images of `source` should have, and the size of their groups."""
+        assert self.ood_reference is not None
+        return self.ood_reference, 1
 
     def require(self, kind: type[Kind]) -> Kind:
         """This model, for a job that only one kind can do."""

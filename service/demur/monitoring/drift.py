@@ -1,4 +1,4 @@
-"""The drift verdict for unlabelled images, by the rule that the Prometheus alert applies."""
+"""The drift verdict for one batch of unlabelled images."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from demur.inference.classifier import Classifier
 from demur.inference.task import AnswerDict
-from demur.policy.drift import LOW_P_VALUE, WINDOW, drift_limit
+from demur.policy.drift import LOW_P_VALUE, WINDOW
 from demur.schema.errors import DatasetError, UsageError
 
 
@@ -29,8 +29,15 @@ class DriftReport(BaseModel):
     class_mix: dict[str, Shares] = Field(description="Best guesses now; true labels then.")
 
 
-def measure_drift(classifier: Classifier, answers: Iterable[AnswerDict]) -> DriftReport:
-    info, certificate = classifier.info, classifier.certificate()
+def measure_drift(
+    classifier: Classifier, answers: Iterable[AnswerDict], *, source: str | None = None
+) -> DriftReport:
+    info, certificate = classifier.info, classifier.for_source(classifier.certificate(), source)
+    if source is None and (sources := classifier.bundle.manifest.policy.sources):
+        raise UsageError(
+            f"{info.name} is certified for each {info.strata} apart. Name one with --source: "
+            f"{', '.join(sources)}."
+        )
     if classifier.ood_reference is None:
         raise UsageError(
             f"{info.name} has no out-of-distribution score, which drift is measured with. "
@@ -45,11 +52,9 @@ def measure_drift(classifier: Classifier, answers: Iterable[AnswerDict]) -> Drif
         accepted += answer["decision"]["action"] == "accept"
     if not (images := guesses.total()):
         raise DatasetError("None of the files could be read as an image.")
-    limit = drift_limit(calibration_size=len(classifier.ood_reference))
+    limit = classifier.drift_limit(source=source)
     calibrated = sum(info.class_counts.values())
-    expected = 0.0  # These images name no source, so a model that needs one refers them all.
-    if certificate and not classifier.bundle.manifest.policy.sources:
-        expected = certificate.expected_accept_rate
+    expected = certificate.expected_accept_rate if certificate else 0.0
     return DriftReport(
         model=info.name,
         version=info.version,

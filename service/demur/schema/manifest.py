@@ -202,6 +202,8 @@ class Calibration(Record):
     """A class is in the prediction set if its probability is at least this."""
     other_count: int = 0
     """Units labelled `other`, which belong to no class."""
+    group_size: Annotated[float, Field(ge=1)] = 1
+    """How many images an image's group has, on average."""
     triage: TriageRule | None = None
     series_certificates: tuple[Certificate, ...] = ()
 

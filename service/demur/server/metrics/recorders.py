@@ -7,7 +7,7 @@ from typing import Any, get_args
 from demur.inference.classifier import Classifier
 from demur.inference.task import AnswerDict, Task
 from demur.policy.decision import REASONS
-from demur.policy.drift import drift_limit
+from demur.policy.drift import ALERT
 from demur.schema.answer import Action, Call, SeriesAction
 from demur.schema.errors import BundleError, DatasetError, DemurError, DeviceError, ModelError
 from demur.schema.manifest import Certificate
@@ -64,9 +64,8 @@ class ModelMetrics:
         self.stages = [Histogram(families.STAGE, store, model | {"stage": s}) for s in STAGES]
         placement = {"runtime": info.runtime, "device": info.device, "precision": info.precision}
         families.INFO.cells(store, self.labels | placement)[0] = 1
-        if (reference := task.ood_reference) is not None:
-            limit = drift_limit(calibration_size=len(reference))
-            families.DRIFT_LIMIT.cells(store, self.labels)[0] = limit
+        if task.ood_reference is not None:
+            families.DRIFT_LIMIT.cells(store, self.labels)[0] = task.drift_limit(chance=ALERT)
 
 
 class ClassifierMetrics(ModelMetrics):
@@ -84,10 +83,15 @@ class ClassifierMetrics(ModelMetrics):
         bounds = (used.bounds if used else {}) | (info.triage.bounds if info.triage else {})
         for name, bound in bounds.items():
             families.BOUND.cells(store, labels | {"bound": name})[0] = bound.level
+        sites = task.bundle.manifest.policy.sources
         for name in info.stratum_names:
             own = used.strata.get(name) if used and used.strata else None
             rate = own.expected_accept_rate if own else 0
-            families.STRATUM_RATE.cells(store, labels | {"stratum": name})[0] = rate
+            where = self.labels_by_source[name] if sites else labels
+            families.STRATUM_RATE.cells(store, where | {"stratum": name})[0] = rate
+            if sites and task.ood_reference is not None:
+                limit = task.drift_limit(source=name, chance=ALERT)
+                families.DRIFT_LIMIT.cells(store, where)[0] = limit
         calibrated = sum(info.class_counts.values())
         for name, count in info.class_counts.items():
             families.CLASS_SHARE.cells(store, labels | {"class": name})[0] = count / calibrated
