@@ -18,12 +18,17 @@ const COLUMNS = {
 };
 
 export function downloadCsv(items, model) {
-  const header = ["file", ...Object.keys(COLUMNS), "error", ...model.classes.map((name) => `p_${name}`)];
+  const last = {
+    ...(model.triage && { triage: (answer) => answer.triage.call, triage_score: (answer) => answer.triage.score }),
+    ...(model.strata && { stratum: (answer) => answer.guarantee?.stratum }),
+  };
+  const header = ["file", ...Object.keys(COLUMNS), "error", ...model.classes.map((name) => `p_${name}`), ...Object.keys(last)];
   const rows = items.map(({ file, answer, error }) => [
     file.name,
     ...Object.values(COLUMNS).map((read, index) => (answer ? read(answer) : index ? null : "error")),
     error,
     ...model.classes.map((name) => answer?.probabilities[name]),
+    ...Object.values(last).map((read) => answer && read(answer)),
   ]);
   const lines = [header, ...rows].map((row) => `${row.map(cell).join(",")}\n`);
   // Without a byte order mark, Excel garbles names that are not ASCII.

@@ -2,6 +2,7 @@
 
 import { upscales } from "./api.js";
 import { byId, el } from "./dom.js";
+import { triageLine } from "./triage.js";
 import { upscaledDecision } from "./upscaled.js";
 import { ACTIONS, chance, longReason, shortReason } from "./words.js";
 
@@ -18,7 +19,7 @@ function describe({ answer, error }, model) {
   if (!answer) return { tone: "", badge: "Working…", lines: [el("p.soft", "Waiting for the server's answer.")] };
   if (upscales(model)) return upscaledDecision(answer);
   const { action, abstain } = answer.decision;
-  return { tone: action, lines: abstain ? withheld(answer) : accepted(answer, model) };
+  return { tone: action, lines: [...(abstain ? withheld(answer, model) : accepted(answer, model)), ...triageLine(answer)] };
 }
 
 function accepted({ label, confidence }, model) {
@@ -30,9 +31,12 @@ function accepted({ label, confidence }, model) {
   ];
 }
 
-function withheld({ decision, best_guess, confidence, ood }) {
+function withheld({ decision, best_guess, confidence, ood }, { strata }) {
   const [first, ...others] = decision.reasons;
-  const by = first === "out_of_distribution" ? ` The ${ood?.flag ? "novelty" : "picture"} check stopped it.` : "";
+  const by = {
+    out_of_distribution: ` The ${ood?.flag ? "novelty" : "picture"} check stopped it.`,
+    uncertified: strata && ` Each ${strata} is certified apart.`,
+  }[first] ?? "";
   const also = others.length ? ` Also: ${others.map(shortReason).join(", ")}.` : "";
   return [
     el("h2", HEADLINES[decision.action]),

@@ -96,6 +96,7 @@ function useModel(model) {
     : `${model.name} knows ${count(model.classes.length)} classes: ${someOf(model.classes)}.`;
   byId("identity").textContent = [model.name, `version ${model.version}`, model.runtime, model.device, model.precision].join(" · ");
   document.body.dataset.task = model.task;
+  document.body.classList.toggle("triaged", Boolean(model.triage));
   const useTerms = (terms) => {
     session.setTerms({ model, ...terms });
     table.show(session.listed);

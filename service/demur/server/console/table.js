@@ -1,6 +1,7 @@
 // Many images as a sortable table, the doubtful ones first.
 
 import { byId, el } from "./dom.js";
+import { TRIAGE_COLUMN } from "./triage.js";
 import { ACTIONS, chance, count, shortReason } from "./words.js";
 
 const actionOf = ({ answer, error }) => (error ? "error" : answer?.decision.action);
@@ -17,6 +18,7 @@ const COLUMNS = [
   { title: "Image", value: ({ file }) => file.name },
   DECISION,
   { title: "Reason", value: reasonsOf },
+  TRIAGE_COLUMN,
   { title: "Best guess", value: ({ answer }) => answer?.best_guess },
   { title: "Probability", value: ({ answer }) => answer?.confidence, show: chance, kind: ".number" },
   { title: "Aleatoric", value: ({ answer }) => answer?.uncertainty?.aleatoric, show: nats, kind: ".number" },
@@ -157,5 +159,6 @@ function tally(items) {
     const number = actions.filter((each) => each === action).length;
     return number ? `${count(number)} ${word}` : [];
   });
-  return `${count(items.length)} images: ${parts.join(", ")}`;
+  const urgent = items.filter(({ answer }) => answer?.triage?.call === "urgent").length;
+  return `${count(items.length)} images: ${parts.join(", ")}${urgent ? `; ${count(urgent)} urgent` : ""}`;
 }

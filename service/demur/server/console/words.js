@@ -7,7 +7,7 @@ const REASONS = {
   out_of_distribution: ["unfamiliar", "It is unlike the images that the model knows."],
   low_confidence: ["unsure", "The model is not sure enough to keep to the error rate."],
   critical_class_doubt: ["may be critical", "The best guess is a safe class, but it may be a critical one."],
-  uncertified: ["not certified", "The model has no certificate at this error rate."],
+  uncertified: ["not certified", "No certificate covers it at this error rate."],
 };
 
 // Reasons are an open set: one that is not known here is shown as its code.
