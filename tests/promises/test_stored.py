@@ -20,7 +20,13 @@ from demur.schema.decision_log import DecisionRecord
 from support import tiny
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-RECORDED = [json.loads(line) for line in (FIXTURES / "bundle-v1.jsonl").read_text().splitlines()]
+
+
+def cases(name):
+    return [json.loads(line) for line in (FIXTURES / f"{name}.jsonl").read_text().splitlines()]
+
+
+RECORDED = cases("bundle-v1")
 
 
 def assert_holds(found, recorded):
@@ -39,7 +45,7 @@ def test_a_classifier_gives_the_recorded_answers_under_the_same_version():
     for case in RECORDED:
         image = np.full((16, 16, 3), case["colour"], dtype=np.uint8)
         answer = model.predict(image, channels="rgb", risk=case["risk"])
-        assert_holds(answer.model_dump(), case["answer"])
+        assert_holds(answer.model_dump(), case["answer"] | {"triage": None})
     actions = {case["answer"]["decision"]["action"] for case in RECORDED}
     assert actions == {"accept", "retake", "refer"}
 
@@ -49,6 +55,34 @@ def test_a_classifier_can_be_described_and_calibrated_again():
     assert f"version {RECORDED[0]['answer']['version']}" in model_card(bundle)
     renewed = recalibrate(bundle, tiny.labelled(600, seed=7), policy=tiny.POLICY, seed=0)
     assert renewed.manifest.graphs["float32"].calibration.certificates[-1].units == 600
+
+
+def test_strata_and_triage_give_the_recorded_answers():
+    model, recorded = demur.load(FIXTURES / "bundle-v2-strata"), cases("bundle-v2-strata")
+    for case in recorded:
+        answer = model.predict(tiny.flat(case["colour"]), channels="rgb", source=case["source"])
+        assert_holds(answer.model_dump(), case["answer"])
+    assert {case["answer"]["triage"]["call"] for case in recorded} == {"clear", "unsure", "urgent"}
+    assert model.info.class_counts["other"] == 6
+
+
+def test_a_series_gives_the_recorded_verdicts():
+    model, actions = demur.load(FIXTURES / "bundle-v2-series"), set()
+    for case in cases("bundle-v2-series"):
+        series = model.series()
+        for colour, recorded in zip(case["colours"], case["verdicts"], strict=True):
+            verdict = series.add(tiny.flat(colour), channels="rgb")
+            assert_holds(verdict.model_dump(), recorded)
+            assert verdict.answers[-1].version == case["version"]
+            actions.add(verdict.decision.action)
+    assert actions == {"accept", "more", "refer"}
+
+
+@pytest.mark.parametrize(
+    ("name", "heading"), [("strata", "Strata by site"), ("series", "Series of")]
+)
+def test_format_2_can_be_described_from_its_stored_scores(name, heading):
+    assert f"### {heading}" in model_card(read_bundle(FIXTURES / f"bundle-v2-{name}"))
 
 
 def test_an_upscaler_gives_the_recorded_answer_under_the_same_version():
