@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
 import typer
@@ -19,7 +19,7 @@ from benchmarks.score_checks import check_scores
 from benchmarks.serving import serve_demur, started
 from demur.datasets import find_images, read_dataset
 from demur.policy.binomial import upper_bound
-from demur.schema.answer import Answer
+from demur.schema.answer import Answer, Call
 
 _FOREIGN = ("blood/other-lab", "photos/test", "signs/test")
 _BATCH = 32
@@ -43,6 +43,15 @@ def outcome(answers: Sequence[Answer], labels: Sequence[str] | None = None) -> d
     return result
 
 
+def triage_calls(answers: Sequence[Answer], labels: Sequence[str]) -> dict[str, dict[str, int]]:
+    """What `blood` called the critical cells, and the others."""
+    critical = demur.load("blood").info.critical
+    calls = {truth: dict.fromkeys(get_args(Call), 0) for truth in ("critical", "safe")}
+    for answer, label in zip(answers, labels, strict=True):
+        calls["critical" if label in critical else "safe"][answer.triage.call] += 1
+    return calls
+
+
 def measure_blood(client: demur.Client, data: Path) -> dict[str, Any]:
     examples = read_dataset(data / "blood/test")
     paths, labels = [e.source for e in examples], [e.label for e in examples]
@@ -55,7 +64,7 @@ def measure_blood(client: demur.Client, data: Path) -> dict[str, Any]:
         rows[name] = outcome(ask(client, "blood", spoilt), labels)
     critical = demur.load("blood").info.critical
     scores = check_scores(known, labels, foreign=[*foreign.values()], critical=critical)
-    return {"outcomes": rows, "scores": scores}
+    return {"outcomes": rows, "scores": scores, "triage": triage_calls(known, labels)}
 
 
 def measure_fashion(client: demur.Client, data: Path) -> dict[str, Any]:
@@ -98,6 +107,11 @@ def _table(results: dict[str, dict[str, int]]) -> str:
     )
 
 
+def _triage_table(calls: dict[str, dict[str, int]]) -> str:
+    rows = ([truth, *(f"{n:,}" for n in each.values())] for truth, each in calls.items())
+    return table(["Test cells", *calls["safe"]], rows)
+
+
 def _score_table(results: dict[str, Any]) -> str:
     columns = [each["scores"] for each in results.values()]
     rows = (
@@ -125,6 +139,7 @@ def main(
             results[model] = measures[model](client, data)
     write_results("shipped", results)
     tables = {model: _table(each["outcomes"]) for model, each in results.items()}
+    tables["triage"] = _triage_table(results["blood"]["triage"])
     fill_page("models", tables | {"scores": _score_table(results)})
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 import demur
 from benchmarks.corruptions import CORRUPTIONS
 from benchmarks.score_checks import check_scores
-from benchmarks.shipped import ask, outcome
+from benchmarks.shipped import ask, outcome, triage_calls
 from demur.bundle.locate import shipped_models
 from demur.datasets import find_images, read_dataset
 from support.pictures import encode
@@ -61,10 +61,22 @@ def test_the_samples_show_each_decision(sample, action, label):
 
 @pytest.mark.slow
 def test_blood_is_accurate_and_answers_most_cells(client, cells):
-    counts = outcome(ask(client, "blood", [e.source for e in cells]), [e.label for e in cells])
+    answers, labels = ask(client, "blood", [e.source for e in cells]), [e.label for e in cells]
+    counts, calls = outcome(answers, labels), triage_calls(answers, labels)
+    for truth, right, wrong in (("critical", "urgent", "clear"), ("safe", "clear", "urgent")):
+        assert calls[truth][right] >= 0.9 * sum(calls[truth].values())
+        assert calls[truth][wrong] <= 0.02 * sum(calls[truth].values())
     assert counts["right"] >= 0.983 * len(cells)
     assert counts["accept"] >= 0.94 * len(cells)
     assert counts["accepted_wrong"] <= 0.01 * counts["accept"]
+
+
+def test_blood_has_triage_on_every_graph_and_fashion_has_none():
+    for precision in ("float32", "int8"):
+        triage = demur.load("blood", precision=precision).predict(SAMPLES / "bag.png").triage
+        assert triage.call == "unsure"
+        assert (triage.guarantee.miss_risk, triage.guarantee.false_alarm_risk) == (0.05, 0.05)
+    assert demur.load("fashion").predict(SAMPLES / "bag.png").triage is None
 
 
 @pytest.mark.slow
