@@ -39,7 +39,8 @@ class Store:
         is_file, info = isinstance(image, bytes), self.model.info
         reading = {name: request.get(name) for name in ("frame", "channels")}
         answer = self.model.predict(image if is_file else fresh(image), **reading).model_dump()
-        answer["triage"]["call"] = "urgent" if urgent else "unsure"
+        if answer["triage"]:
+            answer["triage"]["call"] = "urgent" if urgent else "unsure"
         for _ in range(count):
             data = image if is_file else fresh(image)
             upload = Upload(data, hashlib.sha256(data).hexdigest(), **request)

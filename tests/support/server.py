@@ -89,6 +89,11 @@ class Server:
     def workers(self):
         return psutil.Process(self.process.pid).children()
 
+    def kill(self):
+        """As a power cut would, workers included."""
+        os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+
     def connect(self):
         return socket.create_connection(("127.0.0.1", self.port), timeout=60)
 

@@ -8,7 +8,7 @@ const GUESSES_SHOWN = 3;
 export function showAbout({ audit, urgent, created, model, request_id, source }) {
   const kind = audit ? el("span.badge", "Audit") : el(urgent ? "span.badge.urgent" : "span.badge", urgent ? "Urgent" : "Referred");
   byId("kind").dataset.action = audit || urgent ? "" : "refer";
-  const time = new Date(created).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+  const time = new Date(created).toLocaleString(undefined, { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
   byId("kind").replaceChildren(kind, el("span.soft", time));
   byId("origin").textContent = [model, source, `request ${request_id}`].filter(Boolean).join(" · ");
   byId("reveal").hidden = audit;
