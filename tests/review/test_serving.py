@@ -13,7 +13,7 @@ from demur.schema.errors import UsageError
 from demur.server import ray_serve
 from demur.server.app import create_app
 from demur.server.settings import Settings, parse_settings
-from support import tiny
+from support import tiny, tracks
 from support.postgres import PASSWORD
 from support.review import fresh, label_all
 from support.server import serve, wait_until
@@ -77,6 +77,15 @@ def test_the_monitor_and_its_metrics_follow_the_labels(server):
     assert 5 < errors == found["risk"]["errors"] < 35
     assert server.metric("demur_monitor_verdict", risk="0.1", verdict="refuted") == 2
     assert server.metric("demur_review_open_cases") == 0
+
+
+@pytest.mark.slow
+def test_the_critical_bound_counts_what_an_uncertified_site_withheld(sites_bundle, tmp_path):
+    with serve(sites_bundle, "--review", tmp_path / "cases.db", "--audit-share", 1) as server:
+        answers = [server.predict(fresh(tiny.BLUE), model="sites", source=s) for s in tracks.SITES]
+        assert {bool(each.json()["guarantee"]) for each in answers} == {True, False}
+        label_all(server.http, lambda _: "blue")
+        assert server.http.get("/v1/models/sites/monitor").json()["critical"]["labels"] == 3
 
 
 def test_a_caller_sees_only_the_state_and_label_of_its_case(server, folder):

@@ -111,12 +111,15 @@ class ServedClassifier(ServedModel):
         return series.verdict | {"answers": answers}
 
     def _certificate(self, options: Options) -> Certificate | None:
-        certificate = self._default
-        if options.risk is not None:
-            certificate = self._certificate_at(self._allowed(options.risk))
+        certificate = self._for_all_strata(options)
         if options.source in self._strata:
             return self.task.for_source(certificate, options.source)
         return certificate
+
+    def _for_all_strata(self, options: Options) -> Certificate | None:
+        if options.risk is None:
+            return self._default
+        return self._certificate_at(self._allowed(options.risk))
 
     def _allowed(self, risk: float) -> float:
         if (ceiling := self._settings.max_risk) and risk > ceiling:
@@ -146,7 +149,9 @@ class ServedClassifier(ServedModel):
             job.name_case = partial(review.name_case, upload=upload, model=info)
         answer = await self._batcher.submit(job, deadline=deadline)
         if review and ((audit := review.is_drawn(upload)) or answer["review_case"]):
-            await review.keep(answer, upload, info, query.certificate, audit=audit, by=deadline)
+            # The critical bound counts an uncertified stratum's images too, as withheld.
+            certificate = self._for_all_strata(options)
+            await review.keep(answer, upload, info, certificate, audit=audit, by=deadline)
         return answer, job.stages
 
     def _warm_up(self) -> float:
