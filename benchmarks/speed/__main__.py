@@ -12,6 +12,7 @@ from benchmarks.speed.endurance import endurance
 from benchmarks.speed.in_process import in_process
 from benchmarks.speed.page import write_page
 from benchmarks.speed.pretrained import pretrained
+from benchmarks.speed.review import review
 from benchmarks.speed.scaling import scaling
 from benchmarks.speed.workload import Workload
 from demur.datasets import find_images
@@ -21,11 +22,15 @@ def main(
     images: Annotated[Path, typer.Option(help="Class folders of 224 px JPEGs.")] = Path(
         "data/blood/train"
     ),
+    traffic: Annotated[Path, typer.Option(help="Unseen images, for the cost of review.")] = Path(
+        "data/blood/test"
+    ),
     model: str = "blood",
     device: Literal["cpu", "cuda"] = "cpu",
     rounds: int = 5,
     seconds: int = 3,
-    only: Literal["contest", "pretrained", "in_process", "endurance", "scaling"] | None = None,
+    only: Literal["contest", "pretrained", "in_process", "endurance", "scaling", "review"]
+    | None = None,
 ) -> None:
     by_size = sorted(find_images([images.resolve()]), key=lambda path: path.stat().st_size)
     workload = Workload(model, by_size[len(by_size) // 2], device)
@@ -39,6 +44,7 @@ def main(
             "in_process": lambda: in_process(workload),
             "endurance": lambda: endurance(workload, work),
             "scaling": lambda: scaling(images, work),
+            "review": lambda: review(workload, traffic, work, rounds=rounds, seconds=seconds),
         }
         for part in [only] if only else parts:
             results[part] = parts[part]()

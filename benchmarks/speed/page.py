@@ -8,6 +8,7 @@ from typing import Any
 from benchmarks.pages import ROOT, fill_page, table
 from benchmarks.speed.contest import DEMUR
 from benchmarks.speed.pretrained import SIDES
+from benchmarks.speed.review import STORED
 from benchmarks.speed.scaling import COUNTS
 
 Results = Mapping[str, Any]
@@ -93,8 +94,23 @@ def _more(results: Results) -> str:
                 f"{worker['megabytes'][-1]} MB after {worker['requests'][-1]:,} mixed requests",
                 f"itself at the start: {worker['megabytes'][0]} MB after {worker['requests'][0]:,}",
             ],
+            *_review(results["review"]),
         ],
     )
+
+
+def _review(results: Results) -> list[list[str]]:
+    plain, stored = (results["serving"][name]["per_second"] for name in ("plain", "review"))
+    costs = [100 * (1 - after / before) for before, after in zip(plain, stored, strict=True)]
+    few, many = results["lease_ms"]
+    return [
+        [
+            "`--review` on `blood/test`, no file repeated",
+            _spread(costs, 0, "% fewer requests"),
+            f"{median(plain):,.0f} a second",
+        ],
+        [f"A lease among {STORED[1]:,} cases", f"{many:.1f} ms", f"{STORED[0]:,}: {few:.1f} ms"],
+    ]
 
 
 def _scaling(results: Results) -> str:

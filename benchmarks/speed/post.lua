@@ -1,17 +1,22 @@
--- For wrk: POSTs the files named after `--` in turn, and prints one line of JSON.
-local requests, turn = {}, 0
+-- For wrk: POSTs files in turn, and prints one line of JSON. After `--` come their content type, a
+-- tag that is appended to each with a serial number (`-` for none), and their names.
+local bodies, requests, sent, headers, tag = {}, {}, 0
 
 function init(args)
-  for index = 2, #args do
+  headers, tag = {["Content-Type"] = args[1]}, args[2]
+  for index = 3, #args do
     local file = assert(io.open(args[index], "rb"))
-    requests[#requests + 1] = wrk.format("POST", nil, {["Content-Type"] = args[1]}, file:read("*a"))
+    bodies[#bodies + 1] = file:read("*a")
+    requests[#bodies] = wrk.format("POST", nil, headers, bodies[#bodies])
     file:close()
   end
 end
 
 function request()
-  turn = turn % #requests + 1
-  return requests[turn]
+  local turn = sent % #bodies + 1
+  sent = sent + 1
+  if tag == "-" then return requests[turn] end
+  return wrk.format("POST", nil, headers, bodies[turn] .. tag .. sent)
 end
 
 function done(summary, latency)

@@ -5,12 +5,14 @@ import sqlite3
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from functools import partial
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import func, select, text
 
+from benchmarks.speed.review import fill
 from demur.review import errors, intake, lookups, tables
 from demur.review.database import Database
 from demur.schema.errors import UsageError
@@ -72,6 +74,19 @@ def test_urgent_cases_come_first_then_the_oldest_and_audit_cases_are_not_starved
     order = [case.id for case in iter(store.labelling.lease, None)]
     assert [id for id in order if id not in audit] == urgent + referred
     assert [order.index(id) for id in audit] == [9, 13, 17]
+
+
+def test_a_lease_takes_as_many_steps_in_a_large_store_as_in_a_small_one(tmp_path, tiny_bundle):
+    def steps(count):
+        with Store(tmp_path / f"{count}.db", tiny_bundle) as store:
+            fill(store.database, next(store.cases()), count=count)
+            with store.database.reading() as connection:  # The pool's only one.
+                connection.connection.set_progress_handler(partial((taken := []).append, 1), 1)
+            for _ in range(8):
+                store.labelling.lease()
+            return len(taken)
+
+    assert 1000 < steps(8000) == pytest.approx(steps(80), rel=0.1)
 
 
 def test_an_audit_case_hides_its_answer_until_it_has_a_label(store):
