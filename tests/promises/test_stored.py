@@ -4,20 +4,27 @@ Never rebuild a fixture to make this pass: users cannot rebuild theirs. A new fo
 fixture of its own.
 """
 
+import io
 import json
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import msgspec
 import numpy as np
 import pytest
+from PIL import Image
 
 import demur
 from demur.bundle.store import read_bundle
 from demur.certify.recalibration import recalibrate
 from demur.monitoring.log_reader import read_logs
 from demur.reporting.card import model_card
+from demur.review import lookups
+from demur.review.audit_sample import AuditSample
 from demur.schema.decision_log import DecisionRecord
 from support import tiny
+from support.review import Store
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -101,3 +108,24 @@ def test_a_decision_log_is_read_whole():
         whole = DecisionRecord.model_validate(line)
         assert_holds(whole.model_dump(mode="json"), line)
         assert_holds(whole.model_dump(mode="json"), msgspec.to_builtins(record))
+
+
+def test_a_review_store_opens_whole_and_goes_on(tmp_path):
+    with closing(sqlite3.connect(file := tmp_path / "cases.db")) as connection:
+        connection.executescript((FIXTURES / "review_store_v1.sql").read_text())
+    with Store(file, FIXTURES / "bundle-v1") as store:
+        database, info = store.database, store.model.info
+        page = lookups.list_cases(database, state=None, after=0, limit=9)
+        expired, audit, waiting = (lookups.read_case(database, case.id) for case in page.cases)
+        assert (expired.state, waiting.state, audit.source) == ("expired", "open", "lab")
+        assert [(each.label, each.reviewer) for each in audit.labels] == [
+            ("red", "Ada"),
+            ("blue", "Zoë"),
+        ]
+        assert demur.Answer(**audit.answer).label == "red"
+        image = lookups.read_image(database, waiting.id).data
+        assert np.array_equal(Image.open(io.BytesIO(image)), tiny.AMBIGUOUS)
+        assert store.add(image) == [store.labelling.lease().id] == [waiting.id]
+        sample = AuditSample(database, model=info.name, version=info.version, critical=["blue"])
+        (monitor,) = sample.read([store.certificate])
+        assert (monitor.risk.errors, monitor.critical.errors) == (1, 1)
