@@ -33,6 +33,34 @@ services:
         reservations:
           devices: [{ driver: nvidia, count: 1, capabilities: [gpu] }]
 
+  # REVIEW_KEYS=... POSTGRES_PASSWORD=... docker compose --profile review up
+  # Neither starts without its secret.
+  demur-review:
+    <<: *server
+    profiles: [review]
+    build: { context: ., dockerfile: docker/Dockerfile, target: cpu }
+    environment:
+      DEMUR_MODELS: blood,fashion
+      DEMUR_REVIEW: postgresql://demur@postgres/demur
+      DEMUR_REVIEW_KEYS: ${REVIEW_KEYS:-}
+      PGPASSWORD: ${POSTGRES_PASSWORD:-}
+    ports: ["127.0.0.1:8002:8000"]
+    networks: { default: { aliases: [demur-replicas] }, store: {} }
+    depends_on: { postgres: { condition: service_healthy } }
+
+  postgres:
+    <<: *confined
+    profiles: [review]
+    image: postgres:17.6
+    user: postgres
+    tmpfs: [/tmp, "/var/run/postgresql:mode=1777"]
+    environment:
+      POSTGRES_USER: demur
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-}
+    volumes: ["postgres:/var/lib/postgresql/data"]
+    networks: [store]
+    healthcheck: { test: [CMD, pg_isready, --host=127.0.0.1, --username=demur], interval: 5s, retries: 12 }
+
   # A dozen pictures, two of them unfamiliar, over and over: the drift alert fires.
   traffic:
     <<: *confined
@@ -72,6 +100,10 @@ services:
       - grafana:/var/lib/grafana
     depends_on: [prometheus]
 
+networks:
+  store: { internal: true }
+
 volumes:
+  postgres:
   prometheus:
   grafana:

@@ -12,3 +12,4 @@ x-own-models: &own-models
 services:
   demur: *own-models
   demur-gpu: *own-models
+  demur-review: *own-models

@@ -139,3 +139,45 @@ groups:
         annotations:
           summary: "The server sheds more than 1 request for each 100 images that it answers."
           runbook: docs/runbook.md#demuroverload
+
+      # Replicas of one store report the same values, so these take the highest, not the sum.
+      - alert: DemurRefuted
+        expr: |
+          max by (model, version, risk, bound) (demur_monitor_verdict{verdict="refuted"}) == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "Reviewers' labels refute the bound on {{ $labels.bound }} of {{ $labels.model }}."
+          runbook: docs/runbook.md#demurrefuted
+
+      - alert: DemurRecentFailures
+        expr: |
+          max by (model, version, risk, bound) (demur_monitor_alarm) == 1
+            unless on (model, version, risk, bound) demur_monitor_verdict{verdict="refuted"} == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "The latest labels show far more {{ $labels.bound }} than {{ $labels.model }} is certified for."
+          runbook: docs/runbook.md#demurrecentfailures
+
+      - alert: DemurReviewBacklog
+        expr: |
+          max by (priority) (demur_review_oldest_seconds{priority="urgent"}) > 3600
+          or
+          max by (priority) (demur_review_oldest_seconds) > 3 * 86400
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The oldest {{ $labels.priority }} case has waited {{ $value | humanizeDuration }}."
+          runbook: docs/runbook.md#demurreviewbacklog
+
+      - alert: DemurReviewStore
+        expr: |
+          min(demur_review_store_up) == 0
+          or
+          max(demur_review_image_bytes / demur_review_limit_bytes) > 0.9
+          or
+          sum(increase(demur_review_missed_total[10m])) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The review store is failing, or over 90% full."
+          runbook: docs/runbook.md#demurreviewstore

@@ -166,3 +166,54 @@ tests:
       - { series: 'demur_errors_total{code="overloaded",status="503"}', values: 0+2x60 }
     promql_expr_test:
       - { expr: *firing, eval_time: 20m, exp_samples: [{ labels: '{alertname="DemurOverload"}', value: 1 }] }
+
+  - name: a refuted bound fires once for all replicas, and its alarm adds nothing
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'demur_monitor_verdict{model="m",version="1",risk="0.01",bound="errors",verdict="watching",instance="a"}', values: 1x9 0x20 }
+      - { series: 'demur_monitor_verdict{model="m",version="1",risk="0.01",bound="errors",verdict="refuted",instance="a"}', values: 0x9 1x20 }
+      - { series: 'demur_monitor_verdict{model="m",version="1",risk="0.01",bound="errors",verdict="refuted",instance="b"}', values: 0x9 1x20 }
+      - { series: 'demur_monitor_alarm{model="m",version="1",risk="0.01",bound="errors"}', values: 0x14 1x15 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 9m }
+      - { expr: *firing, eval_time: 10m, exp_samples: &refuted [{ labels: '{alertname="DemurRefuted"}', value: 1 }] }
+      - { expr: *firing, eval_time: 20m, exp_samples: *refuted }
+
+  - name: a change after a good past
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'demur_monitor_verdict{model="m",version="1",risk="0.01",bound="critical_misses",verdict="refuted"}', values: 0x30 }
+      - { series: 'demur_monitor_alarm{model="m",version="1",risk="0.01",bound="critical_misses"}', values: 0x9 1x20 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 9m }
+      - { expr: *firing, eval_time: 10m, exp_samples: [{ labels: '{alertname="DemurRecentFailures"}', value: 1 }] }
+
+  - name: an urgent case may wait an hour, and another three days
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'demur_review_oldest_seconds{priority="urgent"}', values: 0+60x120 }
+      - { series: 'demur_review_oldest_seconds{priority="referred"}', values: 253800+60x120 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 60m }
+      - { expr: *firing, eval_time: 70m, exp_samples: [{ labels: '{alertname="DemurReviewBacklog"}', value: 1 }] }
+      - { expr: *firing, eval_time: 100m, exp_samples: [{ labels: '{alertname="DemurReviewBacklog"}', value: 2 }] }
+
+  - name: a review store that is away, then loses audit cases, then fills up
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'demur_review_store_up{instance="a"}', values: 1x90 }
+      - { series: 'demur_review_store_up{instance="b"}', values: 1x9 0x9 1x70 }
+      - { series: demur_review_missed_total, values: 0x29 3x60 }
+      - { series: demur_review_image_bytes, values: 89x59 91x30 }
+      - { series: demur_review_limit_bytes, values: 100x90 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 9m }
+      - { expr: *firing, eval_time: 15m, exp_samples: &store [{ labels: '{alertname="DemurReviewStore"}', value: 1 }] }
+      - { expr: *firing, eval_time: 25m }
+      - { expr: *firing, eval_time: 35m, exp_samples: *store }
+      - { expr: *firing, eval_time: 55m }
+      - { expr: *firing, eval_time: 65m, exp_samples: *store }

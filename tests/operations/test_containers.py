@@ -51,12 +51,23 @@ def test_compose_binds_to_loopback_and_names_only_what_exists():
             assert Path(build["context"], build["dockerfile"]) == ROOT / "docker/Dockerfile"
             assert build["target"] in stages()
         else:
-            assert re.search(r":v?\d+\.\d+\.\d+$", service["image"])
+            assert re.search(r":v?\d+\.\d+\.\d+$|^postgres:\d+\.\d+$", service["image"])
+
+
+def test_the_review_profile_has_no_default_secret_and_keeps_its_database_inside(demur, monkeypatch):
+    configured = services(REVIEW_KEYS="", POSTGRES_PASSWORD="")
+    server, database = configured["demur-review"], configured["postgres"]
+    assert (database["environment"]["POSTGRES_PASSWORD"], database.get("ports")) == ("", None)
+    assert {*database["networks"]} == {*server["networks"]} - {"default"}
+    for name, value in server["environment"].items():
+        monkeypatch.setenv(name, value)
+    refused = demur("serve")
+    assert (refused.code, "DEMUR_REVIEW_KEYS) is set but empty" in refused.err) == (2, True)
 
 
 def test_production_compose_needs_its_own_models(tmp_path):
     configured = services(*PRODUCTION, MODELS_DIR=str(tmp_path))
-    for name in ("demur", "demur-gpu"):
+    for name in ("demur", "demur-gpu", "demur-review"):
         (volume,) = configured[name]["volumes"]
         assert volume["source"] == str(tmp_path)
         assert configured[name]["environment"]["DEMUR_MODELS"] == volume["target"]

@@ -3,35 +3,21 @@
 import json
 import math
 import re
-import shutil
-import socket
-import subprocess
-from contextlib import suppress
 
-import httpx
 import pytest
 import yaml
 
 from demur.policy.drift import LOW_P_VALUE, WINDOW
 from support import tiny
-from support.programs import ROOT, require, run
+from support.programs import ROOT, run
+from support.prometheus import PROMETHEUS, scraping
+from support.review import fresh, label_all
 from support.server import serve, wait_until
 
-PROMETHEUS = ROOT / "docker/prometheus"
 GRAFANA = ROOT / "docker/grafana"
 RULES = yaml.safe_load((PROMETHEUS / "rules.yml").read_text())["groups"][0]["rules"]
 DASHBOARD = json.loads((GRAFANA / "dashboards/demur.json").read_text())
 PANELS = [panel for panel in DASHBOARD["panels"] if panel["type"] != "row"]
-
-
-def write_config(folder, server):
-    config = yaml.safe_load((PROMETHEUS / "prometheus.yml").read_text())
-    config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
-    (job,) = config["scrape_configs"]
-    del job["dns_sd_configs"]
-    job["static_configs"] = [{"targets": [f"127.0.0.1:{server.port}"]}]
-    shutil.copy(PROMETHEUS / "rules.yml", folder)
-    (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
 
 
 def send_drifted_traffic(server):
@@ -49,37 +35,20 @@ def send_series(server):
 
 @pytest.fixture(scope="module")
 def query(tiny_bundle, series_bundle, sites_bundle, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("prometheus")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
-    command = [require("prometheus"), "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
-
-    options = "--workers", "2", "--sources", "bench"
-
-    def ask(expression):
-        with suppress(httpx.ConnectError):
-            reply = http.post("/api/v1/query", data={"query": expression})
-            if reply.status_code != 503:  # Still starting.
-                assert reply.is_success, reply.text
-                return reply.json()["data"]["result"]
-        return []
-
+    store = tmp_path_factory.mktemp("review") / "cases.db"
+    options = "--workers", "2", "--sources", "bench", "--review", store, "--audit-share", 1
     with (
         serve(tiny_bundle, series_bundle, sites_bundle, "blood-x4", *options) as server,
-        httpx.Client(base_url=f"http://{address}", timeout=60, trust_env=False) as http,
+        scraping(server) as ask,
     ):
-        write_config(folder, server)
-        with subprocess.Popen([*command, f"--web.listen-address={address}"], cwd=folder) as process:
-            try:
-                wait_until(lambda: ask("up == 1"))
-                send_series(server)
-                send_drifted_traffic(server)
-                wait_until(lambda: ask("sum(demur_decisions_total) == 600"))
-                wait_until(lambda: ask("demur:accepted:share") and ask("ALERTS"))
-                wait_until(lambda: ask("demur:series_accepted:share"))
-                yield ask
-            finally:
-                process.kill()
+        send_series(server)
+        send_drifted_traffic(server)
+        server.predict_batch([fresh(tiny.RED) for _ in range(20)]).raise_for_status()
+        label_all(server.http, lambda _: "red")
+        wait_until(lambda: ask("sum(demur_decisions_total) == 620"))
+        wait_until(lambda: ask("demur:accepted:share") and ask("ALERTS"))
+        wait_until(lambda: ask("demur:series_accepted:share") and ask("demur_monitor_labels > 0"))
+        yield ask
 
 
 @pytest.mark.parametrize("panel", PANELS, ids=lambda panel: panel["title"])
