@@ -73,5 +73,5 @@ def test_the_fields_said_to_be_null_are_those_that_are(methods, policy):
     for outer in ("uncertainty", "selection"):
         fields |= {f"{outer}.{name}": value for name, value in (answer[outer] or {}).items()}
     nulls = {name for name, value in fields.items() if value is None}
-    uncertified = {"label", "guarantee", "selection.threshold"}
-    assert set(null_fields(bundle.manifest, classifier.graph.tuning)) == nulls - uncertified
+    for_this_image = {"label", "guarantee", "selection.threshold", "review_case"}
+    assert set(null_fields(bundle.manifest, classifier.graph.tuning)) == nulls - for_this_image
