@@ -20,7 +20,7 @@ def through(add_head, images, shape=()):
     like = helper.make_model(
         helper.make_graph([], "", [], []), opset_imports=[helper.make_opsetid("", 13)], ir_version=8
     )
-    build = Builder.blank(like, size=tiny.SIZE, scope="test")
+    build = Builder.blank(like, shape=tiny.PREPROCESSING.shape, scope="test")
     flat = build.op("Flatten", build.op("Cast", "pixels", to=1))
     build.output("head", add_head(build, build.op("Gather", flat, np.arange(6), axis=1)), shape)
     return open_runtime(build.model.SerializeToString(), device="cpu").run(images)["head"]

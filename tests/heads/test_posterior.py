@@ -80,7 +80,7 @@ def test_the_graph_gives_the_same_samples(opset):
         opset_imports=[helper.make_opsetid("", opset)],
         ir_version=8,
     )
-    build, posterior = Builder.blank(like, size=4, scope="test"), fit()
+    build, posterior = Builder.blank(like, shape=(4, 4), scope="test"), fit()
     flat = build.op(
         "Div", build.op("Flatten", build.op("Cast", "pixels", to=TensorProto.FLOAT)), 64.0
     )

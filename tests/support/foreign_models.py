@@ -5,7 +5,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from demur.wrapping.conventions import InputForm
-from demur.wrapping.onnx_file import OnnxFile
+from demur.wrapping.onnx_file import supply_onnx
 from demur.wrapping.source import ModelDescription
 from support import tiny
 
@@ -17,11 +17,12 @@ def expected_logits(images):
 
 
 def declared(*, classes=tiny.CLASSES, size=tiny.SIZE, output="logits", **form):
-    return ModelDescription(classes=classes, size=size, form=InputForm(**form), output=output)
+    shape = size if isinstance(size, tuple) else (size, size)
+    return ModelDescription(classes=classes, shape=shape, form=InputForm(**form), output=output)
 
 
 def opened(path, *, features=None, **options):
-    return OnnxFile(path, declared(**options), features=features)
+    return supply_onnx(path, features=features).open(declared(**options))
 
 
 def save_model(
@@ -39,6 +40,8 @@ def save_model(
     weights=WEIGHTS,
     external=False,
     branch=False,
+    metadata=None,
+    shape=(tiny.SIZE, tiny.SIZE),
 ):
     """Whatever the options, the model's scores are `expected_logits` if it is fed rightly.
 
@@ -89,8 +92,7 @@ def save_model(
     if ending:
         value = op(ending, value)
 
-    side = tiny.SIZE
-    shape = [batch, 3, side, side] if layout == "nchw" else [batch, side, side, 3]
+    shape = [batch, 3, *shape] if layout == "nchw" else [batch, *shape, 3]
     inputs = [helper.make_tensor_value_info("pixels", dtype, shape)]
     if opset < 9:
         inputs += [helper.make_tensor_value_info(c.name, c.data_type, c.dims) for c in constants]
@@ -100,6 +102,7 @@ def save_model(
         opset_imports=[helper.make_opsetid("", opset)],
         ir_version=3 if opset < 9 else 9,
     )
+    helper.set_model_props(model, metadata or {})
     onnx.save(
         model, path, save_as_external_data=external, location="weights.bin", size_threshold=64
     )

@@ -56,7 +56,7 @@ def test_the_command_and_the_card_say_what_cannot_be_checked(wrapped):
     for text in (said, card):
         assert "only if these images are new to the wrapped model" in text
     assert "will be null: selection.sync." in said
-    assert "GATE" not in said
+    assert "THERE IS NO" not in said
 
 
 def test_the_splits_are_recorded_and_the_fitted_ones_refused(wrapped, held_back, demur):
@@ -91,6 +91,19 @@ def test_the_samples_never_replace_the_models_prediction(tmp_path, held_back, de
     for name in ("first", "second"):
         sources = load(tmp_path / name).info.sources
         assert (sources.probabilities, sources.uncertainty) == ("softmax", "dropout")
+
+
+def test_the_files_own_names_and_an_oblong_input_are_used_and_a_blind_gate_is_named(
+    tmp_path, held_back, demur
+):
+    metadata = {"names": "{0: 'Red', 1: 'Green', 2: 'Blue'}", "Image.BitmapPixelFormat": "Bgr8"}
+    model = save_model(tmp_path / "m.onnx", depth="shallow", shape=(8, 12), metadata=metadata)
+    run = demur("wrap", model, held_back, "--size", "8x12", "--risk", 0.1, "--out", tmp_path / "b")
+    assert run.code == 0, run.err
+    assert load(tmp_path / "b").predict(tiny.RED, channels="rgb").best_guess == "red"
+    assert "asks for --channels bgr" in run.err
+    for text in (run.err, (tmp_path / "b/card.md").read_text()):
+        assert "BLIND" in text  # It reads only the mean colour.
 
 
 def test_near_chance_nothing_is_written(tmp_path, held_back, demur):

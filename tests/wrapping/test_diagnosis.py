@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from demur.schema.errors import ModelError
 from demur.wrapping.conventions import InputForm
 from demur.wrapping.diagnosis import check_accuracy
-from support import tiny
+from support import hues, tiny
 from support.foreign_models import opened, save_model
 
 DATA = tiny.labelled(120, seed=8)
@@ -15,6 +15,8 @@ IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 class Picky:
     """Right when it is fed as `form` says, and random otherwise."""
+
+    takes_either_layout = False
 
     def __init__(self, form, order=(0, 1, 2)):
         self.form, self.order = form, list(order)
@@ -30,7 +32,7 @@ def check(path, **saved):
 
 
 def test_a_model_that_works_passes_in_silence(tmp_path):
-    assert check(tmp_path) is None
+    assert check(tmp_path) == []
 
 
 @given(st.permutations(range(3)).filter(lambda order: order != [0, 1, 2]))
@@ -56,7 +58,7 @@ def test_near_chance_stops_with_the_likely_cause(form, advice):
 
 
 def test_a_model_that_only_suffers_gets_a_warning(tmp_path):
-    warning = check(tmp_path, **IMAGENET)
+    warning, *_ = check(tmp_path, **IMAGENET)
     assert "cause is the scale" in warning
 
 
@@ -66,3 +68,44 @@ def test_always_naming_the_commonest_class_is_chance():
     source.guesses = lambda pixels, form: np.zeros(len(pixels), int)
     with pytest.raises(ModelError, match="is 33%"):
         check_accuracy(source, InputForm(), lopsided)
+
+
+MANY = tuple(f"kind{i:02}" for i in range(30))
+
+
+def check_many(renamed, *, each=16):
+    """Check a model of 30 classes that is always right, but for the outputs in `renamed`."""
+    data = hues.labelled(30 * each, MANY, seed=0)
+    truth = {image.tobytes(): label for image, label in zip(data.store, data.labels, strict=True)}
+    source = Picky(None)
+    source.guesses = lambda pixels, form: np.array(
+        [renamed.get(label, label) for label in (truth[image.tobytes()] for image in pixels)]
+    )
+    return check_accuracy(source, InputForm(), data)
+
+
+@pytest.mark.parametrize(
+    ("renamed", "order"),
+    [({3: 4, 4: 3}, "kind02,kind04,kind03,kind05"), ({0: 1, 1: 2, 2: 0}, " kind02,kind00,kind01,")],
+)
+def test_a_few_exchanged_classes_among_many_stop_it(renamed, order):
+    with pytest.raises(ModelError, match=f"takes 16 of 16 images of .*--classes.*{order}"):
+        check_many(renamed)
+
+
+def test_an_exchange_seen_on_too_few_images_is_a_warning():
+    (warning,) = check_many({3: 4, 4: 3}, each=2)
+    assert "2 of 2 images of 'kind03' for 'kind04', 2 of 2 images of 'kind04'" in warning
+
+
+def test_a_class_that_only_loses_to_another_is_a_warning():
+    (warning,) = check_many({3: 4})
+    assert "takes 16 of 16 images of 'kind03' for 'kind04'. It is weak" in warning
+    assert check_many({}) == []
+
+
+def test_the_layout_of_a_flat_input_is_found():
+    source = Picky(InputForm(layout="nhwc"))
+    source.takes_either_layout = True
+    with pytest.raises(ModelError, match=r"cause is the layout: .* with --layout nhwc$"):
+        check_accuracy(source, InputForm(), DATA)

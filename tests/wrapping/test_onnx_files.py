@@ -9,7 +9,7 @@ from scipy.special import expit, softmax
 from demur.datasets.splits import Splits
 from demur.runtimes import open_runtime
 from demur.schema.errors import ModelError, UsageError
-from demur.wrapping import onnx_file, pipeline, taps
+from demur.wrapping import onnx_reading, pipeline, taps
 from demur.wrapping.conventions import InputForm
 from support import tiny
 from support.foreign_models import WEIGHTS, declared, expected_logits, opened, save_model
@@ -158,7 +158,7 @@ def test_missing_external_weights_are_named(path):
 
 
 def test_external_weights_count_towards_the_size_limit(path, monkeypatch):
-    monkeypatch.setattr(onnx_file, "MAX_BYTES", save_model(path, external=True).stat().st_size)
+    monkeypatch.setattr(onnx_reading, "MAX_BYTES", save_model(path, external=True).stat().st_size)
     with pytest.raises(ModelError, match="The limit is 2 GB"):
         opened(path)
 
@@ -171,6 +171,9 @@ def test_a_fixed_batch_of_several_is_refused(path):
 def test_a_second_input_is_refused(path):
     model = onnx.load(save_model(path))
     model.graph.input.append(helper.make_tensor_value_info("age", TensorProto.FLOAT, [1]))
+    onnx.save(model, path)
+    opened(path)  # Nothing reads it yet.
+    model.graph.node.append(helper.make_node("Add", ["logits", "age"], ["aged"]))
     onnx.save(model, path)
     with pytest.raises(ModelError, match="has 'pixels', 'age'"):
         opened(path)

@@ -11,6 +11,7 @@ from demur.bundle.contents import Bundle, pack_arrays
 from demur.bundle.probes import probe_pixels
 from demur.bundle.seen import Seen
 from demur.certify.calibration import Tuned, calibrate_graph, score_table
+from demur.certify.gate_check import blind_gates
 from demur.certify.guards import refuse_seen
 from demur.certify.tuning import Contenders, tune
 from demur.datasets.labelled import LabelledImages
@@ -59,7 +60,8 @@ def tune_draft(
     critical, tuned = policy.critical_mask(draft.classes), {}
     familiar = data.without_other(draft.classes)
     for precision in draft.graphs:
-        score = draft.scorer(precision).score_all
+        scorer = draft.scorer(precision)
+        score = scorer.score_all
         total = len(familiar) + sum(map(len, outliers.values()))
         with progress.steps(f"Tuning the {precision} graph", total) as advance:
             known = score(counted(familiar.batches(_BATCH), advance))
@@ -75,6 +77,8 @@ def tune_draft(
             critical_risk=policy.critical_risk,
             contenders=draft.contenders,
         )
+        for warning in blind_gates(scorer, tuning, familiar, critical=critical):
+            progress.warn(warning if precision == "float32" else f"In {precision}: {warning}")
         # Images of no class set no gate, but their errors show where to start the tests.
         every = known if len(familiar) == len(data) else score(data.batches(_BATCH))
         scores = combine(

@@ -13,6 +13,7 @@ from demur.datasets.splits import Splits, split_by_group
 from demur.datasets.synthetic.tuning_outliers import synthetic_outliers
 from demur.policy.bounds.base import is_critical
 from demur.policy.gates import critical_gate
+from demur.progress import SILENT, Progress
 from demur.schema.errors import DatasetError
 from demur.schema.manifest import Policy, Precision
 
@@ -41,7 +42,13 @@ def split(data: LabelledImages, *, retune: bool, seed: int) -> Splits:
 
 
 def retune(
-    bundle: Bundle, splits: Splits, *, outliers: LabelledImages | None, policy: Policy, seed: int
+    bundle: Bundle,
+    splits: Splits,
+    *,
+    outliers: LabelledImages | None,
+    policy: Policy,
+    seed: int,
+    progress: Progress = SILENT,
 ) -> Bundle:
     """Make every choice again on the tune split, then certify."""
     tune = splits.tune
@@ -59,7 +66,7 @@ def retune(
         splits=splits.sizes,
         retuned=f"Sources, gates and thresholds were tuned again, with {kind} outliers.",
     )
-    tuned = tune_draft(draft, tune, outliers=foreign, policy=policy)
+    tuned = tune_draft(draft, tune, outliers=foreign, policy=policy, progress=progress)
     return certify_draft(draft, tuned, splits.calibration, policy=policy, seed=seed)
 
 

@@ -31,8 +31,8 @@ SHARED_HELP = {
     "device": "auto takes CUDA where it works.",
     "precision": "auto takes the int8 graph on a CPU, if the model has one.",
     # Of a model that was made elsewhere:
-    "size": "The side of its input: 8 to 1024 pixels.",
-    "classes": "In the order of its outputs. Default: the data's, sorted.",
+    "size": "The side of its input, or HEIGHTxWIDTH: 8 to 1024 pixels.",
+    "classes": "In the order of its outputs. Default: the model's own list, or the data's, sorted.",
     "mean": "On the 0 to 1 scale, in the model's channel order.",
     "std": "Likewise. For input from 0 to 255, pass 1/255.",
     "channels": "Of its input.",

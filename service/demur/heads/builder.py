@@ -20,11 +20,9 @@ class Builder:
         self.model, self.graph, self.scope = model, model.graph, scope
 
     @classmethod
-    def blank(cls, like: ModelProto, *, size: int, scope: str) -> Self:
+    def blank(cls, like: ModelProto, *, shape: Sequence[int], scope: str) -> Self:
         """Start a graph that takes a bundle's pixels, with the opsets of `like`."""
-        pixels = helper.make_tensor_value_info(
-            INPUT_NAME, TensorProto.UINT8, ["batch", size, size, 3]
-        )
+        pixels = helper.make_tensor_value_info(INPUT_NAME, TensorProto.UINT8, ["batch", *shape, 3])
         model = helper.make_model(
             helper.make_graph([], "wrapped", [pixels], []),
             opset_imports=like.opset_import,

@@ -87,7 +87,9 @@ def calibrate(
     show_outlook(policy, splits.calibration, progress)
     progress.note(f"Calibrating on {len(splits.calibration):,} images.")
     if retune:
-        renewed = recalibration.retune(bundle, splits, outliers=foreign, policy=policy, seed=seed)
+        renewed = recalibration.retune(
+            bundle, splits, outliers=foreign, policy=policy, seed=seed, progress=progress
+        )
     else:
         renewed = recalibration.recalibrate(bundle, labelled, policy=policy, seed=seed)
         _report_critical_gate(renewed.manifest, old.policy, progress)

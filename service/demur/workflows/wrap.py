@@ -1,9 +1,14 @@
 """`demur.wrap`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from fractions import Fraction
 from functools import partial
 from importlib.metadata import entry_points
 from pathlib import Path
+from typing import cast
+
+import numpy as np
+from pydantic import InstanceOf
 
 from demur.bundle.store import check_destination
 from demur.datasets import Columns, Example, Part, class_names, read_dataset, with_other
@@ -19,8 +24,8 @@ from demur.workflows.arguments import (
     Numbers,
     OrderedNames,
     Seed,
+    Shape,
     Share,
-    Side,
     StrPath,
     checked,
     require_torch,
@@ -28,10 +33,11 @@ from demur.workflows.arguments import (
 from demur.workflows.policy import for_data, resolve_policy, strata_columns
 from demur.workflows.publishing import BuildResult, publish, show_outlook
 from demur.wrapping import pipeline
+from demur.wrapping.class_order import choose_classes, stated_beside
 from demur.wrapping.conventions import ChannelOrder, InputForm, Layout, OutputKind
 from demur.wrapping.diagnosis import check_accuracy
-from demur.wrapping.onnx_file import OnnxFile
-from demur.wrapping.source import ModelDescription, Source
+from demur.wrapping.onnx_file import supply_onnx
+from demur.wrapping.source import ModelDescription, Source, SuppliedModel
 
 _SHARES = {"plugin": 20, "tune": 20, "calibration": 60}
 _MIN_IMAGES = 8
@@ -39,11 +45,11 @@ _MIN_IMAGES = 8
 
 @checked
 def wrap(
-    model_file: StrPath | Callable[[ModelDescription], Source],
+    model_file: StrPath | InstanceOf[SuppliedModel],
     data: StrPath,
     *,
     out: StrPath,
-    size: Side,
+    size: Shape,
     classes: OrderedNames | None = None,
     mean: Numbers = (0, 0, 0),
     std: Numbers = (1, 1, 1),
@@ -75,15 +81,17 @@ def wrap(
     certified, the bundle is still written. For a torch module, call `demur_training.wrap`.
     """
     progress = WarningRecorder(progress)
-    open_source = _opener(model_file, features=features, backbone=backbone, layer=layer)
+    supplied = _supplied(model_file, features=features, backbone=backbone, layer=layer)
     form = InputForm(mean=tuple(mean), std=tuple(std), layout=layout, channels=channels)
     columns = Columns(path_column, label_column, group_column, strata_columns(strata))
     examples = read_dataset(
         data, columns=columns, images=images, part=part, parts=["val"], progress=progress
     )
     check_destination(Path(out), overwrite=overwrite)
-    classes = classes or class_names(examples)
-    declared = ModelDescription(classes=classes, size=size, form=form, output=output)
+    classes = choose_classes(classes, supplied.classes, class_names(examples), progress)
+    shape = cast("tuple[int, int]", size)
+    declared = ModelDescription(classes=classes, shape=shape, form=form, output=output)
+    _compare_flags(supplied, form, progress)
     policy = resolve_policy(
         classes,
         risk=risk,
@@ -94,7 +102,7 @@ def wrap(
         series=series,
     )
     policy = for_data(policy, examples)
-    source, preprocessing = open_source(declared), Preprocessing(size=size, fit=fit)
+    source, preprocessing = supplied.open(declared), declared.preprocessing(fit)
     progress.warn(NEW_DATA)
     splits = read_splits(source, declared, examples, preprocessing, seed=seed, progress=progress)
     show_outlook(policy, splits.calibration, progress)
@@ -105,7 +113,7 @@ def wrap(
         progress.note(note)
     draft = pipeline.draft_of(base, declared, preprocessing, splits, seed=seed)
     progress.note(f"Tuning on {len(splits.tune):,} and calibrating on {len(splits.calibration):,}")
-    bundle = pipeline.certify(draft, splits, policy=policy, seed=seed)
+    bundle = pipeline.certify(draft, splits, policy=policy, seed=seed, progress=progress)
     _report_missing_heads(bundle.manifest, progress)
     return publish(bundle, splits, out, seed=seed, overwrite=overwrite, progress=progress)
 
@@ -130,17 +138,17 @@ def read_splits(
         < _MIN_IMAGES
     ):
         raise DatasetError(f"Nearly every image is labelled other. {fix}")
-    if doubt := check_accuracy(
-        source, declared.form, splits.plugin.without_other(declared.classes)
+    for doubt in check_accuracy(
+        source, declared.form, splits.fitted_on.without_other(declared.classes)
     ):
         progress.warn(doubt)
     return splits
 
 
-def _opener(
+def _supplied(
     model: object, *, features: str | None, backbone: str | None, layer: str | None
-) -> Callable[[ModelDescription], Source]:
-    if isinstance(model, partial):  # From demur_training.wrap, which opens its own module.
+) -> SuppliedModel:
+    if isinstance(model, SuppliedModel):  # From demur_training.wrap, which opens its own module.
         return model
     if not isinstance(model, str):
         raise UsageError("demur.wrap takes a file. For a torch module, call demur_training.wrap.")
@@ -149,12 +157,25 @@ def _opener(
     if backbone is None:
         if layer:
             raise UsageError("CUPID needs a torch model. Add --backbone, or drop --layer.")
-        return partial(OnnxFile, file, features=features)
+        return supply_onnx(file, features=features)
     if features:
         raise UsageError("--features names a node of an ONNX file. Drop it, or --backbone.")
     require_torch("wrap --backbone")
     open_timm = entry_points(group="demur.wrappers")["timm"].load()
-    return partial(open_timm, file, backbone=backbone, layer=layer)
+    opener = partial(open_timm, file, backbone=backbone, layer=layer)
+    return SuppliedModel(opener, classes=stated_beside(file))
+
+
+def _compare_flags(supplied: SuppliedModel, form: InputForm, progress: Progress) -> None:
+    """Only a warning, because exporters copy this metadata from templates."""
+    for name, value in supplied.flags.items():
+        is_std = name == "std"
+        if not (
+            np.allclose(form.std, float(Fraction(value)), 0.01)
+            if is_std
+            else form.channels == value
+        ):
+            progress.warn(f"The model's metadata asks for --{name} {value}, which was not given.")
 
 
 def _report_missing_heads(manifest: Manifest, progress: Progress) -> None:

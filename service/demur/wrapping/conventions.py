@@ -16,6 +16,7 @@ OutputKind: TypeAlias = Literal["logits", "probabilities"]
 _MIXING = {"rgb": np.eye(3), "bgr": np.eye(3)[::-1], "grey": np.array([[0.299], [0.587], [0.114]])}
 # Added before the logarithm. 1 - p is only good to 1e-7, and must give the same logit everywhere.
 _FLOOR, _COMPLEMENT_FLOOR = 1e-30, 1e-3
+_TOTALS = (1, 100, 255)  # Probabilities, percentages and bytes.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +48,10 @@ class InputForm:
     def depth(self) -> int:
         return int(self.mixing.shape[1])
 
+    @property
+    def is_scaled(self) -> bool:
+        return (set(self.mean), set(self.std)) != ({0}, {1})
+
     def flags(self) -> str:
         """
         >>> InputForm(mean=(0.5,), std=(0.5,), channels="bgr").flags()
@@ -72,12 +77,13 @@ class OutputForm:
                 f"The model returns {width:,} values an image, but there are {classes:,} classes. "
                 "List all of the model's classes, in its order, with --classes."
             )
-        shares = bool(((values >= 0) & (values <= 1)).all())
-        if kind == "logits" and shares and width > 1 and np.allclose(values.sum(1), 1, atol=2e-3):
-            raise UsageError("The model's outputs add up to 1. Pass --output probabilities.")
+        sums = values.sum(axis=1) * (width > 1 and (values >= 0).all())
+        total = next((each for each in _TOTALS if np.allclose(sums, each, rtol=0.01)), None)
+        if kind == "logits" and total:
+            raise UsageError(f"The model's outputs add up to {total}. Pass --output probabilities.")
         if kind == "logits":
             return cls((1.0,) if width > 1 else (0.0, 1.0), (0.0,), logarithm=False)
-        if not shares:
+        if not (total or ((values >= 0) & (values <= 1)).all()):
             raise UsageError("The model's outputs are not between 0 and 1. Pass --output logits.")
         if width > 1:
             return cls((1.0,), (_FLOOR,), logarithm=True)

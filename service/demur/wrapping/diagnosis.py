@@ -1,7 +1,7 @@
 """Checks that a model classifies as it was described, and suggests flags if it does not."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,12 +9,17 @@ from scipy.optimize import linear_sum_assignment
 
 from demur.datasets.labelled import LabelledImages
 from demur.evaluation.metrics import balanced_accuracy
+from demur.policy.binomial import p_value
 from demur.schema.arrays import Ints
 from demur.schema.errors import ModelError
-from demur.wrapping.conventions import ChannelOrder, InputForm
+from demur.wrapping.conventions import ChannelOrder, InputForm, Layout
 from demur.wrapping.source import Source
 
 _IMAGES = 256
+_IMAGES_A_CLASS = 16
+_FEW = 4
+_SURE = 0.001
+_CLASSES_SHOWN = 5
 # Near chance is less than this share of the way from guessing to no error.
 _NEAR_CHANCE = 0.2
 _CLEAR_GAIN = 0.1
@@ -34,27 +39,76 @@ class SuggestedFlags:
     flags: str
 
 
-def check_accuracy(source: Source, form: InputForm, data: LabelledImages) -> str | None:
-    """Raise if accuracy is near chance. Return a warning if other flags do clearly better."""
-    # Classes take turns, so that rare ones are there and each half of the sample has them all.
+def check_accuracy(source: Source, form: InputForm, data: LabelledImages) -> list[str]:
+    """Raise if accuracy is near chance, or classes are exchanged. Return any warnings."""
+    sample = data.subset(_turns(data, max(_IMAGES, _IMAGES_A_CLASS * len(data.classes))))
+    guesses = np.concatenate([source.guesses(batch, form) for batch in sample.batches(_IMAGES)])
+    few = _turns(sample, max(_IMAGES, 4 * len(data.classes)))
+    advice = _check_flags(source, form, guesses[few], sample.subset(few))
+    return [*filter(None, [advice]), *_check_each_class(guesses, sample, advice)]
+
+
+def _turns(data: LabelledImages, count: int) -> Ints:
+    """Classes take turns, so that rare ones are there and each half of a sample has them all."""
     order = np.argsort(data.labels, kind="stable")
     turn = np.arange(len(data)) - data.labels[order].searchsorted(data.labels[order])
-    sample = data.subset(
-        order[np.sort(turn.argsort(kind="stable")[: max(_IMAGES, 4 * len(data.classes))])]
-    )
-    pixels = sample.pixels(slice(None))
-    guesses = source.guesses(pixels, form)
+    return order[np.sort(turn.argsort(kind="stable")[:count])]
+
+
+def _check_each_class(guesses: Ints, sample: LabelledImages, advice: str | None) -> list[str]:
+    """Two classes that are exchanged among many barely move the accuracy."""
+    classes, labels = sample.classes, sample.labels
+    counts = np.zeros((len(classes),) * 2, int)
+    np.add.at(counts, (labels, guesses), 1)
+    totals, right, taken_for = counts.sum(axis=1), counts.diagonal(), counts.argmax(axis=1)
+    most = counts.max(axis=1)
+    is_lost = (2 * most > totals) & (most >= 4 * right)
+
+    def findings(lost: Sequence[int]) -> str:
+        shown = (
+            f"{most[i]} of {totals[i]} images of {classes[i]!r} for {classes[taken_for[i]]!r}"
+            for i in lost[:_CLASSES_SHOWN]
+        )
+        more = len(lost) - _CLASSES_SHOWN
+        return f"The model takes {', '.join(shown)}" + f", and so on for {more:,} more" * (more > 0)
+
+    # Classes that are only ever taken for one another. A weak class just loses to a strong one.
+    ring = set(np.flatnonzero(is_lost).tolist())
+    while (inner := ring & {taken_for[i] for i in ring if taken_for[i] in ring}) != ring:
+        ring = inner
+    moved = sorted(ring)
+    against = int(right[moved].sum())
+    if moved and p_value(errors=against, units=against + most[moved].sum(), risk=0.5) < _SURE:
+        order = list(classes)
+        for i in moved:
+            order[taken_for[i]] = classes[i]
+        raise ModelError(
+            f"{findings(moved)}. If its outputs are in another order, pass --classes "
+            f"{shlex.quote(','.join(order))}. Otherwise check the labels and --channels. "
+            f"{advice or ''}".strip()
+        )
+    lost = [i for i in np.flatnonzero(is_lost).tolist() if totals[i] >= _FEW or i in ring]
+    cause = "It is weak there, or its outputs are in another order: check --classes."
+    return [f"{findings(lost)}. {cause}"] if lost else []
+
+
+def _check_flags(
+    source: Source, form: InputForm, guesses: Ints, sample: LabelledImages
+) -> str | None:
+    """Raise if accuracy is near chance. Return a warning if other flags do clearly better."""
     accuracy = balanced_accuracy(guesses, sample.labels)
     if accuracy > 1 - _CLEAR_GAIN:
         return None
-    trials = {form: guesses} | {
-        other: source.guesses(pixels, other) for other in _other_forms(form)
-    }
+    pixels, others = sample.pixels(slice(None)), _other_forms(form)
+    if source.takes_either_layout:
+        layout: Layout = "nhwc" if form.layout == "nchw" else "nchw"
+        others += [replace(each, layout=layout) for each in (form, *others)]
+    trials = {form: guesses} | {other: source.guesses(pixels, other) for other in others}
     remedies = [each for tried in trials.items() for each in _remedies(form, *tried, sample)]
     # The simplest remedy comes first, and keeps its place among those that do about as well.
     top = max(each.accuracy for each in remedies)
     best = next(each for each in remedies if each.accuracy > top - _CLEAR_GAIN / 4)
-    chance = 1 / len(data.classes)
+    chance = 1 / len(sample.classes)
     floor = chance + _NEAR_CHANCE * (1 - chance)
     finding = f"The model's balanced accuracy on {len(sample)} images is {accuracy:.0%}"
     advice = None
@@ -64,7 +118,8 @@ def check_accuracy(source: Source, form: InputForm, data: LabelledImages) -> str
         return advice and f"{finding}. {advice}"
     advice = advice or (
         "No other class order, channel order (BGR) or usual scale helps. Check --mean, --std, "
-        "--size and --fit against the training code, and that the model is for these classes."
+        "--size, --fit and --output against the training code, and that the model is for these "
+        "classes."
     )
     raise ModelError(f"{finding}, and guessing gives {chance:.0%}. {advice}")
 
@@ -90,6 +145,8 @@ def _remedies(
     causes = ["the channel order"] * (form.channels != given.channels)
     causes += ["the scale"] * ((form.mean, form.std) != (given.mean, given.std))
     flags = [form.flags()] if causes else []
+    if form.layout != given.layout:
+        causes, flags = [*causes, "the layout"], [*flags, f"--layout {form.layout}"]
     labels, classes = sample.labels, len(sample.classes)
     yield SuggestedFlags(balanced_accuracy(guesses, labels), " and ".join(causes), " ".join(flags))
 

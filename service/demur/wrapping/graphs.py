@@ -1,6 +1,6 @@
 """Runs, inspects and renames the tensors of an ONNX graph that was made elsewhere."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 import onnxruntime as ort
@@ -55,6 +55,22 @@ def reads(node: NodeProto) -> set[str]:
     """A node's inputs, and whatever its branches and loop bodies read."""
     inner = (reads(each) for graph in subgraphs(node) for each in graph.node)
     return set(node.input).union(*inner)
+
+
+def makers(graph: GraphProto) -> dict[str, NodeProto]:
+    return {name: node for node in graph.node for name in node.output}
+
+
+def trace_back(
+    made_by: Mapping[str, NodeProto], tensor: str, through: Collection[str]
+) -> list[str]:
+    """`tensor`, then the first input of its node, and so on while the nodes are of these kinds."""
+    trail = [tensor]
+    while (node := made_by.get(trail[-1])) and node.op_type in through and node.input:
+        if node.input[0] in trail:  # A damaged graph, which ONNX Runtime will name.
+            break
+        trail.append(node.input[0])
+    return trail
 
 
 def add_prefix(graph: GraphProto, prefix: str) -> None:

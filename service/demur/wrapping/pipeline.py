@@ -1,6 +1,8 @@
 """From a model and labelled images that are new to it, to a certified bundle."""
 
+from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 from pydantic import JsonValue
@@ -15,6 +17,7 @@ from demur.heads.builder import Builder
 from demur.heads.mahalanobis import fit_mahalanobis
 from demur.heads.posterior import SAMPLES, Readings, fit_posterior
 from demur.heads.quality import add_mean_colour, fit_quality
+from demur.progress import Progress, WarningRecorder
 from demur.reporting.bundle_tables import NEW_DATA
 from demur.runtimes import open_runtime
 from demur.schema.manifest import Policy, Preprocessing
@@ -52,10 +55,18 @@ def draft_of(
     )
 
 
-def certify(draft: Draft, splits: Splits, *, policy: Policy, seed: int) -> Bundle:
+def certify(
+    draft: Draft, splits: Splits, *, policy: Policy, seed: int, progress: Progress
+) -> Bundle:
+    """The card repeats any warning that a gate is blind."""
+    progress = WarningRecorder(progress)
     outliers = synthetic_outliers(splits.tune.without_other(draft.classes), seed=seed)
-    tuned = tune_draft(draft, splits.tune, outliers=outliers, policy=policy)
-    return certify_draft(draft, tuned, splits.calibration, policy=policy, seed=seed)
+    tuned = tune_draft(draft, splits.tune, outliers=outliers, policy=policy, progress=progress)
+    notes = [*cast("list[str]", draft.provenance["notes"]), *progress.warnings]
+    draft = replace(draft, provenance={**draft.provenance, "notes": [*notes]})
+    return certify_draft(
+        draft, tuned, splits.calibration, policy=policy, seed=seed, progress=progress
+    )
 
 
 def _add_heads(

@@ -1,7 +1,7 @@
 """The one interface behind which an ONNX file and a torch module are wrapped."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from onnx import ModelProto
@@ -10,6 +10,8 @@ from demur.datasets.labelled import LabelledImages
 from demur.progress import Progress
 from demur.schema.arrays import Ints, Pixels
 from demur.schema.errors import UsageError
+from demur.schema.manifest import Fit, Preprocessing
+from demur.wrapping.class_order import StatedClasses
 from demur.wrapping.conventions import InputForm, OutputKind
 
 
@@ -18,7 +20,8 @@ class ModelDescription:
     """The model's classes, input and output, as the user describes them."""
 
     classes: Sequence[str]
-    size: int
+    shape: tuple[int, int]
+    """The height and the width of its input."""
     form: InputForm
     output: OutputKind
 
@@ -28,6 +31,10 @@ class ModelDescription:
                 f"The classes are {', '.join(self.classes)}. Name at least two, each once, in "
                 "--classes."
             )
+
+    def preprocessing(self, fit: Fit) -> Preprocessing:
+        height, width = self.shape
+        return Preprocessing(size=height, width=None if width == height else width, fit=fit)
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,19 @@ class LogitsGraph:
 
 
 class Source(Protocol):
+    takes_either_layout: bool
+
     def guesses(self, pixels: Pixels, form: InputForm) -> Ints:
         """The model's own predictions, if its input were made as `form` says."""
 
     def base(self, fit: LabelledImages, *, seed: int, progress: Progress) -> LogitsGraph: ...
+
+
+@dataclass(frozen=True)
+class SuppliedModel:
+    """A model as it was handed in, with what it says of itself."""
+
+    open: Callable[[ModelDescription], Source]
+    classes: StatedClasses | None = None
+    flags: Mapping[str, str] = field(default_factory=dict)
+    """The `channels` and the `std` that it asks for, as they are typed."""

@@ -1,6 +1,7 @@
 """Adds taps to a graph: outputs with the channel means of some of its inner layers."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -13,12 +14,14 @@ from demur.runtimes import Runtime
 from demur.runtimes.base import INPUT_NAME
 from demur.schema.arrays import Outputs, Pixels, Vectors
 from demur.schema.errors import InferenceError, ModelError, UsageError
-from demur.wrapping.graphs import ProbeSession, add_prefix, reads
+from demur.wrapping.graphs import ProbeSession, add_prefix, makers, reads, trace_back
 from demur.wrapping.source import LogitsGraph
 
 # Wider features are averaged in runs of neighbours: a covariance grows with the square.
 MAX_WIDTH = 2048
-_WEIGHTED = ("Conv", "Gemm", "MatMul")
+# Each has quantised and fused forms, such as QLinearConv, MatMulInteger and MatMulNBits.
+_WEIGHTED = re.compile("Conv|Gemm|MatMul|Einsum|Classifier|TreeEnsemble")
+_ROUNDING = ("DynamicQuantizeLinear", "QuantizeLinear")
 _EARLY_DEPTHS = (0, 0.25, 0.5, 0.75)
 TAP = "tap/"
 _FEATURES = f"{TAP}features"
@@ -46,7 +49,7 @@ def tap(base: LogitsGraph, sample: Pixels) -> TappedGraph:
     found = ProbeSession(model, list(tensors.values())).run(sample[:1])
     build = Builder(model, "taps")
     for name, tensor in tensors.items():
-        _pool(build, name, tensor, found[tensor].shape)
+        _pool(build, name, tensor, found[tensor].shape, image=sample.shape[1:3])
 
     session = ProbeSession(model)
     singly = session.run_singly(sample)
@@ -57,14 +60,16 @@ def tap(base: LogitsGraph, sample: Pixels) -> TappedGraph:
     except ModelError:
         together = {}
     unsound = {name for name in singly if disagreement(together, {name: singly[name]})}
-    if unsound <= set(tensors) - {_FEATURES}:
+    # Its steps come from the whole batch, so an answer would depend on the other images.
+    is_dynamic = any(node.op_type.startswith("DynamicQuantize") for node in model.graph.node)
+    if unsound <= set(tensors) - {_FEATURES} and not is_dynamic:
         # Inside attention the batch is often not the first axis. Such a tap is left out.
         return TappedGraph(model, [name for name in tensors if name not in unsound])
     if fault := disagreement(session.run_singly(sample), singly):
         raise ModelError(
             f"The model gives two answers for one image ({fault}). Export it in eval mode."
         )
-    return TappedGraph(_one_at_a_time(model, singly, size=sample.shape[1]), list(tensors))
+    return TappedGraph(_one_at_a_time(model, singly, image=sample.shape[1:3]), list(tensors))
 
 
 def _choose_tensors(graph: GraphProto, features: str | None) -> dict[str, str]:
@@ -77,13 +82,13 @@ def _choose_tensors(graph: GraphProto, features: str | None) -> dict[str, str]:
         raise UsageError("--features names a constant. Name a tensor that depends on the image.")
     # The product that mixes the channels of the raw pixels is ours, not a layer of the model.
     raw = {node.output[0] for node in graph.node if INPUT_NAME in node.input}
-    needed, inputs = {"logits"}, []
+    needed, inputs, made_by = {"logits"}, [], makers(graph)
     for node in reversed(graph.node):
         if needed.intersection(node.output):
             needed |= reads(node)
             varying = [name for name in node.input[:2] if name in from_image and name not in raw]
-            if node.op_type.endswith(_WEIGHTED) and len(varying) == 1:
-                inputs += varying
+            if _WEIGHTED.search(node.op_type) and len(varying) == 1:
+                inputs.append(trace_back(made_by, varying[0], _ROUNDING)[-1])
     inputs = list(dict.fromkeys(reversed(inputs)))
     if not (features or inputs):
         return {}
@@ -93,19 +98,22 @@ def _choose_tensors(graph: GraphProto, features: str | None) -> dict[str, str]:
     return {f"{TAP}{i}": name for i, name in enumerate(early)} | {_FEATURES: features}
 
 
-def is_feature_map(shape: Sequence[int]) -> bool:
-    """Whether the shape is (batch, channels, side, side). Others are taken to end in channels.
+def is_feature_map(shape: Sequence[int], *, image: Sequence[int]) -> bool:
+    """Whether the shape ends in the image's sides, scaled down. Others end in their channels.
 
-    >>> is_feature_map((1, 64, 7, 7)), is_feature_map((1, 7, 7, 64)), is_feature_map((1, 50, 384))
-    (True, False, False)
+    >>> shapes = [(1, 64, 5, 7), (1, 5, 7, 64), (1, 50, 384)]
+    >>> [is_feature_map(shape, image=(140, 200)) for shape in shapes]
+    [True, False, False]
     """
-    return len(shape) == 4 and shape[2] == shape[3]
+    return len(shape) == 4 and abs(shape[2] * image[1] - shape[3] * image[0]) < max(image)
 
 
-def _pool(build: Builder, name: str, tensor: str, shape: Sequence[int]) -> None:
+def _pool(
+    build: Builder, name: str, tensor: str, shape: Sequence[int], *, image: Sequence[int]
+) -> None:
     """Output the mean of each channel. `shape` is the tensor's for a batch of one."""
     value = build.op("Cast", tensor, to=TensorProto.FLOAT)
-    if is_feature_map(shape):
+    if is_feature_map(shape, image=image):
         width = shape[1]
         value = build.op("Reshape", value, [-1, width, math.prod(shape) // width])
         value = build.reduce("ReduceMean", value, 2)
@@ -119,15 +127,15 @@ def _pool(build: Builder, name: str, tensor: str, shape: Sequence[int]) -> None:
     build.output(name, value, [width // run])
 
 
-def _one_at_a_time(model: ModelProto, outputs: Outputs, *, size: int) -> ModelProto:
+def _one_at_a_time(model: ModelProto, outputs: Outputs, *, image: Sequence[int]) -> ModelProto:
     """A graph that runs `model` on each image of its batch in turn. `outputs` give the shapes."""
     body = model.graph
     shapes = {each.name: outputs[each.name].shape[1:] for each in body.output}
     add_prefix(body, "each/")
     for each in (*body.input, *body.output):
         each.type.tensor_type.shape.dim[0].dim_value = 1
-    build = Builder.blank(model, size=size, scope="scan")
-    images = build.op("Reshape", INPUT_NAME, [-1, 1, size, size, 3])
+    build = Builder.blank(model, shape=image, scope="scan")
+    images = build.op("Reshape", INPUT_NAME, [-1, 1, *image, 3])
     stacks = [f"stacked/{name}" for name in shapes]
     build.graph.node.append(
         helper.make_node("Scan", [images], stacks, body=body, num_scan_inputs=1)

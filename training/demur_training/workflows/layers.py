@@ -1,7 +1,7 @@
 """The job behind `demur layers`. torch is imported only when it runs."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from pydantic import FilePath
 
@@ -10,18 +10,19 @@ from demur.datasets.loading import UNLABELLED, load_images, read_unlabelled
 from demur.datasets.synthetic.tuning_outliers import synthetic_outliers
 from demur.progress import SILENT, Progress
 from demur.schema.errors import UsageError
-from demur.schema.manifest import Fit, Preprocessing
+from demur.schema.manifest import Fit
 from demur.workflows.arguments import (
     Names,
     Numbers,
     OrderedNames,
     Seed,
-    Side,
+    Shape,
     StrPath,
     checked,
     require_torch,
 )
 from demur.workflows.wrap import read_splits
+from demur.wrapping.class_order import choose_classes, stated_beside
 from demur.wrapping.conventions import ChannelOrder, InputForm
 from demur.wrapping.source import ModelDescription
 
@@ -35,7 +36,7 @@ def compare_layers(
     data: StrPath,
     *,
     backbone: str,
-    size: Side,
+    size: Shape,
     out: Path,
     layers: Names | None = None,
     ood: StrPath | None = None,
@@ -64,8 +65,10 @@ def compare_layers(
     examples = read_dataset(
         data, columns=columns, images=images, part=part, parts=["val"], progress=progress
     )
-    classes, preprocessing = classes or class_names(examples), Preprocessing(size=size, fit=fit)
-    declared = ModelDescription(classes=classes, size=size, form=form, output="logits")
+    classes = choose_classes(classes, stated_beside(weights), class_names(examples), progress)
+    shape = cast("tuple[int, int]", size)
+    declared = ModelDescription(classes=classes, shape=shape, form=form, output="logits")
+    preprocessing = declared.preprocessing(fit)
     source = open_timm(weights, declared, backbone=backbone)
     cuts = [Cut(source.model, name) for name in dict.fromkeys(layers or source.model.stages())]
     splits = read_splits(source, declared, examples, preprocessing, seed=seed, progress=progress)

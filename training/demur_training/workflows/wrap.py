@@ -1,7 +1,6 @@
 """`demur_training.wrap`."""
 
 from collections.abc import Sequence
-from functools import partial
 
 from torch import nn
 
@@ -10,7 +9,7 @@ from demur.datasets import Part
 from demur.schema.manifest import Fit
 from demur.workflows.arguments import StrPath
 from demur.wrapping.conventions import ChannelOrder, Layout, OutputKind
-from demur_training.wrapping.torch_source import TorchSource
+from demur_training.wrapping.torch_source import supply_module
 
 
 def wrap(
@@ -18,7 +17,7 @@ def wrap(
     data: StrPath,
     *,
     out: StrPath,
-    size: int,
+    size: int | tuple[int, int],
     layer: str | None = None,
     classes: Sequence[str] | None = None,
     mean: Sequence[float] = (0, 0, 0),
@@ -51,6 +50,6 @@ def wrap(
     If `risk` cannot be certified, the bundle is written all the same, and refers every image.
     """
     options = {name: each for name, each in locals().items() if name != "module"}
-    result = demur.wrap(partial(TorchSource, module, layer=layer), **options)
+    result = demur.wrap(supply_module(module, layer=layer), **options)
     assert result.folder
     return demur.load(result.folder)

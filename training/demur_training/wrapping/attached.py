@@ -27,7 +27,7 @@ class ModelWithPlugIn(nn.Module):
     def __init__(self, cut: Cut, *, classes: int) -> None:
         super().__init__()
         self.cut, self.model = cut, cut.model
-        spatial = is_feature_map([1, *cut.shape])
+        spatial = is_feature_map([1, *cut.shape], image=cut.model.probes.shape[1:3])
         self.plug_in = PlugIn(cut.shape[0 if spatial else -1], classes, spatial=spatial)
         if not spatial and len(cut.shape) > 1:
             self.plug_in.variance = nn.Sequential(_TokenMean(), self.plug_in.variance)

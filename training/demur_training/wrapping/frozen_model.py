@@ -25,7 +25,7 @@ class FrozenModel(nn.Module):
         self.module = copy.deepcopy(module).to("cpu", torch.float32).requires_grad_(False)
         self.eval()
         self.form = declared.form
-        self.probes = torch.tensor(probe_pixels(declared.size))
+        self.probes = torch.tensor(probe_pixels(*declared.shape))
         try:
             values = self._scores(self.probes, self.form).numpy().astype(np.float64)
         except Exception as error:  # the user's code may raise anything

@@ -1,5 +1,7 @@
 """A torch module as a source for `demur.wrapping`."""
 
+from functools import partial
+
 import numpy as np
 import onnx
 import torch
@@ -10,8 +12,9 @@ from demur.progress import SILENT, Progress
 from demur.runtimes import open_runtime
 from demur.schema.arrays import Ints, Pixels
 from demur.schema.errors import ModelError
+from demur.wrapping.class_order import KEYS, stated_in
 from demur.wrapping.conventions import InputForm
-from demur.wrapping.source import LogitsGraph, ModelDescription
+from demur.wrapping.source import LogitsGraph, ModelDescription, SuppliedModel
 from demur_training.export.graphs import check_parity, trace_onnx
 from demur_training.wrapping.attached import ModelWithPlugIn, fit_at
 from demur_training.wrapping.cut import Cut
@@ -24,7 +27,19 @@ _LINEAR_TAIL = (
 )
 
 
+def supply_module(module: nn.Module, *, layer: str | None = None) -> SuppliedModel:
+    """Ultralytics keeps the class names on the module, transformers and timm in its settings."""
+    owners = (getattr(module, "config", None), module)
+    found = [{key: getattr(owner, key, None) for key in KEYS} for owner in owners]
+    if isinstance(settings := getattr(module, "pretrained_cfg", None), dict):
+        found.append(settings)
+    stated = next(filter(None, (stated_in(each, "the module") for each in found)), None)
+    return SuppliedModel(partial(TorchSource, module, layer=layer), classes=stated)
+
+
 class TorchSource:
+    takes_either_layout = False
+
     def __init__(
         self, module: nn.Module, declared: ModelDescription, *, layer: str | None = None
     ) -> None:

@@ -26,7 +26,7 @@ def load_timm(path: Path, name: str, declared: ModelDescription) -> nn.Module:
     config, weights = timm_config(name), read_weights(path)
     # The file says how many outputs there are, so that a wrong count of classes is named as such.
     head = weights.get(f"{config.get('classifier')}.weight")
-    sized: dict[str, Any] = {"img_size": declared.size} if config.get("fixed_input_size") else {}
+    sized: dict[str, Any] = {"img_size": declared.shape} if config.get("fixed_input_size") else {}
     model = timm.create_model(
         name,
         num_classes=len(declared.classes) if head is None else len(head),
