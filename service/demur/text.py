@@ -1,11 +1,13 @@
 """Small text helpers. Users' class names, file names and ids stay harmless when shown."""
 
 import csv
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from typing import TextIO
 
 _NAMES_SHOWN = 5
+_NOT_TEXT = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
@@ -32,12 +34,16 @@ def some_of(names: Sequence[str]) -> str:
 
 
 def csv_writer(file: TextIO) -> Callable[[Iterable[object]], None]:
-    """Return `write(row)`. Text that a spreadsheet would run as a formula gets a leading '."""
+    """Return `write(row)`. Text that a spreadsheet would run as a formula gets a leading '.
+
+    A path must still name its file, so only terminal controls and undecodable bytes are escaped.
+    """
     writer = csv.writer(file, lineterminator="\n")
 
     def harmless(value: object) -> object:
         if not isinstance(value, str):
             return value
-        return "'" * value.lstrip().startswith((*"=+-@",)) + one_line(value)
+        escaped = _NOT_TEXT.sub(lambda found: ascii(found[0])[1:-1], value)
+        return "'" * value.lstrip().startswith((*"=+-@",)) + escaped
 
     return lambda row: writer.writerow(map(harmless, row))

@@ -45,6 +45,7 @@ FORMS = {
     "macos accents": CLEAN.replace("é", "e\u0301"),
     "trailing separators": CLEAN.replace("\n", ",,\n"),
     "repeated header": CLEAN.replace("007\n", "007\n\ufeffpath,label,group\n"),
+    "kept as text": CLEAN.replace("007", '="007"'),
     "other order": ',group,note,label,path\n1,007,,00,img/a.png\n0,7,"a,\nb",café,img/b é.png\n',
 }
 
@@ -99,6 +100,8 @@ def test_all_bad_rows_are_listed_at_once(root):
         (CLEAN + "img/a.png,\uff43afé.,7\n", {}, "one or several"),
         (CLEAN + "img/a.png,0,7\n", {}, "labels '0', '00'"),
         (CLEAN + "img/a.png,x,p1\nimg/a.png,x,P1\n", {}, "groups 'P1', 'p1'"),
+        (CLEAN + "img/a.png,ca\u200bfé,7\n", {}, "one or several"),
+        (CLEAN + "img/a.png,x,7.0\n", {}, "groups '7', '7.0'"),
         (CLEAN.replace("007", '"007'), {}, "unclosed quote"),
         ('path,label,note\nimg/a.png,x,"open\nimg/b é.png,y,\n', {}, "line 2.*unclosed quote"),
     ],
@@ -108,7 +111,9 @@ def test_an_ambiguous_csv_is_refused_with_the_cause(root, text, options, cause):
         read(root, text, **options)
 
 
-NAMES = st.text("aZ09 ,;|\"'=é中", min_size=1).filter(lambda name: name == name.strip())
+NAMES = st.text("aZ09 ,;|\"'=é中", min_size=1).filter(
+    lambda name: name == name.strip() and not name.startswith(("'=", '="'))  # These guard text.
+)
 
 
 @given(label=NAMES, group=NAMES, separator=st.sampled_from(",;\t|"))

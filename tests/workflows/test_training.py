@@ -68,3 +68,10 @@ def test_a_wrong_argument_is_named(lab, tmp_path, wrong, words):
     with pytest.raises(demur.UsageError, match=words):
         demur_training.train(lab, out=tmp_path / "m", **wrong)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_an_about_file_that_is_not_utf_8_is_refused(lab, tmp_path, encoding):
+    (tmp_path / "about.md").write_text("Hôpital", encoding=encoding)
+    with pytest.raises(demur.UsageError, match="not UTF-8"):
+        demur_training.train(lab, out=tmp_path / "m", about=tmp_path / "about.md")

@@ -87,6 +87,13 @@ def test_the_stated_order_is_used_in_the_datas_spelling(given, stated, labels, c
     assert choose(given, stated, labels) == (classes, "")
 
 
+def test_a_list_that_cannot_be_read_is_named(tmp_path):
+    (tmp_path / "labels.txt").write_text("Zebra\nant\nbee", encoding="utf-16")
+    stated = supply_onnx(save_model(tmp_path / "m.onnx")).classes
+    assert choose_classes(None, stated, ["a", "b"], listener := Listener()) == ["a", "b"]
+    assert "labels.txt may list the classes, but is damaged or not UTF-8" in listener.warnings[0]
+
+
 def test_a_contradiction_is_never_passed_over():
     classes, warning = choose("a,b", "b,a", "a,b")
     assert (classes, "--classes is followed, but m.onnx lists" in warning) == ("a,b", True)

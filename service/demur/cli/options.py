@@ -9,7 +9,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 SHARED_HELP = {
     "model": "A bundle folder, or a shipped model's name.",
-    "data": "A folder of class folders, a CSV (path,label,group) or a MedMNIST .npz.",
+    "data": "A folder of class folders, a CSV or JSONL (path,label,group) or a MedMNIST .npz.",
     "images": "Image files, or folders to read at any depth.",
     "out": "The bundle folder to write.",
     "overwrite": "Replace a bundle that is at --out.",
@@ -25,7 +25,7 @@ SHARED_HELP = {
     "part": "The part of a MedMNIST .npz. Default: val.",
     "--images": "The folder with the table's files or ids, at any depth.",
     "path_column": "The CSV column with the image paths or ids.",
-    "label_column": "The CSV column with the labels.",
+    "label_column": "The CSV column with the labels, or A,B,C for a 0/1 column a class.",
     "group_column": "The CSV column with the patient, slide or track.",
     "runtime": "What runs the graph.",
     "device": "auto takes CUDA where it works.",

@@ -1,10 +1,10 @@
-"""Class folders, a CSV or a MedMNIST `.npz` to labelled examples and their pixels."""
+"""Class folders, a table or a MedMNIST `.npz` to labelled examples and their pixels."""
 
 from demur.datasets.decoding import decode_all
 from demur.datasets.examples import Example, class_names, label_indices, with_other
 from demur.datasets.folders import find_images
+from demur.datasets.headings import Columns
 from demur.datasets.reading import Part, read_dataset
-from demur.datasets.table import Columns
 
 __all__ = [
     "Columns",

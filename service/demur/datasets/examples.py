@@ -68,8 +68,21 @@ def loosely(name: str) -> str:
     >>> loosely("Class_07"), loosely("7.0"), loosely("1.05")
     ('class_7', '7', '1.05')
     """
+    return re.sub(r"(?<![\d.])0+(?=\d)|\.0*$", "", visibly(name))
+
+
+def visibly(name: str) -> str:
+    """Drop letter case, width, invisible characters, and differences between spaces."""
     plain = unicodedata.normalize("NFKC", name).casefold()
-    return re.sub(r"(?<![\d.])0+(?=\d)|\.0*$", "", plain)
+    return " ".join("".join(c for c in plain if unicodedata.category(c) != "Cf").split())
+
+
+def words_of(name: str) -> list[str]:
+    """
+    >>> words_of("TrainData/seg_01b")
+    ['train', 'data', 'seg', '01', 'b']
+    """
+    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
 
 
 def listing(headline: str, problems: Iterable[str]) -> DatasetError:

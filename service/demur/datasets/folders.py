@@ -4,9 +4,13 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from demur.datasets.annotations import without_annotations
 from demur.datasets.examples import Example, composed, listing
+from demur.datasets.layouts import check_layout
 from demur.images.formats import HEAD_BYTES, is_image
+from demur.progress import Progress
 from demur.schema.errors import DatasetError
+from demur.text import some_of
 
 _LITTER = {
     *("__macosx", "icon\r", "thumbs.db", "ehthumbs.db", "desktop.ini", "dicomdir", "@eadir"),
@@ -19,7 +23,9 @@ _NOTE_SUFFIXES = {
     *(".json", ".jsonl", ".xml", ".xmp", ".aae", ".yaml", ".yml", ".toml", ".ini", ".html"),
     *(".py", ".ipynb", ".sh", ".md5", ".sha256"),
 }
-_SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
+_TABLES = (".csv", ".tsv", ".jsonl", ".xlsx", ".coco.json")
+# As Hugging Face and Roboflow name them.
+_OWN_TABLES = ("metadata.jsonl", "metadata.csv", "_classes.csv")
 
 
 def find_images(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
@@ -40,7 +46,14 @@ def find_images(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
     return found
 
 
-def read_class_folders(root: Path) -> list[Example]:
+def table_in(root: Path, *, is_wanted: bool) -> Path | None:
+    """The table that stands for a folder, unless that has classes and no column is asked for."""
+    tables = [root / name for name in _OWN_TABLES if (root / name).is_file()]
+    has_classes = sum(entry.is_dir() for entry in _entries(root)) > 1
+    return tables[0] if len(tables) == 1 and (is_wanted or not has_classes) else None
+
+
+def read_class_folders(root: Path, progress: Progress) -> list[Example]:
     """Each folder in `root` is a class, and holds its images at any depth."""
     images = [(path.relative_to(root), path) for path in walk_images(root)]
     examples = [
@@ -54,11 +67,13 @@ def read_class_folders(root: Path) -> list[Example]:
             "or name a CSV file with the columns path and label."
         )
     labels = {example.label for example in examples}
-    splits = sorted(label for label in labels if label.casefold() in _SPLIT_NAMES)
-    if len(splits) >= min(2, len(labels)):  # One among others may be a class: trains exist.
-        raise DatasetError(
-            f"The folders in {str(root)!r} look like splits ({', '.join(splits)}), not classes. "
-            "Name just one of them as the data."
+    examples = without_annotations(examples, progress)
+    for doubt in check_layout(root, (example.name for example in examples)):
+        progress.warn(doubt)
+    if tables := [each.name for each in _entries(root) if each.name.casefold().endswith(_TABLES)]:
+        progress.warn(
+            f"The folders are taken as the classes, and {some_of(tables)} is not read. If it has "
+            "labels or groups, name it as the data."
         )
     problems = [f"{str(name)!r} is in no class folder" for name, _ in images if not name.parts[1:]]
     for entry in _entries(root):

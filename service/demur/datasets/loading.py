@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from demur.datasets import Example, find_images, label_indices
+from demur.datasets.annotations import warn_of_masks
 from demur.datasets.decoding import decode_all, digest_of
 from demur.datasets.labelled import LabelledImages
 from demur.progress import SILENT, Progress
@@ -57,6 +58,8 @@ def load_images(
         if row != place:  # Rows only move towards the front, so this is safe in place.
             pixels[place] = pixels[row]
     kept = [examples[row] for row in first.values()]
+    if classes != UNLABELLED:
+        warn_of_masks(pixels[: len(kept)], [each.name for each in kept], progress)
     groups = [merged.get(each.group, each.group) if each.group else each.name for each in kept]
     return LabelledImages(
         store=pixels[: len(kept)],

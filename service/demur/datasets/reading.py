@@ -5,10 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, TypeAlias
 
+from demur.datasets.annotations import without_annotations
+from demur.datasets.doubts import label_doubts
 from demur.datasets.examples import Example
-from demur.datasets.folders import read_class_folders
+from demur.datasets.folders import read_class_folders, table_in
+from demur.datasets.headings import Columns
 from demur.datasets.medmnist import read_medmnist
-from demur.datasets.table import Columns, read_table
+from demur.datasets.table import read_table
+from demur.datasets.table_files import SUFFIXES
 from demur.progress import SILENT, Progress
 from demur.schema.errors import DatasetError, UsageError
 
@@ -25,7 +29,7 @@ def read_dataset(
     part: Part | None = None,
     progress: Progress = SILENT,
 ) -> list[Example]:
-    """List class folders, a CSV or a MedMNIST `.npz`, in a stable order. No image is decoded.
+    """List class folders, a table or a MedMNIST `.npz`, in a stable order. No image is decoded.
 
     A table keeps its rows' order. `columns` belongs to it, and so does `images`, a folder in which
     to search for its files. `parts` chooses among an `.npz`'s train, val and test arrays, and
@@ -40,19 +44,29 @@ def read_dataset(
         raise UsageError(f"--images takes a folder, and {str(images)!r} is not one.")
     try:
         path.stat()
-        if path.is_file() and suffix in (".csv", ".tsv", ".txt"):
-            return read_table(path, columns, images=Path(images) if images else None)
-        if not path.is_dir() and suffix != ".npz":
+        if path.is_dir():
+            path = table_in(path, is_wanted=bool(images) or columns != _USUAL_COLUMNS) or path
+        if path.is_file() and path.suffix.casefold() in SUFFIXES:
+            folder = Path(images) if images else None
+            listed = read_table(path, columns, images=folder, progress=progress)
+            examples = without_annotations(listed, progress)
+        elif not path.is_dir() and suffix != ".npz":
             raise DatasetError(
-                f"{str(path)!r} is not a folder of class folders, a .csv or a MedMNIST .npz. "
-                'Unpack an archive, or save a spreadsheet as "CSV UTF-8".'
+                f"{str(path)!r} is not a folder of class folders, a .csv, a .jsonl or a MedMNIST "
+                '.npz. Unpack an archive, or save a spreadsheet as "CSV UTF-8".'
             )
-        if columns != _USUAL_COLUMNS:
+        elif columns != _USUAL_COLUMNS:
             raise UsageError(f"{str(path)!r} has no columns. Name a CSV, or drop the option.")
-        if images:
+        elif images:
             raise UsageError(f"--images says where a table's files are, and {str(path)!r} is none.")
-        return read_class_folders(path) if path.is_dir() else read_medmnist(path, parts)
+        elif path.is_dir():
+            examples = read_class_folders(path, progress)
+        else:
+            return read_medmnist(path, parts)
     except OSError as error:
         raise DatasetError(
             f"Cannot read {str(path)!r}: {error.strerror}. Check the path and the file."
         ) from error
+    for doubt in label_doubts(examples):
+        progress.warn(doubt)
+    return examples

@@ -4,7 +4,7 @@ import ast
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -23,6 +23,7 @@ _UNREADABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 
 class StatedClasses(NamedTuple):
     names: tuple[str, ...]
+    """Empty if they cannot be read."""
     where: str
 
 
@@ -34,6 +35,8 @@ def choose_classes(
 ) -> Sequence[str]:
     """`labels` are the data's, sorted. They stand in only where nothing contradicts them."""
     classes = given or labels
+    if stated and not (given or stated.names):
+        progress.warn(f"{stated.where} may list the classes, but is damaged or not UTF-8.")
     own = _respelt(stated.names, classes) if stated else []
     if stated and not given and set(labels) <= {*own, OTHER}:
         progress.note(f"The classes are in the order that {stated.where} gives: {some_of(own)}.")
@@ -67,20 +70,18 @@ def stated_in(settings: Mapping[str, object], where: str) -> StatedClasses | Non
 
 def stated_beside(model: Path) -> StatedClasses | None:
     """The list in a file that exporters write next to the model."""
-    return next(filter(None, _lists_beside(model)), None)
-
-
-def _lists_beside(model: Path) -> Iterator[StatedClasses | None]:
     # A Hugging Face repository keeps its exports one folder below its configuration.
     top = model.parent.parent if model.parent.name == "onnx" else model.parent
-    for file in (model.with_name("config.json"), top / "config.json"):
-        with suppress(OSError, *_UNREADABLE):
-            if isinstance(settings := json.loads(file.read_bytes()), dict):
-                yield stated_in(settings, str(file))
-    with suppress(OSError, UnicodeError):
-        file = model.with_name("labels.txt")
-        if names := read_names(file.read_text(encoding="utf-8-sig")):
-            yield StatedClasses(names, str(file))
+    files = (model.with_name("config.json"), top / "config.json", model.with_name("labels.txt"))
+    for file in filter(Path.is_file, files):
+        try:
+            text = file.read_text(encoding="utf-8-sig")
+            settings = json.loads(text) if file.suffix == ".json" else {"labels": text}
+        except (OSError, *_UNREADABLE):
+            return StatedClasses((), str(file))
+        if isinstance(settings, dict) and (stated := stated_in(settings, str(file))):
+            return stated
+    return None
 
 
 def read_names(value: object) -> tuple[str, ...] | None:

@@ -90,15 +90,13 @@ def train(
 
     if window is not None and not (len(window) == 2 and -np.inf < window[0] < window[1] < np.inf):
         raise UsageError(f"--window takes two rising numbers, such as 0,4095; got {window}.")
-    if about and not Path(about).is_file():
-        raise UsageError(f"--about takes a Markdown file, and {about} is not a file.")
     shape = cast("tuple[int, int] | None", size)
     worker = find_worker(device)
     job = TrainingJob(
         out=Path(out),
         shares=named_shares(split),
         window=(window[0], window[1]) if window else None,
-        about=Path(about).read_text(encoding="utf-8-sig", errors="replace") if about else None,
+        about=_read_about(Path(about)) if about else None,
         epochs=epochs,
         torchscript=torchscript,
         seed=seed,
@@ -179,3 +177,14 @@ def train(
             dry_run=dry_run,
             tune_only=tune_only,
         )
+
+
+def _read_about(file: Path) -> str:
+    try:
+        return file.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UsageError(f"--about names {file}, which is not UTF-8. Save it as UTF-8.") from error
+    except OSError as error:
+        raise UsageError(
+            f"--about takes a Markdown file, and {file} is not a file that can be read."
+        ) from error
