@@ -1,6 +1,6 @@
 """`demur.wrap`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import partial
 from importlib.metadata import entry_points
@@ -45,7 +45,7 @@ _MIN_IMAGES = 8
 
 @checked
 def wrap(
-    model_file: StrPath | InstanceOf[SuppliedModel],
+    model_file: StrPath | InstanceOf[SuppliedModel] | Callable[..., object],
     data: StrPath,
     *,
     out: StrPath,

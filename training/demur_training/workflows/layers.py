@@ -72,13 +72,14 @@ def compare_layers(
     source = open_timm(weights, declared, backbone=backbone)
     cuts = [Cut(source.model, name) for name in dict.fromkeys(layers or source.model.stages())]
     splits = read_splits(source, declared, examples, preprocessing, seed=seed, progress=progress)
+    plugin, tune = (each.without_other(classes) for each in (splits.plugin, splits.tune))
     if ood:
         foreign = load_images(read_unlabelled(ood), UNLABELLED, preprocessing, progress).store
     else:
-        foreign = synthetic_outliers(splits.tune, seed=seed)["foreign"]
+        foreign = synthetic_outliers(tune, seed=seed)["foreign"]
     progress.note(f"Fitting the plug-in at {', '.join(cut.name for cut in cuts)}")
     result = compare_cuts(
-        cuts, fit=splits.plugin, known=splits.tune, foreign=foreign, seed=seed, progress=progress
+        cuts, fit=plugin, known=tune, foreign=foreign, seed=seed, progress=progress
     )
     out.write_text(plot(result), encoding="utf-8")
     progress.note(f"Wrote {out}")
