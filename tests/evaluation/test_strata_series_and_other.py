@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import demur
@@ -97,6 +99,42 @@ def test_series_are_replayed_as_they_are_served(by_series, evaluate, tmp_path):
     assert (served.answered, served.errors.count, served.errors.total) == (0.75, 1, 3)
     assert served.mean_frames == sum(each.frames for each in verdicts.values()) / 4
     assert "Series: errors among accepted" in front
+
+
+def test_page_one_shows_what_the_average_over_series_hides(by_series, evaluate):
+    def track(name, label, looks, clinic):
+        return rows(2, label, looks=looks, group=name, clinic=clinic)
+
+    listed = [r for i, each in enumerate(healthy(40)) for r in track(i, *[each["label"]] * 2, "a")]
+    listed += [row for i in range(5) for row in track(f"b{i}", "red", "green", "b")]
+    found, front = evaluate(by_series, listed[::-1], by=["clinic"], prevalence={"red": 0.95})
+    series = found.served_series
+    assert series.verdict == "confirmed"
+    assert [(c.images, c.errors.count) for c in series.classes] == [(45, 5), (40, 0), (40, 0)]
+    clinics = {name: (s.images, s.errors.count) for name, s in series.subgroups["clinic"].items()}
+    assert clinics == {"a": (120, 0), "b": (5, 5)}
+    assert found.prevalence.series_at(0.1).errors == pytest.approx(0.95 * 5 / 45)
+    assert "Series: Errors among accepted are over 10% for clinic = b (5 of 5)." in front
+    assert "would be about 10.6% of series at your class mix" in front
+    assert "What the series and the answers consist of" in front
+
+
+def test_the_calibration_report_replays_whole_series(calibrated):
+    listed = [
+        row | {"group": f"c{place}", "looks": looks}
+        for place, row in enumerate(healthy(20))
+        for looks in ("unclear", *[row["label"]] * 3)
+    ]
+    model = calibrated(listed, series=4, risk=0.1, critical=[])
+    (certificate,) = demur.load(model).info.series_certificates[-1:]
+    front = model.with_name("model.report.html").read_text().partition("</footer>")[0]
+    given = re.findall(r'data-heading="Wrong">\d+/(\d+)<', front)
+    assert sum(map(int, given)) == certificate.accepted > 30
+
+
+def test_a_group_with_several_labels_is_no_series(by_series, evaluate):
+    with pytest.raises(demur.DemurError, match="A series has one label"):
+        evaluate(by_series, healthy(1, group="patient"))
 
 
 def test_without_groups_the_claim_on_series_is_not_confirmed(by_series, evaluate):

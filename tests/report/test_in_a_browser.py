@@ -1,3 +1,4 @@
+import csv
 import re
 
 import pytest
@@ -18,17 +19,33 @@ def page():
         yield browser.new_page(viewport={"width": PRINTED_WIDTH, "height": 900})
 
 
+def write_table(folder, classes, *, mislabelled):
+    """`mislabelled` spoils one device's labels, which gives the page many warnings."""
+    with (folder / "new.csv").open("w", encoding="utf-8", newline="") as file:
+        table = csv.writer(file)
+        table.writerow(["path", "label", "group", "device"])
+        for row, (image, label) in enumerate(zip(*hues.draw(860, classes, seed=3), strict=True)):
+            (folder / f"{row}.png").write_bytes(tiny.encode(image))
+            device = f"dermatoscope_of_the_clinic_number_{row % 5}"
+            stated = 0 if mislabelled and row % 15 == 0 else label
+            table.writerow([f"{row}.png", classes[stated], row // 2, device])
+    return folder / "new.csv"
+
+
 @pytest.fixture
 def show(page, demur, tmp_path):
     """Open the fullest report of a model with these classes, and return its figures."""
 
-    def run(classes):
-        policy = Policy(risk=0.1, critical=tuple(classes[:2]), critical_risk=0.2)
+    def run(classes, *, mislabelled=True):
+        policy = Policy(
+            risk=0.1, critical=tuple(classes[:2]), critical_risk=0.2, false_alarm_risk=0.05
+        )
         write_bundle(hues.make_bundle(classes, policy, wrapped=True), tmp_path / "hues")
-        data = hues.write_npz(tmp_path / "new.npz", 860, classes, seed=3)
+        data = write_table(tmp_path, classes, mislabelled=mislabelled)
         foreign = tiny.write_class_folders(tmp_path / "foreign", 9, seed=3)
         file = tmp_path / "report.html"
         flags = "--prevalence", f"{classes[2]}=50%", "--ood", f"<i>={foreign}", "--thumbnails"
+        flags += "--by", "device"
         found = demur(
             "evaluate", tmp_path / "hues", data, "--json", "--report", file, *flags
         ).json()
@@ -75,7 +92,7 @@ def test_names_stay_text_and_nothing_is_fetched(page, show):
 
 
 def test_the_page_agrees_with_the_json(page, show):
-    found = show(["a", "b", "c", "d"])
+    found = show(["a", "b", "c", "d"], mislabelled=False)
     (served,) = (each for each in found["certificates"] if each["risk"] == 0.1)
     front = page.locator(".sign-off").inner_text()
     assert f"{served['errors']['count']}/{served['errors']['total']} = " in front

@@ -53,6 +53,28 @@ def test_healthy_images_from_healthy_clinics_confirm(page, tiny_bundle):
     assert "Confirmed." in shown.text
 
 
+def test_the_headline_leaves_out_a_triage_that_is_not_proven(page, tiny_bundle):
+    shown = page(healthy(15) + rows(60, "blue"), tiny_bundle)
+    assert shown.found.verdicts == {"labels": "confirmed", "triage": "consistent"}
+    assert "Confirmed for labels." in shown.text
+
+
+def test_one_critical_class_that_is_missed_or_cleared_is_a_warning(page, tmp_path):
+    policy = Policy(risk=0.1, critical=("green", "blue"), critical_risk=0.1, false_alarm_risk=0.1)
+    write_bundle(variant(policy=policy), tmp_path / "two")
+    listed = rows(80, "red") + rows(150, "blue") + rows(6, "green") + rows(4, "green", looks="red")
+    shown = page(listed, tmp_path / "two")
+    assert set(shown.found.verdicts.values()) == {"confirmed"}
+    assert shown.warns("Critical called clear are over 10% for green (4 of 10).")
+    assert shown.warns("Critical misses are over 10% for green (4 of 10).")
+
+
+def test_the_subgroup_where_triage_clears_least_is_named(page, tiny_bundle):
+    listed = rows(30, "red", clinic="a") + rows(2, "red", clinic="b") + rows(8, "blue", clinic="b")
+    text = page(listed, tiny_bundle, by=["clinic"]).text
+    assert re.search(r"Called clear [\d.]+% 80.00% clinic = b 20.00% of 10 ", text)
+
+
 def test_one_label_that_makes_up_the_answers_is_a_warning(page):
     rest = [row for label in ("green", "blue") for row in rows(40, label, looks="unclear")]
     shown = page(rows(120, "red") + rows(2, "green") + rest)

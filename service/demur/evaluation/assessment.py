@@ -6,12 +6,14 @@ from typing import get_args
 import numpy as np
 
 from demur.evaluation import intervals, metrics, results
+from demur.evaluation.cases import Cases
+from demur.evaluation.classes import classes
 from demur.evaluation.concerns import concerns
 from demur.evaluation.model_run import ModelRun
-from demur.evaluation.rates import rate, rates, together, verdict
 from demur.evaluation.series import series
 from demur.evaluation.subgroups import subgroups
 from demur.evaluation.triage import triage
+from demur.evaluation.verdicts import together, verdict
 from demur.policy.binomial import DELTA, p_value
 from demur.policy.decision import REASONS
 from demur.schema.answer import Action
@@ -56,10 +58,10 @@ def assess(run: ModelRun, *, ood: Mapping[str, ModelRun]) -> results.Evaluation:
         triage=triage(run),
         series=series(run),
         decisions=decision_mix(run),
-        classes=[_of_class(run, index) for index in range(len(run.classes))],
+        classes=classes(run, run.served),
         deferral=_deferrals(run),
         ood={name: _foreign(foreign, known=run) for name, foreign in ood.items()},
-        subgroups=subgroups(run),
+        subgroups=subgroups(run, run.served),
         warnings=[],
     )
     return found.model_copy(update={"warnings": concerns(found, run)})
@@ -87,25 +89,28 @@ def compare(new: ModelRun, old: ModelRun, *, old_figures: results.Evaluation) ->
 
 
 def _at_risk(run: ModelRun, certificate: Certificate) -> results.RiskResult:
-    found, strata = rates(run, run.bounds_under(certificate)), _strata(run, certificate)
+    cases = run.under(certificate)
+    found, strata = cases.rates(), _strata(run, certificate, cases)
     pooled = verdict(run, ((found[name], c.level) for name, c in certificate.bounds.items()))
     return results.RiskResult(
         risk=certificate.risk,
-        answered=float(run.verdicts_under(certificate).accepted.mean()),
+        answered=float(cases.accepted.mean()),
         verdict=together([pooled, *(each.verdict for each in strata.values() if each.verdict)]),
         strata=strata,
         **results.by_bound(found),
     )
 
 
-def _strata(run: ModelRun, certificate: Certificate) -> dict[str, results.StratumResult]:
+def _strata(
+    run: ModelRun, certificate: Certificate, cases: Cases
+) -> dict[str, results.StratumResult]:
     if not (certified := certificate.strata):
         return {}
-    accepted, names = run.verdicts_under(certificate).accepted, np.asarray(run.strata)
+    accepted, names = cases.accepted, np.asarray(run.strata)
     found = {}
     for name in dict.fromkeys([*run.policy.stratum_names, *run.strata]):
         members = names == name
-        errors = rate(run, run.wrong, among=accepted & members)
+        errors = cases.rate(cases.wrong, among=accepted & members)
         # Tested one by one at DELTA, some of many sound strata would be contradicted by chance.
         judged = verdict(run, [(errors, certificate.risk)], delta=DELTA / len(certified))
         found[name] = results.StratumResult(
@@ -138,22 +143,6 @@ def decision_mix(run: ModelRun, weights: Floats | None = None) -> results.Decisi
     return results.DecisionMix(
         actions={each: np.average(actions == each, weights=weights) for each in get_args(Action)},
         reasons=dict(zip(REASONS, reasons.tolist(), strict=True)),
-    )
-
-
-def _of_class(run: ModelRun, index: int) -> results.ClassResult:
-    members, accepted = run.labels == index, run.verdicts.accepted
-    critical = run.critical
-    return results.ClassResult(
-        name=run.classes[index],
-        critical=bool(critical[index]),
-        images=int(members.sum()),
-        recall=metrics.share(~run.wrong, among=members),
-        answered=metrics.share(accepted, among=members),
-        errors=rate(run, run.wrong, among=accepted & members),
-        false_labels=rate(run, run.wrong, among=accepted & (run.guesses == index)),
-        missed=int(np.sum(members & accepted & critical[index] & ~critical[run.guesses])),
-        calls=run.calls.counts(members) if run.calls else None,
     )
 
 

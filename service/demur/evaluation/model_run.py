@@ -1,21 +1,21 @@
 """What a model did with each of a set of labelled images."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 
 from demur.bundle.seen import Seen
 from demur.datasets.labelled import LabelledImages
+from demur.evaluation.cases import Cases
 from demur.evaluation.results import DataIdentity
 from demur.inference.classifier import Classifier
 from demur.inference.dataset_scores import ScoredImages, score_images
 from demur.policy import strata, triage
-from demur.policy.bounds import BOUNDS, levels
-from demur.policy.bounds.base import Outcomes
+from demur.policy.bounds import levels
 from demur.policy.certificate import certificate_at
 from demur.policy.decision import Verdicts, decide
 from demur.policy.units import one_per_group
@@ -23,9 +23,6 @@ from demur.progress import SILENT, Progress
 from demur.schema.answer import OTHER, Unit
 from demur.schema.arrays import Bools, Floats, Ints
 from demur.schema.manifest import BoundCount, Certificate, Policy
-
-Marked: TypeAlias = dict[str, tuple[Bools, Bools]]
-"""For each bound, the images that it counts among, and those that fail."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +56,7 @@ class ModelRun:
         by: Sequence[str] = (),
         name: str = "",
         left_out: int = 0,
+        seed: int = 0,
     ) -> Self:
         """Run the model. No pixels are kept, so that one set of images is in memory at a time."""
         tuning, seen = model.graph.tuning, Seen.of(model.bundle)
@@ -76,7 +74,7 @@ class ModelRun:
             sources=data.values.get(column) if column else None,
             unit=data.unit,
             groups=np.unique(np.asarray(data.units), return_inverse=True)[1],
-            independent=one_per_group(data.units, seed=0).astype(bool),
+            independent=one_per_group(data.units, seed=seed).astype(bool),
             seen=int(seen.matches(data).sum()),
             calibration_images=None if reused is None else int(reused.sum()),
             data=DataIdentity(name=name, fingerprint=_fingerprint(data), left_out=left_out),
@@ -145,17 +143,28 @@ class ModelRun:
         return {name: count.level for name, count in self.claimed.items()}
 
     @cached_property
-    def served_bounds(self) -> Marked:
-        return self.bounds_under(self.certificate) | self.triage_bounds
+    def served(self) -> Cases:
+        """The images as they are served, with the bounds on both labels and triage."""
+        cases = self.under(self.certificate)
+        return replace(cases, bounds=[*cases.bounds, *self.triaged.bounds])
 
     @cached_property
-    def triage_bounds(self) -> Marked:
+    def triaged(self) -> Cases:
         rule = self.classifier.info.triage
-        return self._mark(rule.bounds if rule else (), self.verdicts)
+        return replace(self.under(self.certificate), bounds=list(rule.bounds if rule else ()))
 
-    def bounds_under(self, certificate: Certificate | None) -> Marked:
-        names = certificate.bounds if certificate else levels(self.policy)
-        return self._mark(names, self.verdicts_under(certificate))
+    def under(self, certificate: Certificate | None) -> Cases:
+        """The images as they are labelled under one certificate, with its bounds."""
+        return Cases(
+            labels=self.labels,
+            guesses=self.guesses,
+            accepted=self.verdicts_under(certificate).accepted,
+            calls=self.calls,
+            rows=np.arange(len(self.labels)),
+            independent=self.independent,
+            critical=self.classifier.critical,
+            bounds=list(certificate.bounds if certificate else levels(self.policy)),
+        )
 
     def verdicts_under(self, certificate: Certificate | None) -> Verdicts:
         thresholds = strata.thresholds(certificate, self.strata)
@@ -168,11 +177,6 @@ class ModelRun:
             threshold=thresholds,
             critical=self.classifier.critical,
         )
-
-    def _mark(self, bounds: Iterable[str], verdicts: Verdicts) -> Marked:
-        critical, calls = self.classifier.critical, self.calls or ()
-        outcomes = Outcomes(self.labels, self.guesses, verdicts.accepted, critical, *calls)
-        return {name: BOUNDS[name].count(outcomes) for name in bounds}
 
 
 def _fingerprint(data: LabelledImages) -> str:

@@ -7,13 +7,14 @@ from scipy.special import gammaincinv
 
 from demur.evaluation import results
 from demur.evaluation.assessment import decision_mix
+from demur.evaluation.cases import Cases
 from demur.evaluation.metrics import share
 from demur.evaluation.model_run import ModelRun
+from demur.evaluation.series import replayed
 from demur.evaluation.triage import screening
 from demur.policy.binomial import DELTA
 from demur.schema.arrays import Bools, Floats, Ints
 from demur.schema.errors import UsageError
-from demur.schema.manifest import Certificate
 
 # Shares are typed to a few digits, so they may miss 1 by this much.
 _ROUNDING = 0.02
@@ -48,7 +49,8 @@ def reweight(run: ModelRun, shares: Mapping[str, float]) -> results.Reweighted:
     return results.Reweighted(
         mix=dict(zip(run.classes, mix.tolist(), strict=True)),
         accuracy=float(weights @ ~run.wrong),
-        certificates=[_at_risk(run, each, mix, weights) for each in info.certificates],
+        certificates=[_at_risk(each.risk, run.under(each), mix) for each in info.certificates],
+        series=[_at_risk(each.risk, cases, mix) for each, cases, _ in replayed(run)],
         decisions=decision_mix(run, weights),
         false_labels={
             name: share(run.wrong, among=accepted & (run.guesses == index), weights=weights)
@@ -77,18 +79,13 @@ def _per_image(mix: Floats, labels: Ints) -> Floats:
     return mix / np.maximum(np.bincount(labels, minlength=len(mix)), 1)
 
 
-def _at_risk(
-    run: ModelRun, certificate: Certificate, mix: Floats, weights: Floats
-) -> results.ReweightedRisk:
-    accepted, drawn = run.verdicts_under(certificate).accepted, run.independent
-    limit = weighted_upper_bound(mix, run.labels[drawn], run.wrong[drawn], among=accepted[drawn])
-    shares = {
-        name: share(fails, among=among, weights=weights)
-        for name, (among, fails) in run.bounds_under(certificate).items()
-    }
+def _at_risk(risk: float, cases: Cases, mix: Floats) -> results.ReweightedRisk:
+    weights, drawn = _per_image(mix, cases.labels)[cases.labels], cases.independent
     return results.ReweightedRisk(
-        risk=certificate.risk,
-        answered=float(weights @ accepted),
-        upper_bound=limit,
-        **results.by_bound(shares),
+        risk=risk,
+        answered=float(weights @ cases.accepted),
+        upper_bound=weighted_upper_bound(
+            mix, cases.labels[drawn], cases.wrong[drawn], among=cases.accepted[drawn]
+        ),
+        **results.by_bound(cases.shares(weights)),
     )

@@ -64,12 +64,6 @@ class RiskResult(_CertificateResult):
     strata: dict[str, StratumResult]
 
 
-class SeriesResult(_CertificateResult):
-    """The stopping rule at one certified risk. Its rates count series."""
-
-    mean_frames: float
-
-
 class Screening(Record):
     """Triage at one class mix. A figure is None if there is no image to count it on."""
 
@@ -117,6 +111,8 @@ class ClassResult(Record):
     missed: int
     """How many images of a critical class were accepted under a safe label."""
     calls: dict[Call, int] | None
+    bounds: dict[str, Rate]
+    """Within this class."""
 
 
 class Subgroup(Record):
@@ -130,6 +126,14 @@ class Subgroup(Record):
     bounds: dict[str, Rate]
     errors: Rate
     critical_misses: Rate | None
+
+
+class SeriesResult(_CertificateResult):
+    """The stopping rule at one certified risk. Its rates, and every `images`, count series."""
+
+    mean_frames: float
+    classes: list[ClassResult]
+    subgroups: dict[str, dict[str, Subgroup]]
 
 
 class Concern(Record):
@@ -279,6 +283,7 @@ class Reweighted(Record):
     mix: dict[str, float]
     accuracy: float
     certificates: list[ReweightedRisk]
+    series: list[ReweightedRisk]
     decisions: DecisionMix
     false_labels: dict[str, float | None]
     """The error rate among the images accepted under each label."""
@@ -286,6 +291,9 @@ class Reweighted(Record):
 
     def at(self, risk: float | None) -> ReweightedRisk | None:
         return next((each for each in self.certificates if each.risk == risk), None)
+
+    def series_at(self, risk: float | None) -> ReweightedRisk | None:
+        return next((each for each in self.series if each.risk == risk), None)
 
     def served_bounds(self, risk: float | None) -> dict[str, float | None]:
         served = self.at(risk)

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from demur.evaluation import results
+from demur.evaluation.cases import Cases
 from demur.evaluation.metrics import share
 from demur.evaluation.model_run import ModelRun
-from demur.evaluation.rates import rates
 from demur.schema.arrays import Bools
 from demur.schema.errors import UsageError
 
@@ -62,21 +62,26 @@ def _name_numbers(numbers: Mapping[str, float], counts: Mapping[str, int]) -> di
     return {text: names[each] for text, each in zip(texts, bins.tolist(), strict=True)}
 
 
-def subgroups(run: ModelRun) -> dict[str, dict[str, results.Subgroup]]:
-    """One image is drawn from each group first, so a group counts in only one subgroup's bounds."""
-    found = {}
+def subgroups(run: ModelRun, cases: Cases) -> dict[str, dict[str, results.Subgroup]]:
+    """One image is drawn from each group first, so a group counts in only one subgroup's bounds.
+
+    A series belongs where its first frame does.
+    """
+    found, known = {}, run.known[cases.rows]
     for column, cells in run.values.items():
-        parts = divide(column, cells, binned=column != run.policy.strata)
-        found[column] = {value: _of(run, rows) for value, rows in parts.items()}
+        parts = divide(
+            column, [cells[row] for row in cases.rows], binned=column != run.policy.strata
+        )
+        found[column] = {value: _of(cases, members, known) for value, members in parts.items()}
     return found
 
 
-def _of(run: ModelRun, rows: Bools) -> results.Subgroup:
+def _of(cases: Cases, members: Bools, known: Bools) -> results.Subgroup:
     return results.Subgroup(
-        images=int(rows.sum()),
-        units=int(rows[run.independent].sum()),
-        accuracy=share(~run.wrong, among=rows & run.known),
-        answered=float(run.verdicts.accepted[rows].mean()),
-        cleared=share(run.calls.cleared, among=rows) if run.calls else None,
-        **results.by_bound(rates(run, run.served_bounds, within=rows)),
+        images=int(members.sum()),
+        units=int(members[cases.independent].sum()),
+        accuracy=share(~cases.wrong, among=members & known),
+        answered=float(cases.accepted[members].mean()),
+        cleared=share(cases.calls.cleared, among=members) if cases.calls else None,
+        **results.by_bound(cases.rates(within=members)),
     )

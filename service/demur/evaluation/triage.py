@@ -5,9 +5,8 @@ from typing import get_args
 import numpy as np
 
 from demur.evaluation import intervals, results
-from demur.evaluation.metrics import share
 from demur.evaluation.model_run import ModelRun
-from demur.evaluation.rates import rates, verdict
+from demur.evaluation.verdicts import verdict
 from demur.schema.answer import Call
 from demur.schema.arrays import Bools, Floats
 
@@ -18,7 +17,7 @@ def triage(run: ModelRun) -> results.TriageResult | None:
     if (rule := run.classifier.info.triage) is None:
         return None
     assert run.calls is not None
-    truly, found = run.truly_critical, rates(run, run.triage_bounds)
+    truly, found = run.truly_critical, run.triaged.rates()
     claims = [(found[name], count.level) for name, count in rule.bounds.items()]
     return results.TriageResult(
         **dict(screening(run)),
@@ -50,10 +49,7 @@ def screening(run: ModelRun, at_site: Floats | None = None) -> results.Screening
     return results.Screening(
         prevalence=np.average(truly, weights=weights),
         calls={name: np.average(called, weights=weights) for name, called in made},
-        shares={
-            name: share(fails, among=among, weights=weights)
-            for name, (among, fails) in run.triage_bounds.items()
-        },
+        shares=run.triaged.shares(weights),
         sensitivity=estimate(~cleared, truly),
         specificity=estimate(cleared, ~truly),
         npv=predictive(~truly, cleared),

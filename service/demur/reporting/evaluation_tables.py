@@ -1,8 +1,10 @@
 """An evaluation as titled tables of plain text, for the terminal and reports."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from demur.evaluation.results import (
+    ClassResult,
     Comparison,
     Estimate,
     Evaluation,
@@ -10,11 +12,12 @@ from demur.evaluation.results import (
     Rate,
     ReweightedRisk,
     Screening,
+    Subgroup,
 )
 from demur.evaluation.subgroups import BLANK
 from demur.policy.bounds import BOUNDS
 from demur.reporting.bundle_tables import Section, Table
-from demur.schema.answer import Unit
+from demur.schema.answer import Call, Unit
 from demur.text import percent
 
 _ESTIMATES = {
@@ -23,6 +26,7 @@ _ESTIMATES = {
     "equal_priors": "Balanced accuracy, equal priors",
     "critical_auroc": "AUROC of the critical classes",
 }
+_BY = {"images": "By", "series": "Series by"}
 
 
 class Style(NamedTuple):
@@ -44,9 +48,9 @@ def sections(findings: Findings, style: Style = TERMINAL) -> list[Section]:
         strata(findings, style),
         series(findings, style),
         triage(findings, style),
+        triage_by_class(findings, style),
         _decisions(findings),
-        classes(findings, style),
-        *subgroups(findings, style),
+        *classes_and_subgroups(findings, style),
         _risk_coverage(findings),
         deferral(findings),
         ood(findings),
@@ -196,40 +200,60 @@ def _decisions(found: Evaluation) -> Section:
     return Section("Decisions", Table(["Action or reason", "Of all images"], rows))
 
 
-def classes(found: Evaluation, style: Style) -> Section:
+def classes_and_subgroups(found: Evaluation, style: Style) -> list[Section]:
+    made = [_classes(found.classes, "images", style)]
+    made += _subgroups(found.subgroups, "images", found.served_bounds, style)
+    if replayed := found.served_series:
+        made.append(_classes(replayed.classes, "series", style))
+        made += _subgroups(replayed.subgroups, "series", replayed.bounds, style)
+    return made
+
+
+def _classes(classes: Sequence[ClassResult], what: str, style: Style) -> Section:
     table = Table.of(
         {
             "Class": f"{each.name} (critical)" if each.critical else each.name,
-            "Images": f"{each.images:,}",
+            what.capitalize(): f"{each.images:,}",
             "Recall": share_text(each.recall),
             "Answered": share_text(each.answered),
-            "Errors in its accepted images": rate_text(each.errors, style),
+            f"Errors in its accepted {what}": rate_text(each.errors, style),
             "Errors under its label": rate_text(each.false_labels, style),
         }
-        for each in found.classes
+        for each in classes
     )
     note = "The certificate bounds the average over all classes, not any one row."
-    return Section("By class", table, note)
+    return Section(f"{_BY[what]} class", table, note)
 
 
-def subgroups(found: Evaluation, style: Style) -> list[Section]:
+def _subgroups(
+    columns: Mapping[str, Mapping[str, Subgroup]], what: str, bounds: Iterable[str], style: Style
+) -> list[Section]:
+    def row(value: str, each: Subgroup) -> dict[str, str]:
+        cells = {
+            "Value": value,
+            what.capitalize(): f"{each.images:,}",
+            "Accuracy": share_text(each.accuracy),
+            "Answered": share_text(each.answered),
+        }
+        if each.cleared is not None:
+            cells["Cleared"] = share_text(each.cleared)
+        return cells | rate_cells({name: each.bounds[name] for name in bounds}, style)
+
     return [
-        Section(
-            f"By {column}",
-            Table.of(
-                {
-                    "Value": value,
-                    "Images": f"{each.images:,}",
-                    "Accuracy": share_text(each.accuracy),
-                    "Answered": share_text(each.answered),
-                }
-                | ({"Cleared": share_text(each.cleared)} if found.triage else {})
-                | rate_cells({name: each.bounds[name] for name in found.served_bounds}, style)
-                for value, each in values.items()
-            ),
-        )
-        for column, values in found.subgroups.items()
+        Section(f"{_BY[what]} {column}", Table.of(row(*pair) for pair in values.items()))
+        for column, values in columns.items()
     ]
+
+
+def triage_by_class(found: Evaluation, style: Style) -> Section:
+    def row(each: ClassResult, calls: Mapping[Call, int], bounds: Iterable[str]) -> dict[str, str]:
+        cells = {"Class": f"{each.name} (critical)" if each.critical else each.name}
+        cells |= {call.capitalize(): f"{count:,}" for call, count in calls.items()}
+        return cells | rate_cells({name: each.bounds[name] for name in bounds}, style)
+
+    bounds = found.triage.bounds if found.triage else ()
+    table = Table.of(row(each, each.calls, bounds) for each in found.classes if each.calls)
+    return Section("Triage by class", table)
 
 
 def _risk_coverage(found: Evaluation) -> Section:
@@ -263,20 +287,23 @@ def ood(found: Evaluation) -> Section:
             f"{each.served.auroc:.4f}" if each.served else "-",
             share_text(each.served.fpr95 if each.served else None),
             *map(share_text, each.decisions.actions.values()),
+            *([share_text(each.cleared)] if found.triage else []),
         ]
         for name, each in found.ood.items()
     ]
     header = ["Set", "Images", "AUROC", "FPR95", "Accepted", "Retake", "Refer"]
-    return Section("Foreign images", Table(header, rows))
+    return Section("Foreign images", Table(header + ["Cleared"] * bool(found.triage), rows))
 
 
 def reweighted(findings: Findings, style: Style) -> list[Section]:
     if (found := findings.prevalence) is None:
         return []
-    by_risk = Table.of(
-        {"Risk": percent(each.risk)} | estimate_cells(each, findings.unit, style)
-        for each in found.certificates
-    )
+
+    def by_risk(estimates: Iterable[ReweightedRisk], unit: Unit) -> Table:
+        return Table.of(
+            {"Risk": percent(e.risk)} | estimate_cells(e, unit, style) for e in estimates
+        )
+
     rows = [[c, share_text(p), share_text(found.false_labels[c])] for c, p in found.mix.items()]
     by_class = Section(
         "At your class mix, by class",
@@ -284,7 +311,11 @@ def reweighted(findings: Findings, style: Style) -> list[Section]:
         f"Accuracy at your class mix: {found.accuracy:.2%}. These are estimates, made by giving "
         "each class its share. To certify your mix, calibrate on a random sample of it.",
     )
-    return [Section("At your class mix", by_risk), by_class]
+    return [
+        Section("At your class mix", by_risk(found.certificates, findings.unit)),
+        Section("Series at your class mix", by_risk(found.series, "image")),
+        by_class,
+    ]
 
 
 def rate_cells(bounds: dict[str, Rate], style: Style) -> dict[str, str]:

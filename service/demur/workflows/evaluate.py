@@ -35,6 +35,7 @@ from demur.workflows.arguments import (
     refuse_classifier_options,
 )
 from demur.workflows.evaluate_upscaler import evaluate_upscaler
+from demur.workflows.policy import check_series
 
 AnyFindings = Findings | UpscalerFindings
 
@@ -108,6 +109,8 @@ def evaluate(
     foreign = {name: read_unlabelled(folder) for name, folder in ood.items()}
     for each in models:  # Refuse what can be refused before the long wait.
         each.certificate(risk)
+        if each.info.series and examples[0].group is not None:
+            check_series(examples)
         label_indices(examples, with_other(each.info.classes))
     for column in by:
         divide(column, [each.values[column] for each in examples], binned=column not in sources)

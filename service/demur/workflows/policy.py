@@ -63,7 +63,7 @@ def resolve_policy(
 def for_data(policy: Policy, examples: Sequence[Example]) -> Policy:
     """Name the strata that a column holds, and refuse data that cannot make series."""
     if policy.series:
-        _check_series(examples)
+        check_series(examples)
     if policy.strata and policy.strata != BY_LABEL:
         return policy.model_copy(update={"stratum_names": _sources(examples, policy.strata)})
     return policy
@@ -90,7 +90,7 @@ def _sources(examples: Sequence[Example], column: str) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _check_series(examples: Sequence[Example]) -> None:
+def check_series(examples: Sequence[Example]) -> None:
     labels = defaultdict(set)
     for each in examples:
         labels[each.group].add(each.label)

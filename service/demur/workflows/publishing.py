@@ -8,7 +8,6 @@ from pathlib import Path
 from demur.bundle.contents import AnyBundle, Bundle
 from demur.bundle.interrupts import uninterrupted
 from demur.bundle.store import write_bundle
-from demur.certify.calibration import drawn_units
 from demur.certify.guards import selection_bias
 from demur.datasets.labelled import LabelledImages
 from demur.datasets.splits import Splits
@@ -74,7 +73,7 @@ def publish(
     """Write the bundle, its splits and its report. `seed` is the one that it was certified with."""
     listing = [["path", "label", "group", "split"], *splits.listing()]
     folder = write_model(bundle.with_card(model_card(bundle)), listing, out, overwrite=overwrite)
-    report = _write_report(bundle, folder, drawn_units(splits.calibration, seed=seed), progress)
+    report = _write_report(bundle, folder, splits.calibration, seed, progress)
     policy, served = bundle.manifest.policy, bundle_tables.served_on_cpu(bundle.manifest)
     risk, calibration = policy.risk, bundle.manifest.graphs[served].calibration
     for warning in rule_tables.warnings(policy, calibration):
@@ -119,11 +118,11 @@ def write_model(
 
 
 def _write_report(
-    bundle: Bundle, folder: Path, units: LabelledImages, progress: Progress
+    bundle: Bundle, folder: Path, split: LabelledImages, seed: int, progress: Progress
 ) -> Path | None:
     file = beside(folder, _REPORT)
     try:
-        write_report(ReportData.of_calibration(bundle, units, name=folder.name), file)
+        write_report(ReportData.of_calibration(bundle, split, name=folder.name, seed=seed), file)
     except Exception as error:  # Hours of training must not end as a failure over a report.
         progress.warn(
             f"The bundle is complete, but has no report: {error} Try demur evaluate --report."

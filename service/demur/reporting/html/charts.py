@@ -122,4 +122,6 @@ def chart(title: str, series: Sequence[Series], *, x: Axis, y: Axis, width: int 
 
 
 def short(name: str) -> str:
-    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
+    """Cut in the middle, because names that are alike often differ only at their ends."""
+    half = _LONGEST_NAME // 2
+    return name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}"

@@ -4,7 +4,7 @@ from datetime import date
 from pathlib import Path
 
 from demur.reporting import bundle_tables, evaluation_tables
-from demur.reporting.html import curves, matrices, sign_off
+from demur.reporting.html import bound_table, curves, matrices, sign_off
 from demur.reporting.html.report_data import ReportData
 from demur.reporting.html.standing import standing
 from demur.reporting.html.thumbnails import accepted_errors
@@ -20,6 +20,7 @@ def write_report(report: ReportData, file: Path) -> None:
         thumbnails=list(accepted_errors(report.run, report.pictured)) if report.pictured else [],
         bundle_tables=bundle_tables,
         tables=evaluation_tables,
+        bound_table=bound_table,
         curves=curves,
         matrices=matrices,
         sign_off=sign_off,

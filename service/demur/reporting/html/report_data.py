@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 from demur.bundle.contents import Bundle
+from demur.certify.calibration import drawn_units
 from demur.datasets import Example
 from demur.datasets.labelled import LabelledImages
 from demur.evaluation.assessment import assess
+from demur.evaluation.breakdown import Breakdown, breakdowns
 from demur.evaluation.model_run import ModelRun
 from demur.evaluation.results import Findings
 from demur.inference.classifier import Classifier
@@ -26,11 +29,16 @@ class ReportData:
     pictured: Sequence[Example] | None = None
     """Where thumbnails come from. None keeps pixels and file names out of the report."""
 
+    @cached_property
+    def breakdowns(self) -> list[Breakdown]:
+        return breakdowns(self.findings, self.run)
+
     @classmethod
-    def of_calibration(cls, bundle: Bundle, units: LabelledImages, *, name: str) -> Self:
+    def of_calibration(cls, bundle: Bundle, split: LabelledImages, *, name: str, seed: int) -> Self:
         """Run the graph that a CPU serves on the images that its certificates counted."""
         choice = RuntimeChoice(device="cpu", precision=served_on_cpu(bundle.manifest))
         model = open_bundle(bundle, name=name, choice=choice).require(Classifier)
-        run = ModelRun.of(model, units, name="its calibration split")
+        counted = split if bundle.manifest.policy.series else drawn_units(split, seed=seed)
+        run = ModelRun.of(model, counted, name="its calibration split", seed=seed)
         findings = Findings(**dict(assess(run, ood={})), against=None)
         return cls(findings, run, {}, is_calibration=True)

@@ -61,7 +61,8 @@ def standing(report: ReportData) -> Standing:
         return Standing("caution", headline, f"On average, {finding} But:")
     # Triage is set right at its limits, so even a sound rule can seldom be proven again.
     if all(verdict == "confirmed" for name, verdict in verdicts.items() if name != "triage"):
-        return Standing("good", "Confirmed", f"By themselves, {finding}")
+        scope = f" for {_named(verdicts, 'confirmed')}" * ("consistent" in verdicts.values())
+        return Standing("good", f"Confirmed{scope}", f"By themselves, {finding}")
     return Standing("plain", "Consistent", f"By themselves, {finding}")
 
 

@@ -1,34 +1,10 @@
-"""Count failures in a run, and judge the counts against their limits."""
+"""Judge counts of failures against their limits."""
 
 from collections.abc import Iterable
 
-from demur.evaluation import metrics
-from demur.evaluation.model_run import Marked, ModelRun
+from demur.evaluation.model_run import ModelRun
 from demur.evaluation.results import Rate, Verdict
-from demur.policy.binomial import DELTA, p_value, upper_bound
-from demur.schema.arrays import Bools
-
-
-def rate(run: ModelRun, events: Bools, *, among: Bools) -> Rate:
-    return counted(events, among=among, independent=run.independent)
-
-
-def counted(events: Bools, *, among: Bools, independent: Bools) -> Rate:
-    hits = events & among
-    errors, units = int(hits[independent].sum()), int(among[independent].sum())
-    return Rate(
-        count=int(hits.sum()),
-        total=int(among.sum()),
-        share=metrics.share(events, among=among),
-        unit_count=errors,
-        unit_total=units,
-        upper_bound=upper_bound(errors=errors, units=units),
-    )
-
-
-def rates(run: ModelRun, marked: Marked, *, within: Bools | bool = True) -> dict[str, Rate]:
-    """The rate of each bound that `ModelRun` has marked, over the images `within`."""
-    return {name: rate(run, fails, among=among & within) for name, (among, fails) in marked.items()}
+from demur.policy.binomial import DELTA, p_value
 
 
 def verdict(
@@ -53,3 +29,15 @@ def chance_of_as_many(found: Rate, limit: float) -> float:
     """The chance of at least this many failures, if their true rate were `limit`."""
     passes = found.unit_total - found.unit_count
     return p_value(errors=passes, units=found.unit_total, risk=1 - limit)
+
+
+def is_over(rate: Rate, limit: float) -> bool:
+    """Beyond chance, or so far over on a few units that nobody should take it for chance."""
+    is_double = rate.unit_count >= 3 and rate.unit_count > 2 * limit * rate.unit_total
+    return is_double or chance_of_as_many(rate, limit) <= DELTA
+
+
+def is_under_half(count: int, total: int, expected: float) -> bool:
+    """Under half of the share expected, and beyond chance."""
+    beyond_chance = p_value(errors=count, units=total, risk=expected) <= DELTA
+    return count < total * expected / 2 and beyond_chance
