@@ -30,6 +30,8 @@ spec:
             - { name: DEMUR_DRAIN_TIME, value: "10" }
             - { name: DEMUR_SHUTDOWN_TIMEOUT, value: "20" }
             - { name: DEMUR_THREADS, value: "1" }
+            # 1 GiB. With 512 MiB for uploads, that leaves the models 512 MiB of the limit below.
+            - { name: DEMUR_MAX_DECODE_BYTES, value: "1073741824" }
           ports:
             - { name: http, containerPort: 8000 }
           startupProbe:

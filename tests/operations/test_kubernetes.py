@@ -3,6 +3,7 @@ import sys
 import pytest
 import yaml
 
+from demur.server.settings import Settings
 from support.programs import run
 from support.server import serve
 
@@ -25,6 +26,11 @@ def test_the_pods_variables_and_probes_are_the_servers_own(manifests, tiny_bundl
     variables = {each["name"]: each["value"] for each in container["env"]}
     stopping = int(variables["DEMUR_DRAIN_TIME"]) + int(variables["DEMUR_SHUTDOWN_TIMEOUT"])
     assert stopping < pod["terminationGracePeriodSeconds"]
+    pixels_and_uploads = int(variables["DEMUR_MAX_DECODE_BYTES"]) + 2 * Settings.max_bytes_in_flight
+    assert (
+        pixels_and_uploads + (512 << 20)
+        <= int(container["resources"]["limits"]["memory"][:-2]) << 30
+    )
     with serve(env=variables | {"DEMUR_MODELS": str(tiny_bundle)}) as server:
         for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
             server.http.get(container[probe]["httpGet"]["path"]).raise_for_status()

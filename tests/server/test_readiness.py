@@ -7,10 +7,11 @@ import httpx
 import psutil
 import pytest
 
+from demur.bundle.store import write_bundle
 from demur.server.app import create_app
 from demur.server.core import health
 from demur.server.settings import Settings
-from support import tiny, wire
+from support import enlarger, tiny, wire
 from support.server import serve, wait_until
 
 RED = tiny.encode(tiny.RED)
@@ -81,6 +82,15 @@ def test_a_graph_that_fails_on_every_image_is_unready_until_it_mends(tiny_bundle
         assert (await client.get("/readyz")).status_code == 200
 
     in_process(tiny_bundle, scenario)
+
+
+def test_an_upscaler_passes_the_check_that_follows_a_failure(tmp_path):
+    async def scenario(service, client):
+        service.health.suspect()
+        assert (await client.get("/readyz")).status_code == 200
+
+    write_bundle(enlarger.make_bundle(), tmp_path / "x4")
+    in_process(tmp_path / "x4", scenario)
 
 
 def test_a_check_that_hangs_is_a_failure(tiny_bundle, monkeypatch):

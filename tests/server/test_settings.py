@@ -11,7 +11,7 @@ from demur.server.settings import Settings, parse_settings
 COUNTS = [
     *("workers", "threads", "batch_size", "max_body_bytes", "max_pixels"),
     *("max_batch_images", "max_queue", "max_bytes_in_flight", "max_connections"),
-    "max_review_bytes",
+    *("max_review_bytes", "max_decode_bytes"),
 ]
 SECONDS = ["drain_time", "shutdown_timeout", "read_timeout", "keep_days", "lease_time"]
 WRONG = [

@@ -63,6 +63,9 @@ class Settings:
     max_batch_images: PositiveInt = _limit(64, "In one request to the batch route.")
     max_queue: PositiveInt = _limit(256, "Images waiting in one worker.")
     max_bytes_in_flight: PositiveInt = _limit(256 * _MEBIBYTE, "Of all the bodies in one worker.")
+    max_decode_bytes: PositiveInt | None = _limit(
+        None, "Of pixels in one worker. Default: 1 GiB, but a larger image is let in, alone."
+    )
     max_connections: PositiveInt = _limit(2048, "To one worker. Idle ones make room for new ones.")
     read_timeout: Annotated[_Seconds, Field(ge=0.1)] = _limit(30.0, "Seconds to send a body.")
 

@@ -85,7 +85,8 @@ class ServedModel(ABC):
 
     def answer_noise(self) -> AnswerDict:
         """Answer a made-up image that no sound graph fails on, or raise. Any thread may call it."""
-        shape = self.info.preprocessing.shape or _NOISE_SHAPE
+        preprocessing = self.info.preprocessing
+        shape = preprocessing.shape if preprocessing.size else _NOISE_SHAPE
         noise = np.random.default_rng(0).integers(64, 192, (*shape, 3), np.uint8)
         (answer,) = self.task.answer([noise], [Query("example", self.task.certificate())])
         if isinstance(answer, Exception):

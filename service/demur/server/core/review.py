@@ -26,6 +26,7 @@ from demur.schema.errors import DemurError
 from demur.schema.manifest import Certificate
 from demur.schema.model_info import AnyInfo, ModelInfo
 from demur.server.core.batcher import Batcher
+from demur.server.core.memory import PixelMemory
 from demur.server.core.options import Options
 from demur.server.metrics import review as metrics
 from demur.server.metrics.families import REVIEW_MISSED
@@ -47,8 +48,10 @@ _LONGEST_SIDE_SHOWN = 4096
 class ReviewService:
     """Opens the store, or raises. Use it from one event loop; the store's work runs in threads."""
 
-    def __init__(self, location: str, settings: Settings, store: MetricStore) -> None:
-        self._settings = settings
+    def __init__(
+        self, location: str, settings: Settings, store: MetricStore, memory: PixelMemory
+    ) -> None:
+        self._settings, self._memory = settings, memory
         self.database = database = Database(location)
         weakref.finalize(self, database.close)
         self.labelling = Labelling(database, lease_seconds=settings.lease_time)
@@ -127,7 +130,8 @@ class ReviewService:
     async def preview(self, id: str) -> bytes:
         def draw() -> bytes:
             image, most = read_image(self.database, id), self._settings.max_pixels
-            return as_png(image, longest_side=_LONGEST_SIDE_SHOWN, max_pixels=most)
+            hold = self._memory.held
+            return as_png(image, longest_side=_LONGEST_SIDE_SHOWN, max_pixels=most, hold=hold)
 
         return await self._awaited(asyncio.wrap_future(self._previews.submit(draw)), seconds=60)
 

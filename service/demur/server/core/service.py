@@ -10,6 +10,7 @@ from demur.server.core.bundles import Bundles
 from demur.server.core.decoder import Decoder
 from demur.server.core.health import Health
 from demur.server.core.limits import Limits
+from demur.server.core.memory import PixelMemory, share_freed_memory
 from demur.server.core.model import SharedResources
 from demur.server.core.registry import ModelRegistry
 from demur.server.errors import ShuttingDownError, for_the_client
@@ -25,15 +26,17 @@ class Service:
         self, settings: Settings, bundles: Bundles, store: MetricStore, peers: Iterable[MetricStore]
     ) -> None:
         self.settings = settings
+        share_freed_memory()  # Before any thread starts.
+        memory = PixelMemory(settings.max_decode_bytes)
         self.review = None
         if settings.review:
             from demur.server.core.review import ReviewService  # SQLAlchemy is slow to import.
 
-            self.review = ReviewService(settings.review, settings, store)
+            self.review = ReviewService(settings.review, settings, store, memory)
         self.metrics = ServerMetrics(store, peers)
         self.limits = Limits(settings, store)
         threads = settings.threads_per_worker
-        decoder = Decoder(threads=threads, max_pixels=settings.max_pixels)
+        decoder = Decoder(threads=threads, max_pixels=settings.max_pixels, memory=memory)
         log = DecisionLog(settings.decision_log) if settings.decision_log else None
         shared = SharedResources(settings, self.limits.queue, decoder, log, self.review)
         self.registry = ModelRegistry(shared, store)

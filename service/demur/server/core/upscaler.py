@@ -18,6 +18,8 @@ from demur.server.metrics.recorders import ModelMetrics
 from demur.server.metrics.store import MetricStore
 
 _SMALL_PIXELS = 256 * 256
+# The picture and its two maps, a working copy, and the three PNGs.
+_BYTES_AN_OUTPUT_PIXEL = 28
 
 
 class ServedUpscaler(ServedModel):
@@ -50,6 +52,12 @@ class ServedUpscaler(ServedModel):
         if given := sorted(options.model_fields_set & CLASSIFIER_ONLY):
             raise UsageError(f"{given[0]} applies only to a classifier. Leave it out.")
 
+    def _size(self, image: bytes, options: Options) -> tuple[int, int]:
+        """The image's pixels, and the bytes that answering it takes."""
+        opened = options.open(image, self._max_pixels)
+        enlarged = _BYTES_AN_OUTPUT_PIXEL * opened.pixel_count * self.task.info.scale**2
+        return opened.pixel_count, opened.peak_bytes(self.info.preprocessing) + enlarged
+
     async def _answer(
         self, image: bytes, options: Options, query: Query, request: RequestContext
     ) -> TimedAnswer:
@@ -60,16 +68,17 @@ class ServedUpscaler(ServedModel):
                 raise DeadlineError
 
         def work() -> TimedAnswer:
-            began = perf_counter()
-            pixels = opened.read(self.info.preprocessing)
-            decoded = perf_counter()
-            answer = self.task.upscale(pixels, id=query.id, before_tile=check_deadline)
+            with self._decoder.memory.held(needs):
+                began = perf_counter()
+                pixels = options.open(image, self._max_pixels).read(self.info.preprocessing)
+                decoded = perf_counter()
+                answer = self.task.upscale(pixels, id=query.id, before_tile=check_deadline)
             stages = decoded - began, began - admitted, perf_counter() - decoded
             return answer, (request.read_seconds, *stages)
 
-        parse = partial(options.open, image, self._max_pixels)
-        opened = await call_on(self._small, parse, deadline)
-        pool = self._small if opened.pixel_count <= _SMALL_PIXELS else self._large
+        count, needs = await call_on(self._small, partial(self._size, image, options), deadline)
+        is_large = self._decoder.memory.is_heavy(needs) or count > _SMALL_PIXELS
+        pool = self._large if is_large else self._small
         try:
             answer, stages = await call_on(pool, work, deadline)
         except asyncio.CancelledError:

@@ -1,7 +1,6 @@
 """One worker process: uvicorn on a socket that the supervisor gave it."""
 
 import asyncio
-import ctypes
 import gc
 import logging
 import os
@@ -18,6 +17,7 @@ import uvicorn
 
 from demur.schema.errors import UsageError
 from demur.server.app import build_app
+from demur.server.core.memory import return_freed_memory
 from demur.server.core.service import Service
 from demur.server.http.connection import Connection
 from demur.server.http.dispatcher import Dispatcher
@@ -28,8 +28,6 @@ logger = logging.getLogger("demur")
 # Longer than a load balancer's usual 60, so that it never reuses a connection as that closes.
 _KEEP_ALIVE_SECONDS = 75
 _SECONDS_FOR_FIRST_BYTES = 0.25
-# glibc keeps what a burst of large uploads has freed, hundreds of megabytes, until it is asked.
-_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
 
 
 def _configure(service: Service) -> uvicorn.Config:
@@ -103,8 +101,8 @@ class Worker(uvicorn.Server):
                 connection.close_if_stalled(now=now, timeout=timeout)
         if counter % 10 == 0:
             requests = self.server_state.total_requests
-            if _malloc_trim and requests == self._requests_a_second_ago:
-                _malloc_trim(ctypes.c_size_t(0))
+            if requests == self._requests_a_second_ago:
+                return_freed_memory()
             self._requests_a_second_ago = requests
         return await super().on_tick(counter)
 
