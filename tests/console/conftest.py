@@ -6,7 +6,7 @@ from demur.bundle.store import write_bundle
 from demur.schema.manifest import Policy
 from support import enlarger, tiny
 from support.browser import chromium
-from support.bundles import variant
+from support.bundles import oblong, variant
 from support.console import KEY, MARKUP
 from support.server import serve
 
@@ -19,6 +19,7 @@ def models(tmp_path_factory):
     policy = Policy(risk=0.1, critical=MARKUP[:1], critical_risk=0.2)
     write_bundle(variant(classes=MARKUP, policy=policy), folder / "<i> #1")
     write_bundle(variant(methods=["sync"], policy=Policy(risk=0.001)), folder / "bare")
+    write_bundle(oblong(), folder / "wide")
     write_bundle(enlarger.make_bundle(), folder / "x4")
     return folder
 

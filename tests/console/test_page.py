@@ -85,6 +85,21 @@ def test_the_sliders_spoil_the_picture_that_is_sent(page):
     assert np.std(reds("Noise") - edged[..., 0]) == pytest.approx(25, rel=0.2)
 
 
+def test_an_oblong_model_s_spoilt_picture_has_its_shape_and_its_crop(page):
+    picture = tiny.flat(tiny.CENTRES[0], 32)
+    picture[:8] = picture[24:] = 0
+    picture[8:24, :16] += 20
+    page.get_by_label("Model").select_option("wide")
+    pick(page, {"red.png": picture})
+    decision(page).to_contain_text("Accept")
+    page.get_by_label("Blur", exact=True).fill("1")
+    read = "c => [c.height, c.width, [...c.getContext('2d').getImageData(0, 0, 32, 16).data]]"
+    *shape, values = page.locator("canvas").evaluate(read)
+    reds = np.reshape(values, (*shape, 4))[..., 0]
+    assert (shape, (reds == reds[0]).all()) == ([16, 32], True)
+    assert 180 == reds[0, 0] > reds[0, 15] > reds[0, 16] > reds[0, 31] == 160
+
+
 def test_a_dropped_folder_becomes_a_table_and_the_csv_of_demur_predict(
     page, models, demur, tmp_path, monkeypatch
 ):

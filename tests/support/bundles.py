@@ -2,11 +2,14 @@
 
 import hashlib
 import json
-from functools import cache
+from functools import cache, partial
+
+import onnx
 
 from demur.bundle.seen import Seen
 from demur.certify.assembly import Draft, certify_draft, tune_draft
 from demur.datasets.synthetic.tuning_outliers import synthetic_outliers
+from demur.schema.manifest import Preprocessing
 from support import tiny
 
 _labelled = cache(tiny.labelled)
@@ -14,7 +17,8 @@ _labelled = cache(tiny.labelled)
 
 def variant(*, policy=tiny.POLICY, calibration=600, tune=None, **changes):
     """The tiny model with other `Draft` fields, such as `methods`, `graphs` or `provenance`."""
-    tune = tune or _labelled(300, seed=1)
+    labelled = partial(_labelled, preprocessing=changes.get("preprocessing", tiny.PREPROCESSING))
+    tune = tune or labelled(300, seed=1)
     fields = {
         "classes": tiny.CLASSES,
         "preprocessing": tiny.PREPROCESSING,
@@ -25,7 +29,15 @@ def variant(*, policy=tiny.POLICY, calibration=600, tune=None, **changes):
     draft = Draft(**fields | changes)
     outliers = synthetic_outliers(tune.subset(tune.rows[:30]), seed=0)
     tuned = tune_draft(draft, tune, outliers=outliers, policy=policy)
-    return certify_draft(draft, tuned, _labelled(calibration, seed=2), policy=policy, seed=0)
+    return certify_draft(draft, tuned, labelled(calibration, seed=2), policy=policy, seed=0)
+
+
+def oblong():
+    """The tiny model with an input 16 high and 32 wide, cut from the picture's centre."""
+    model = onnx.load_from_string(tiny.make_graph())
+    model.graph.input[0].type.tensor_type.shape.dim[2].dim_value = 2 * tiny.SIZE
+    wide = Preprocessing(size=tiny.SIZE, width=2 * tiny.SIZE, fit="crop")
+    return variant(graphs={"float32": model.SerializeToString()}, preprocessing=wide)
 
 
 def rewrite_manifest(folder, change):

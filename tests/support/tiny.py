@@ -51,12 +51,12 @@ def draw(count, *, seed):
     return images.clip(0, 254).astype(np.uint8), labels
 
 
-def labelled(count, *, seed, classes=CLASSES):
+def labelled(count, *, seed, classes=CLASSES, preprocessing=PREPROCESSING):
     examples = [
         Example(name=f"{seed}/{row}", source=image, label=classes[label], group=None)
         for row, (image, label) in enumerate(zip(*draw(count, seed=seed), strict=True))
     ]
-    return load_images(examples, classes, PREPROCESSING)
+    return load_images(examples, classes, preprocessing)
 
 
 def write_class_folders(root, count, *, seed, classes=CLASSES):

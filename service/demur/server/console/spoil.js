@@ -8,23 +8,25 @@ const LARGEST_SIDE = 384;
  * A spoilt copy of `image`, as a canvas. Strengths run from 0 to 1.
  * It is made at the model's input size, where scaling can no longer average the noise away.
  */
-export function spoilt(image, { blur, darkness, noise }, { size, fit }) {
-  const canvas = el("canvas", { width: Math.min(size, LARGEST_SIDE), role: "img" });
-  const side = (canvas.height = canvas.width);
+export function spoilt(image, { blur, darkness, noise }, { size, width: inputWidth, fit }) {
+  const input = [inputWidth ?? size, size];
+  const shrink = Math.min(1, LARGEST_SIDE / Math.max(...input));
+  const [columns, rows] = input.map((side) => Math.ceil(side * shrink));
+  const canvas = el("canvas", { width: columns, height: rows, role: "img" });
   const context = canvas.getContext("2d", { willReadFrequently: true });
   context.fillStyle = "white"; // As on the server, under a transparent picture.
-  context.fillRect(0, 0, side, side);
+  context.fillRect(0, 0, columns, rows);
   context.imageSmoothingQuality = "high";
   const { naturalWidth: width, naturalHeight: height } = image;
-  const square = Math.min(width, height);
-  const [across, down] = fit === "crop" ? [square, square] : [width, height];
-  context.drawImage(image, (width - across) / 2, (height - down) / 2, across, down, 0, 0, side, side);
+  const scale = Math.min(width / columns, height / rows);
+  const [across, down] = fit === "crop" ? [columns * scale, rows * scale] : [width, height];
+  context.drawImage(image, (width - across) / 2, (height - down) / 2, across, down, 0, 0, columns, rows);
 
-  const picture = context.getImageData(0, 0, side, side);
+  const picture = context.getImageData(0, 0, columns, rows);
   let values = picture.data;
   if (blur) {
-    const weights = gaussian(0.07 * blur * side);
-    values = blurRowsAndTurn(blurRowsAndTurn(values, side, weights), side, weights);
+    const weights = gaussian(0.07 * blur * Math.min(columns, rows));
+    values = blurRowsAndTurn(blurRowsAndTurn(values, columns, rows, weights), rows, columns, weights);
   }
   const random = seededNoise();
   for (let at = 0; at < values.length; at += 4) {
@@ -45,14 +47,14 @@ function gaussian(sigma) {
 }
 
 /** Rows come out as columns, so twice is a whole blur. */
-function blurRowsAndTurn(values, side, weights) {
+function blurRowsAndTurn(values, columns, rows, weights) {
   const turned = new Float32Array(values.length);
   const reach = weights.length >> 1;
-  for (let y = 0; y < side; y++) {
-    for (let x = 0; x < side; x++) {
-      const to = 4 * (x * side + y);
+  for (let y = 0; y < rows; y++) {
+    for (let x = 0; x < columns; x++) {
+      const to = 4 * (x * rows + y);
       for (let tap = 0; tap < weights.length; tap++) {
-        const from = 4 * (y * side + Math.min(Math.max(x + tap - reach, 0), side - 1));
+        const from = 4 * (y * columns + Math.min(Math.max(x + tap - reach, 0), columns - 1));
         for (let channel = 0; channel < 3; channel++) {
           turned[to + channel] += weights[tap] * values[from + channel];
         }
