@@ -8,9 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tritonclient.utils import InferenceServerException
 
+from demur.bundle.store import write_bundle
 from demur.schema.errors import UsageError
 from demur.server.http.tensors import read_request
 from support import tiny
+from support.bundles import oblong
 from support.server import serve
 
 FILES = [tiny.encode(image) for image in (tiny.RED, tiny.AMBIGUOUS, tiny.DARK)]
@@ -38,6 +40,7 @@ def test_health_and_metadata(client):
     assert client.get_server_metadata()["extensions"] == ["binary_tensor_data"]
     metadata = client.get_model_metadata("tiny")
     assert metadata["inputs"] == [{"name": "image", "datatype": "BYTES", "shape": [-1]}]
+    assert metadata["platform"] == "onnx_onnxv1"
     assert client.is_model_ready("tiny", metadata["versions"][0])
     assert not client.is_model_ready("tiny", "1")
     assert not client.is_model_ready("absent")
@@ -89,6 +92,31 @@ def test_a_bad_image_fails_alone(client, binary):
     assert np.isnan(result.as_numpy("probabilities")).tolist() == [[True] * 3, [False] * 3]
 
 
+@pytest.mark.parametrize("algorithm", ["gzip", "deflate"])
+def test_a_request_may_be_compressed(client, algorithm):
+    result = client.infer("tiny", tensor(FILES), request_compression_algorithm=algorithm)
+    assert texts(result, "label") == ["red", "", ""]
+
+
+def test_a_raw_binary_request_is_one_file_and_gets_binary_outputs(server):
+    header = "Inference-Header-Content-Length"
+    reply = server.http.post("/v2/models/tiny/infer", content=FILES[0], headers={header: "0"})
+    result = triton.InferenceServerClient.parse_response_body(
+        reply.content, header_length=int(reply.headers[header])
+    )
+    assert (texts(result, "label"), result.as_numpy("probabilities").shape) == (["red"], (1, 3))
+
+
+def test_an_oblong_model_takes_files_of_any_shape(tmp_path):
+    write_bundle(oblong(), tmp_path / "wide")
+    files = [tiny.encode(each) for each in (tiny.RED, tiny.RED[:4], tiny.BLUE[:, :4])]
+    with (
+        serve(tmp_path / "wide") as wide,
+        triton.InferenceServerClient(f"127.0.0.1:{wide.port}") as client,
+    ):
+        assert texts(client.infer("wide", tensor(files)), "label") == ["red", "red", "blue"]
+
+
 def pixels(*, binary):
     image = triton.InferInput("image", [1, 3, 64, 64], "FP32")
     return [image.set_data_from_numpy(np.zeros((1, 3, 64, 64), np.float32), binary_data=binary)]
@@ -106,7 +134,6 @@ def pixels(*, binary):
         ({"parameters": {"Risk": 0.1}}, 422, "Did you mean risk"),
         ({"outputs": [triton.InferRequestedOutput("logits")]}, 422, "not one of label"),
         ({"outputs": [triton.InferRequestedOutput("label", class_count=2)]}, 422, "not supported"),
-        ({"request_compression_algorithm": "gzip"}, 400, "compression off"),
     ],
 )
 def test_the_client_shows_each_error(client, call, status, words):

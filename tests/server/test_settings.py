@@ -23,6 +23,10 @@ WRONG = [
     *((name, value) for name in ("models", "api_keys", "sources") for value in ("ab", [""], [1])),
     *(("audit_share", value) for value in (-0.1, 2, math.nan)),
     *((name, 0) for name in ("read_timeout", "keep_days", "lease_time")),
+    *(
+        ("cors_origins", [value])
+        for value in ("lab.example", "https://a/app", "https://*.a", "null")
+    ),
     ("decision_log", 3),
 ]
 
@@ -42,6 +46,13 @@ def test_lists_and_paths_may_come_in_their_usual_forms():
     settings = Settings(models=[Path("a"), "b"], decision_log="log", max_body_bytes=1e6)
     assert settings.models == (Path("a"), "b")
     assert (settings.decision_log, settings.max_body_bytes) == (Path("log"), 1_000_000)
+
+
+def test_an_origin_is_spelt_as_a_browser_sends_it():
+    typed = parse_settings(
+        {"cors_origins": "HTTPS://Lab.example:443/, http://a:80, http://a:8080,*"}
+    )
+    assert typed.cors_origins == ("https://lab.example", "http://a", "http://a:8080", "*")
 
 
 def test_a_key_is_never_shown():

@@ -5,7 +5,6 @@ from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
 from demur.schema.errors import DemurError, UsageError
@@ -14,7 +13,8 @@ from demur.server.core.service import Service
 from demur.server.errors import MalformedRequestError, MethodNotAllowedError, NotFoundError
 from demur.server.http import openapi
 from demur.server.http.console import console_routes
-from demur.server.http.dispatcher import Dispatcher
+from demur.server.http.dispatcher import dispatching
+from demur.server.http.docs_page import add_docs_page
 from demur.server.http.open_inference import open_inference_routes
 from demur.server.http.replies import problem_reply
 from demur.server.http.routes import model_routes, operations_routes
@@ -32,17 +32,18 @@ def create_app(
 
 
 def build_app(service: Service) -> FastAPI:
-    app: FastAPI = FastAPIOffline(
+    app = FastAPI(
         title="demur",
         summary="An image classifier that knows when to say no.",
         version=version("demur"),
+        servers=[{"url": "."}],  # Wherever the document is, behind a proxy's prefix too.
+        docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
-        # Swagger UI would otherwise ask a validator on the internet for a badge.
-        swagger_ui_parameters={"validatorUrl": None},
     )
     app.state.service = service
+    add_docs_page(app)
     app.include_router(model_routes(service))
     app.include_router(operations_routes(service))
     app.include_router(open_inference_routes(service))
@@ -62,10 +63,9 @@ def build_app(service: Service) -> FastAPI:
         app.add_exception_handler(kind, reply_with_problem)
 
     describe, build = app.openapi, app.build_middleware_stack
-    needs_key = bool(service.settings.api_keys or service.settings.review_keys)
-    app.openapi = lambda: openapi.complete(describe(), needs_key=needs_key)  # type: ignore[method-assign]
+    app.openapi = lambda: openapi.complete(describe(), service)  # type: ignore[method-assign]
     # `add_middleware` would put it behind FastAPI's own layers.
-    app.build_middleware_stack = lambda: Dispatcher(build(), service)  # type: ignore[method-assign]
+    app.build_middleware_stack = lambda: dispatching(build(), service)  # type: ignore[method-assign]
     return app
 
 

@@ -59,6 +59,11 @@ class TooManyImagesError(UsageError):
     status = 413
 
 
+class UnsupportedEncodingError(UsageError):
+    code = "unsupported_encoding"
+    status = 415
+
+
 class ClientGoneError(DemurError):
     """Counted, but never received."""
 

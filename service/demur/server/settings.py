@@ -1,6 +1,7 @@
 """What a server can be told. `demur serve` has a flag and a variable for each field."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from functools import partial
@@ -8,14 +9,22 @@ from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, InstanceOf, PositiveInt, TypeAdapter, ValidationError
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    InstanceOf,
+    PositiveInt,
+    TypeAdapter,
+    ValidationError,
+)
 
 from demur.runtimes import available_cpus
 from demur.schema.errors import UsageError
 from demur.schema.model_info import Device, PrecisionChoice, RuntimeName
 from demur.text import split_names
 
-LISTS = ("models", "api_keys", "review_keys", "sources")
+LISTS = ("models", "api_keys", "review_keys", "cors_origins", "sources")
 KEYS = ("api_keys", "review_keys")
 _SECRET = (*KEYS, "review")  # A database's URL may hold a password.
 _Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -23,11 +32,22 @@ _Share = Annotated[float, Field(gt=0, lt=1)]
 _Text = Annotated[str, Field(min_length=1)]
 _HINTS = dict.fromkeys(LISTS, " Pass a list of strings, none of them empty.")
 _HINTS["max_risk"] = _HINTS["audit_share"] = " For 5%, pass 0.05."
+_HINTS["cors_origins"] = " Pass a list of origins with no path, such as https://lab.example:8443."
 _MEBIBYTE = 1 << 20
 
 
 def _as_text(value: object) -> object:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _as_origin(text: str) -> str:
+    """Spell it as a browser does."""
+    if not re.fullmatch(r"\*|[a-z][a-z+.-]*://[^/*?#@\s]+", origin := text.lower().rstrip("/")):
+        raise ValueError("should be a scheme and a host")
+    return origin.removesuffix(":443" if origin.startswith("https:") else ":80")
+
+
+_Origin = Annotated[str, AfterValidator(_as_origin)]
 
 
 def _setting(group: str, default: object, help: str, *, repr: bool = True) -> Any:
@@ -72,6 +92,7 @@ class Settings:
     api_keys: tuple[_Text, ...] = _access((), "Required on every route with data.", repr=False)
     tls_cert: Path | None = _access(None, "A PEM certificate chain.")
     tls_key: Path | None = _access(None, "Its private key.")
+    cors_origins: tuple[_Origin, ...] = _access((), "Sites whose pages may call this server, or *.")
     max_risk: _Share | None = _access(None, "The highest risk that a caller can get.")
     console: bool = _access(True, "A page at / to try the models on.")
 

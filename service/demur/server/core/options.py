@@ -48,7 +48,9 @@ class Options(BaseModel):
 
     @field_validator("fields", mode="before")
     @classmethod
-    def _split_fields(cls, text: str) -> list[str]:
+    def _split_fields(cls, text: str) -> list[str] | None:
+        if not text:  # As a form sends a list that was cleared.
+            return None
         names = [name.strip() for name in text.split(",")]
         for name in names:
             if name not in Answer.model_fields:

@@ -51,11 +51,13 @@ class Connection(HttpToolsProtocol):
         self._head_bytes += len(data)  # Taken back by the end of a head, or by a piece of a body.
         is_valid = True
         try:
-            try:
-                self.parser.feed_data(data)
-            except httptools.HttpParserUpgrade as upgrade:
-                self._decline_upgrade(data[upgrade.args[0] :])
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            while data:
+                try:
+                    self.parser.feed_data(data)
+                    break
+                except httptools.HttpParserUpgrade as upgrade:
+                    data = self._decline_upgrade() + data[upgrade.args[0] :]
+        except httptools.HttpParserError as error:
             is_valid = isinstance(error.__context__, _HeadTooLongError)
         if not is_valid:
             self._refuse("The request is not valid HTTP/1.1. Check the URL's scheme and port.")
@@ -135,13 +137,18 @@ class Connection(HttpToolsProtocol):
     def _should_upgrade(self) -> bool:
         return True  # Makes uvicorn leave a request that asks for one to `_decline_upgrade`.
 
-    def _decline_upgrade(self, rest: bytes) -> None:
-        """Java's client and `curl --http2` ask for HTTP/2, and the parser then skips the body."""
+    def _decline_upgrade(self) -> bytes:
+        """Java's client and `curl --http2` ask for HTTP/2, and the parser then skips the body.
+
+        Return the head for a new parser, without that offer.
+        """
         method, version = self.parser.get_method(), self.parser.get_http_version().encode()
         lines = [b"%b: %b\r\n" % header for header in self.headers if header[0] != b"upgrade"]
+        if len(lines) == len(self.headers):  # CONNECT, which would come round again for ever.
+            raise httptools.HttpParserError
         head = b"%b %b HTTP/%b\r\n%b\r\n" % (method, self.url, version, b"".join(lines))
         self.parser = httptools.HttpRequestParser(self)
-        self.parser.feed_data(head + rest)
+        return head
 
     def _refuse(self, detail: str) -> None:
         if (cycle := self.cycle) and not cycle.response_complete:

@@ -1,13 +1,31 @@
 """What every request meets first: the key check, and a short cut for single images."""
 
+from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from demur.server.core.service import Service
-from demur.server.http.api_keys import ApiKeys
+from demur.server.http.api_keys import PROBES, ApiKeys
 from demur.server.http.console import page_files
 from demur.server.http.predict import answer_one, route_of
 from demur.server.http.replies import problem_reply
 from demur.server.http.review_access import is_review_path
+
+_API_PATHS = ("/v1/", "/v2", "/metrics", *PROBES)
+_SHOWN_TO_PAGES = "X-Request-ID", "Server-Timing", "Retry-After", "Inference-Header-Content-Length"
+
+
+def dispatching(app: ASGIApp, service: Service) -> ASGIApp:
+    dispatcher = Dispatcher(app, service)
+    if not service.settings.cors_origins:
+        return dispatcher
+    return CORSMiddleware(  # Ahead of the key check, since a preflight carries no key.
+        dispatcher,
+        allow_origins=service.settings.cors_origins,
+        allow_methods=("GET", "HEAD", "POST"),
+        allow_headers=("*",),
+        allow_private_network=True,
+        expose_headers=_SHOWN_TO_PAGES,
+    )
 
 
 class Dispatcher:
@@ -30,6 +48,8 @@ class Dispatcher:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         handler = self._app
         if scope["type"] == "http":
+            if scope["path"] not in self._models:
+                scope = _as_routed(scope)
             try:
                 if self._keys and self._needs_key(scope["path"]):
                     self._keys.check(scope)
@@ -38,3 +58,14 @@ class Dispatcher:
             except Exception as error:
                 handler = problem_reply(self._service.report(error), scope)
         await handler(scope, receive, send)
+
+
+def _as_routed(scope: Scope) -> Scope:
+    """Drop a mount's prefix and an API path's spare slashes. The server drops a HEAD's body."""
+    path, root = scope["path"], scope.get("root_path", "").rstrip("/")
+    if path.startswith(f"{root}/"):
+        path = path.removeprefix(root)
+    if (tidy := f"/{path.strip('/')}").startswith(_API_PATHS):  # A page's links depend on its own.
+        path = tidy
+    method = "GET" if scope["method"] == "HEAD" else scope["method"]
+    return {**scope, "path": path, "root_path": "", "method": method}

@@ -1,15 +1,27 @@
 """Reads the files in a multipart body. Starlette's reader would spool the large ones to disk."""
 
 import io
+import re
 from typing import Any
 
 from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 
-from demur.schema.errors import UsageError
+from demur.images.formats import is_image
+from demur.schema.errors import UnsupportedImageError, UsageError
 from demur.server.errors import MalformedRequestError, TooManyImagesError
 from demur.server.http.request import IncomingRequest
+
+# What clients send in place of an image, by how it begins.
+_MISTAKES = {
+    rb"(?:\xef\xbb\xbf)?\s{0,9}[{\[\"]": "JSON, and only /v2 takes base64 in JSON",
+    rb"--.{1,70}\r\n": "a form, but its Content-Type is not multipart/form-data",
+    rb"(?:https?|file|s3|gs)://": "an address, and this server fetches nothing",
+    rb"[\w.%-]{1,40}=": "URL-encoded fields",
+    rb"\xef\xbf\xbd|\xc2\x89PNG|\xc3\xbf\xc3\x98|\x89PNG\x1a": "an image that was mangled as text",
+}
+_ANY_MISTAKE = re.compile(b"|".join(b"(%b)" % start for start in _MISTAKES))
 
 
 def is_form(request: IncomingRequest) -> bool:
@@ -20,7 +32,13 @@ async def read_image(request: IncomingRequest) -> bytes:
     """Return the body itself, or the form's `file`."""
     if is_form(request):
         return (await read_files(request, field="file", limit=1, if_more="Use the batch route."))[0]
-    return await request.body()
+    body = await request.body()
+    if (found := _ANY_MISTAKE.match(body)) and found.lastindex and not is_image(body):
+        raise UnsupportedImageError(
+            f"The body is {[*_MISTAKES.values()][found.lastindex - 1]}. Send the file's own bytes, "
+            "as in curl --data-binary @a.jpg or curl -F file=@a.jpg."
+        )
+    return body
 
 
 async def read_files(

@@ -1,6 +1,7 @@
 """The /v2 routes: the Open Inference Protocol, which KServe's and Triton's clients speak."""
 
 from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
@@ -15,6 +16,7 @@ from demur.schema.errors import DemurError, UsageError
 from demur.server.core.model import ServedModel
 from demur.server.core.options import Options
 from demur.server.core.service import Service
+from demur.server.http import openapi
 from demur.server.http.predict import find_model, parse_options
 from demur.server.http.request import IncomingRequest
 from demur.server.http.tensors import (
@@ -28,6 +30,9 @@ from demur.server.http.tensors import (
 
 # What stock clients add by themselves. Any other parameter may be a misspelt `risk`.
 _IGNORED_PARAMETERS = {"binary_data_output", "content_type", "headers", "priority", "timeout"}
+_PLATFORMS = {"onnx": "onnx_onnxv1", "torchscript": "pytorch_torchscript"}
+_PROBLEMS = openapi.problems("application/json")
+_UNREADY: dict[int | str, dict[str, Any]] = {400: {"description": "Not ready."}}
 
 
 class _Output(NamedTuple):
@@ -78,7 +83,7 @@ _OUTPUTS = {
 
 
 def open_inference_routes(service: Service) -> APIRouter:
-    router = APIRouter(prefix="/v2", include_in_schema=False)  # The protocol has its own schema.
+    router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"], responses=_PROBLEMS)
 
     def named(request: Request) -> ServedModel:
         model = find_model(service, request.path_params["name"], "predict")
@@ -93,11 +98,11 @@ def open_inference_routes(service: Service) -> APIRouter:
     async def server_metadata() -> dict[str, Any]:
         return {"name": "demur", "version": version("demur"), "extensions": ["binary_tensor_data"]}
 
-    @router.get("/health/live")
+    @router.get("/health/live", openapi_extra=openapi.KEYLESS)
     async def server_live() -> dict[str, bool]:
         return {"live": True}
 
-    @router.get("/health/ready")
+    @router.get("/health/ready", openapi_extra=openapi.KEYLESS, responses=_UNREADY)
     async def server_ready() -> Response:
         return await readiness()
 
@@ -108,14 +113,19 @@ def open_inference_routes(service: Service) -> APIRouter:
         return await readiness(name=named(request).info.name)
 
     async def infer(request: Request) -> Response:
+        """Files go in as base64, or as binary tensors. The model's metadata lists the outputs."""
         model, query_string = named(request), request.scope["query_string"]
         with IncomingRequest(service.limits, request.scope, request.receive) as incoming:
             return await _infer(service, model, incoming, query_string)
 
-    for path in ("/models/{name}", "/models/{name}/versions/{version}"):
-        router.get(path)(model_metadata)
-        router.get(f"{path}/ready")(model_ready)
-        router.post(f"{path}/infer")(infer)
+    paths = {"model": "/models/{name}", "version": "/models/{name}/versions/{version}"}
+    for kind, path in paths.items():
+        extra: dict[str, Any] = {"parameters": openapi.path_parameters(path)}
+        get = partial(router.get, openapi_extra=extra)
+        get(path, name=f"{kind}_metadata")(model_metadata)
+        get(f"{path}/ready", name=f"{kind}_ready", responses=_UNREADY)(model_ready)
+        extra = extra | openapi.INFER_BODY
+        router.post(f"{path}/infer", name=f"{kind}_infer", openapi_extra=extra)(infer)
     return router
 
 
@@ -123,7 +133,7 @@ def _metadata(model: ServedModel) -> dict[str, Any]:
     return {
         "name": model.info.name,
         "versions": [model.info.version],
-        "platform": "demur",
+        "platform": _PLATFORMS[model.info.runtime],
         "inputs": [{"name": INPUT, "datatype": "BYTES", "shape": [-1]}],
         "outputs": [
             {"name": name, "datatype": output.datatype, "shape": output.shape(-1, model)}

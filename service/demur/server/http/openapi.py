@@ -1,16 +1,28 @@
 """The parts of the OpenAPI document that FastAPI cannot infer from routes on bare ASGI."""
 
+import re
 from collections.abc import Container
+from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 from pydantic import BaseModel
 
 from demur.schema.answer import Answer, SeriesAnswer
-from demur.schema.errors import Problem
+from demur.schema.errors import DemurError, Problem
 from demur.schema.upscaled import Upscaled
 from demur.server.core.options import CLASSIFIER_ONLY, Options
+from demur.server.core.service import Service
 from demur.server.http.replies import PROBLEM_TYPE
 from demur.server.http.request import MAX_ID_BYTES
+from demur.server.metrics.recorders import request_errors
+
+_PROBLEM = {"schema": {"$ref": "#/components/schemas/Problem"}}
+# The codes that no route for images returns.
+_ELSEWHERE = {
+    *("not_found", "method_not_allowed", "client_gone", "not_ready", "unreachable"),
+    *("review_key_needed", "unknown_case", "lease_lost", "image_gone"),
+}
 
 
 class Failure(BaseModel):
@@ -28,7 +40,7 @@ def _parameters() -> list[dict[str, Any]]:
     for name, field in Options.model_json_schema()["properties"].items():
         schema = field["anyOf"][0]  # A parameter is left out, never null.
         if "items" in field:
-            schema |= {"items": field["items"]}
+            schema = {"type": "array", "items": field["items"]}  # Swagger UI's cleared list is [].
         about = {"name": name, "in": "query", "description": field["description"]}
         parameters.append(about | {"schema": schema, "explode": False})
     return [
@@ -48,6 +60,26 @@ def _parameters() -> list[dict[str, Any]]:
     ]
 
 
+def problems(media_type: str) -> dict[int | str, dict[str, Any]]:
+    return {
+        statuses: {"description": meaning, "content": {media_type: _PROBLEM}}
+        for statuses, meaning in (("4XX", "The request is at fault."), ("5XX", "The server is."))
+    }
+
+
+def _problems_by_status() -> dict[int, dict[str, Any]]:
+    found = sorted(
+        {(kind.status, kind.code) for kind in request_errors() if kind.code not in _ELSEWHERE}
+    )
+    return {
+        status: {
+            "description": ", ".join(f"`{code}`" for its, code in found if its == status),
+            "content": {PROBLEM_TYPE: _PROBLEM},
+        }
+        for status, _ in found
+    }
+
+
 def _form(field: str, schema: dict[str, Any]) -> dict[str, Any]:
     form = {"type": "object", "properties": {field: schema}, "required": [field]}
     return {"multipart/form-data": {"schema": form | {"additionalProperties": False}}}
@@ -63,7 +95,7 @@ def _operation(
     return {
         "description": description,
         "response_model": model,
-        "responses": {200: {"headers": headers}},
+        "responses": {200: {"headers": headers}, **_problems_by_status()},
         "openapi_extra": {
             "parameters": [each for each in _parameters() if each["name"] not in without],
             "requestBody": {"required": True, "content": bodies},
@@ -83,20 +115,43 @@ PREDICT_SERIES = _operation(
     _IMAGES,
 )
 UPSCALE = _operation("Enlarge an image and map its uncertainty.", Upscaled, _IMAGE, CLASSIFIER_ONLY)
-_PROBLEM = {"schema": {"$ref": "#/components/schemas/Problem"}}
-PROBLEMS: dict[int | str, dict[str, Any]] = {
-    statuses: {"description": meaning, "content": {PROBLEM_TYPE: _PROBLEM}}
-    for statuses, meaning in (("4XX", "The request is at fault."), ("5XX", "The server is."))
+KEYLESS: dict[str, Any] = {"security": []}
+PROBLEMS = problems(PROBLEM_TYPE)
+_INFER_EXAMPLE = {
+    "inputs": [{"name": "image", "datatype": "BYTES", "shape": [1], "data": ["/9j/..."]}]
 }
+_INFER_JSON = {"schema": {"type": "object", "required": ["inputs"]}, "example": _INFER_EXAMPLE}
+INFER_BODY = {"requestBody": {"required": True, "content": {"application/json": _INFER_JSON}}}
 
 
-def complete(document: dict[str, Any], *, needs_key: bool) -> dict[str, Any]:
-    """Add the API key, and what `?fields=` does to an Answer."""
-    components = document["components"]
+def path_parameters(path: str) -> list[dict[str, Any]]:
+    about = {"in": "path", "required": True, "schema": {"type": "string"}}
+    return [{"name": name, **about} for name in re.findall(r"{(\w+)}", path)]
+
+
+def complete(document: dict[str, Any], service: Service) -> dict[str, Any]:
+    """Add the key, what `?fields=` does to an Answer, and examples from the models now served."""
+    components, models = document["components"], service.registry.models.values()
     answer = components["schemas"]["Answer"]
     answer["description"] = "Every field is present, unless `fields` names only some."
     answer.pop("required", None)
-    if needs_key:
+    classifier = next((each for each in models if each.task.action == "predict"), None)
+    if classifier and "examples" not in answer:
+        with suppress(DemurError):
+            answer["examples"] = [classifier.answer_noise()]
+    undecided = {"action": "more", "abstain": True, "reasons": []}
+    series = {"label": None, "decision": undecided, "frames": 1, "margin": None, "guarantee": None}
+    components["schemas"]["SeriesAnswer"]["examples"] = [
+        series | {"answers": answer.get("examples", [])}
+    ]
+    upscaler = next((each for each in models if each.task.action == "upscale"), None)
+    for path, operations in document["paths"].items():
+        model = upscaler if path.endswith("/upscale") else classifier or upscaler
+        for each in chain(*(operation.get("parameters", ()) for operation in operations.values())):
+            if model and each["in"] == "path" and each["name"] in ("name", "version"):
+                each["description"] = "As listed at /v1/models."
+                each["example"] = getattr(model.info, each["name"])
+    if service.settings.api_keys or service.settings.review_keys:
         components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"key": []}]
     return document

@@ -19,6 +19,7 @@ from demur.server.errors import (
     ReadTimeoutError,
     ShuttingDownError,
 )
+from demur.server.http.inflating import inflater_for
 
 MAX_ID_BYTES = 200
 # Watching a client takes a task of its own, which is wasted on a request that is over sooner.
@@ -74,6 +75,8 @@ class IncomingRequest:
         declared = int(self.headers.get(b"content-length", 0))
         if declared > limits.max_body_bytes:
             raise self._too_large()
+        coding = self.headers.get(b"content-encoding")
+        inflater = inflater_for(coding) if coding else None
         limits.queue.check(1)
         # Checked but not taken, or a few clients that send nothing could hold all the room.
         limits.bytes_in_flight.check(declared)
@@ -81,17 +84,25 @@ class IncomingRequest:
             message = await self._receive()
             if message["type"] == "http.disconnect":
                 raise ClientGoneError("The client hung up.")
-            chunk = message.get("body", b"")
-            if self._held + len(chunk) > limits.max_body_bytes:
-                raise self._too_large()
-            limits.bytes_in_flight.take(len(chunk))
-            self._held += len(chunk)
-            write(chunk)
-            self._is_read = not message.get("more_body")
+            chunk, is_last = message.get("body", b""), not message.get("more_body")
+            if inflater:
+                for piece in inflater.pieces(chunk, is_last=is_last):
+                    write(self._hold(piece))
+                    await asyncio.sleep(0)  # A small chunk can inflate for a long time.
+            else:
+                write(self._hold(chunk))
+            self._is_read = is_last
         self.read_seconds = perf_counter() - self.began
         if self._is_slow:
             self._timer.cancel()
             self._start_watching()
+
+    def _hold(self, piece: bytes) -> bytes:
+        if self._held + len(piece) > self._limits.max_body_bytes:
+            raise self._too_large()
+        self._limits.bytes_in_flight.take(len(piece))
+        self._held += len(piece)
+        return piece
 
     def _start_watching(self) -> None:
         self._is_slow = True

@@ -1,10 +1,9 @@
 """The /v1 routes, the probes and the metrics."""
 
 from collections.abc import Awaitable, Callable
-from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from fastapi import APIRouter, Depends, Path, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import BaseModel
 from starlette.responses import PlainTextResponse
@@ -15,8 +14,6 @@ from demur.server.core.service import Service
 from demur.server.http import openapi
 from demur.server.http.predict import answer_batch, answer_one, answer_series, find_model
 from demur.server.http.replies import problem_reply
-
-_NAME = partial(Path, description="As listed at /v1/models.")
 
 
 class Health(BaseModel):
@@ -29,10 +26,9 @@ def model_routes(service: Service) -> APIRouter:
 
     def add(path: str, answer: Callable[..., Awaitable[Response]], about: dict[str, Any]) -> None:
         action = path.partition("/")[0]
-        names = [name for name, model in registry.models.items() if model.task.action == action]
 
         @router.post(f"/v1/models/{{name}}/{path}", name=path.replace("/", "_"), **about)
-        async def route(name: Annotated[str, _NAME(examples=names)], request: Request) -> Response:
+        async def route(name: str, request: Request) -> Response:
             model = find_model(service, name, action)
             return await answer(service, model, request.scope, request.receive)
 
@@ -46,7 +42,7 @@ def model_routes(service: Service) -> APIRouter:
         return ModelList(models=[model.info for model in registry.models.values()])
 
     @router.get("/v1/models/{name}", dependencies=[Depends(_refuse_query)])
-    async def describe_model(name: Annotated[str, _NAME(examples=[*registry.models])]) -> AnyInfo:
+    async def describe_model(name: str) -> AnyInfo:
         """Classes, methods, certificates, and the runtime and device really in use."""
         return registry.get(name).info
 
@@ -55,13 +51,12 @@ def model_routes(service: Service) -> APIRouter:
 
 def operations_routes(service: Service) -> APIRouter:
     router = APIRouter(tags=["operations"], responses=openapi.PROBLEMS)
-    keyless: dict[str, list[object]] = {"security": []}
 
-    @router.get("/healthz", openapi_extra=keyless)
+    @router.get("/healthz", openapi_extra=openapi.KEYLESS)
     async def liveness() -> Health:
         return Health()
 
-    @router.get("/readyz", openapi_extra=keyless, response_model=Health)
+    @router.get("/readyz", openapi_extra=openapi.KEYLESS, response_model=Health)
     async def readiness(request: Request) -> Health | Response:
         """503 during a shutdown, and while a graph, the log or the review store is unusable."""
         if fault := await service.unreadiness():

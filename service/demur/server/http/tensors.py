@@ -54,8 +54,8 @@ def read_request(
     body: bytes, headers: dict[bytes, bytes], *, limit: int
 ) -> tuple[InferRequest, list[bytes]]:
     """Return the request and from one to `limit` files."""
-    if headers.get(b"content-encoding", b"identity") != b"identity":
-        raise MalformedRequestError("The body is compressed. Turn request compression off.")
+    if headers.get(_JSON_LENGTH) == b"0":  # Triton's raw binary request, whose reply is binary.
+        return InferRequest(inputs=[], parameters={"binary_data_output": True}), [body]
     length = headers.get(_JSON_LENGTH, b"%d" % len(body))
     if not (length.isdigit() and len(length) < 20 and int(length) <= len(body)):
         raise MalformedRequestError(

@@ -27,7 +27,7 @@ class ServerMetrics:
         self._peers = [*peers]
         self.failing = families.FAILING.cells(store, {})
         self.failing[0] = 0
-        for kind in _request_errors():
+        for kind in request_errors():
             self._errors(kind)
 
     def count_start(self) -> None:
@@ -155,8 +155,8 @@ class AnswerMetrics:
                     cells[0] += per_class[name]["c"]
 
 
-def _request_errors(kind: type[DemurError] = DemurError) -> Iterator[type[DemurError]]:
+def request_errors(kind: type[DemurError] = DemurError) -> Iterator[type[DemurError]]:
     if kind not in (DatasetError, ModelError, BundleError, DeviceError):
         yield kind
     for subclass in kind.__subclasses__():
-        yield from _request_errors(subclass)
+        yield from request_errors(subclass)

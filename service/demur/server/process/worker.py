@@ -33,8 +33,10 @@ _SECONDS_FOR_FIRST_BYTES = 0.25
 def _configure(service: Service) -> uvicorn.Config:
     settings = service.settings
     logging.getLogger("uvicorn.access").setLevel(logging.INFO)
+    app = build_app(service)
     config = uvicorn.Config(
-        Dispatcher(build_app(service), service),  # The app's own sits behind FastAPI's call.
+        # The app's own dispatcher sits behind FastAPI's call, and behind CORS.
+        app if settings.cors_origins else Dispatcher(app, service),
         http=Connection,
         ws="none",
         log_config=None,
