@@ -24,6 +24,8 @@ _PLUG_IN_GROUP = "demur.commands"
 def main() -> None:
     if sys.argv[1:2] == ["serve"] and hasattr(signal, "SIGHUP"):
         signal.signal(signal.SIGHUP, signal.SIG_IGN)  # An early reload must not end the server.
+    if sys.platform == "win32":  # A redirected output would have a code page that lacks most names.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         _build_app(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="demur")
     except (DemurError, OSError) as error:

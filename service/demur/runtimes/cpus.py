@@ -13,7 +13,7 @@ def available_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for names in _QUOTA_FILES:
         with suppress(OSError, ValueError):
-            quota, period = map(int, " ".join((cgroup / n).read_text() for n in names).split())
+            quota, period = map(int, b" ".join((cgroup / n).read_bytes() for n in names).split())
             if quota > 0:
                 return min(cpus, math.ceil(quota / period))
     return cpus
