@@ -14,10 +14,10 @@ COPY training training
 RUN uv venv /opt/demur && uv pip install --python /opt/demur --constraints constraints.txt ".[postgres]"
 
 FROM build AS build-gpu
+COPY docker/gpu.txt ./
 # The two packages own one folder, so the CPU one must go first.
 RUN uv pip uninstall --python /opt/demur onnxruntime \
-    && uv pip install --python /opt/demur --constraints constraints.txt \
-        "onnxruntime-gpu[cuda,cudnn]==1.32.0"
+    && uv pip install --python /opt/demur --constraints constraints.txt --requirements gpu.txt
 
 FROM build AS build-train
 RUN uv pip install --python /opt/demur --constraints constraints.txt ".[train]"

@@ -123,6 +123,14 @@ def test_the_cpu_image_installs_only_pinned_packages_and_no_torch(image):
 
 
 @pytest.mark.slow
+def test_all_that_the_gpu_image_adds_is_pinned():
+    options = "-c docker/constraints.txt --no-annotate --no-header --python-platform linux"
+    added = run(sys.executable, "-m", "uv", "pip", "compile", "docker/gpu.txt", *options.split())
+    assert "nvidia-" in added
+    assert set(added.split()) <= set((ROOT / "docker/constraints.txt").read_text().split())
+
+
+@pytest.mark.slow
 def test_the_cpu_image_will_not_start_without_named_models(image):
     done = subprocess.run(start_command(), env=image, capture_output=True, text=True, timeout=60)
     assert (done.returncode, "No model is named" in done.stderr) == (2, True)
