@@ -2,7 +2,7 @@ PYTHON ?= python3
 # Without cached bytecode, every start takes several times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-all lint
+.PHONY: run test test-all lint check-image check-cluster
 
 # Serves the shipped models. Pass flags as in: make run ARGS="--port 8080"
 run: .venv/installed
@@ -13,6 +13,10 @@ test: .venv-dev/installed
 
 test-all: .venv-dev/installed
 	.venv-dev/bin/pytest $(ARGS)
+
+# These two need the programs of `.ci/install-tools --deployment`, and the first needs root.
+check-image check-cluster: check-%: .venv-dev/installed
+	.venv-dev/bin/pytest docker/checks/test_$*.py $(ARGS)
 
 lint: .venv-dev/installed
 	.venv-dev/bin/ruff check .
