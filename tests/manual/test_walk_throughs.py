@@ -17,6 +17,7 @@ from support.programs import require, run
 
 ROOT = Path(__file__).parents[2]
 SMALL = " --size 16 --epochs 4"
+PRETRAINED = " --backbone dinov2-small --freeze --size 154x196"  # too slow to follow here
 ENVIRONMENT = {
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     # What was meant for the `make test` that runs this must not reach `make run`.
@@ -49,7 +50,7 @@ def follow(page, folder, monkeypatch):
                 monkeypatch.setattr(server, "COMMAND", shlex.split(step, comments=True))
                 url = servers.enter_context(server.serve(env=ENVIRONMENT)).url
                 continue
-            command = step.replace("http://127.0.0.1:8000", url or "")
+            command = step.replace("http://127.0.0.1:8000", url or "").replace(PRETRAINED, "")
             done = subprocess.run(
                 command + SMALL * step.startswith("demur train"),
                 shell=True,
@@ -93,6 +94,23 @@ def test_the_lab(tmp_path, monkeypatch):
     assert '"label":"erythroblast"' in printed
     assert (tmp_path / "sign-off.html").exists()
     assert (tmp_path / "runs/lot-2/cells.report.html").exists()
+
+
+def test_skin(tmp_path, monkeypatch):
+    rng, images = np.random.default_rng(0), tmp_path / "skin/images"
+    images.mkdir(parents=True)
+    for part, count in (("train", 720), ("test", 60)):
+        rows = ["lesion_id,image_id,dx,age,dataset"]
+        for row in range(count):
+            label = ("mel", "bcc", "akiec")[row // 2 % 3] if row % 2 else "nv"
+            pixels = tiny.CENTRES[row % 2] + rng.normal(0, 5, 3) + rng.normal(0, 4, (16, 16, 3))
+            (images / f"{part}{row}.png").write_bytes(encode(pixels.astype(np.uint8)))
+            rows.append(f"L{part}{row},{part}{row},{label},{row % 70}.0,clinic{row % 5}")
+        (tmp_path / f"skin/{part}.csv").write_text("\n".join(rows))
+    (tmp_path / "lesion.jpg").write_bytes((images / "test0.png").read_bytes())
+    printed = follow(ROOT / "docs/skin.md", tmp_path, monkeypatch)
+    assert '"miss_risk":0.05' in printed
+    assert "dataset = clinic" in (tmp_path / "skin.html").read_text()
 
 
 def test_the_robot(tmp_path, monkeypatch):
