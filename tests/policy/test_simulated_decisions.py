@@ -174,6 +174,17 @@ def test_the_risk_holds_for_a_whole_series(procedure):
     judge(trial, trials=200, is_sound=procedure is whole_rule)
 
 
+def test_a_few_tune_series_seldom_cost_the_certificate(monkeypatch):
+    def share_certified():
+        rng = np.random.default_rng(0)
+        draws = ((rng.integers(TRACKS, size=size) for size in (420, 50)) for _ in range(50))
+        return np.mean([whole_rule(*each)[1].any() for each in draws])
+
+    assert share_certified() >= 0.9
+    monkeypatch.setattr(series, "SMALL_TUNE_SLACK", 0)
+    assert share_certified() < 0.8
+
+
 # Other. An image with score s is of no class with chance 0.4 (1 - s)^3, and otherwise right.
 @pytest.mark.parametrize("is_kept", [True, False])
 def test_the_risk_holds_with_images_of_no_class(is_kept):

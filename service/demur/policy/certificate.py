@@ -21,6 +21,11 @@ from demur.schema.manifest import BoundCount, Certificate, Gates, Policy
 from demur.scores.combine import Evidence
 
 STANDARD_RISKS = (0.005, 0.01, 0.02, 0.05, 0.1)
+SMALL_TUNE_SLACK = 0.4
+"""For strata and series, whose few tune units often show no error at a threshold that then fails.
+
+A stricter start costs little, because the test goes on from it. A looser one can lose everything.
+"""
 _SMOOTHING_STEPS = 5
 
 
@@ -159,9 +164,10 @@ def certificate_at(certificates: Iterable[Certificate], risk: float) -> Certific
     return max((c for c in certificates if c.risk <= risk), key=lambda c: c.risk, default=None)
 
 
-def likeliest_pass(tune: OutcomeCounts, units: float, policy: Policy) -> int:
+def likeliest_pass(tune: OutcomeCounts, units: float, policy: Policy, *, slack: float = 0) -> int:
     """The candidate at which tune's failures make a pass most likely on `units` new units."""
-    return best_start(*(pass_chances(tune, units, *each) for each in levels(policy).items()))
+    chances = (pass_chances(tune, units, *each) for each in levels(policy).items())
+    return best_start(*chances, slack=slack)
 
 
 def pass_chances(
@@ -179,11 +185,16 @@ def pass_chances(
     return np.array([*map(chance, tune.failures[name], tune.among[name])])
 
 
-def best_start(chances: Floats, *others: Floats) -> int:
-    """Where the bound on errors and the others are likeliest to pass together."""
+def best_start(chances: Floats, *others: Floats, slack: float = 0) -> int:
+    """Where the bound on errors and the others are likeliest to pass together.
+
+    With `slack`, the strictest place that is nearly as likely. The surer a pass, the nearer.
+    """
     for each in filter(np.any, others):  # A bound with too few tune units to say is left out.
         chances = chances * each
     if not chances.any():  # tune expects too few units everywhere; the loosest has the most
         return len(chances) - 1
     padded = np.pad(chances, _SMOOTHING_STEPS // 2, mode="edge")
-    return int(np.convolve(padded, np.ones(_SMOOTHING_STEPS), mode="valid").argmax())
+    sums = np.convolve(padded, np.ones(_SMOOTHING_STEPS), mode="valid")
+    doubt = max(1 - sums.max() / _SMOOTHING_STEPS, 0)
+    return int(np.argmax(sums >= (1 - slack * doubt) * sums.max()))

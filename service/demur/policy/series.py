@@ -12,7 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from demur.policy.bounds.base import Outcomes
-from demur.policy.certificate import FixedSequence, OutcomeCounts, likeliest_pass, tally
+from demur.policy.certificate import (
+    SMALL_TUNE_SLACK,
+    FixedSequence,
+    OutcomeCounts,
+    likeliest_pass,
+    tally,
+)
 from demur.schema.arrays import Bools, Floats, Ints
 from demur.schema.manifest import Certificate, Policy
 
@@ -99,7 +105,8 @@ def series_sequence(
         fixed = min(candidates[0] / 2, _HIGHEST_FIXED_START)
         start = next(step for step, margin in enumerate(candidates) if margin <= fixed)
     else:
-        start = likeliest_pass(tune.outcome_counts(candidates, critical), counts.units, policy)
+        expected = tune.outcome_counts(candidates, critical)
+        start = likeliest_pass(expected, counts.units, policy, slack=SMALL_TUNE_SLACK)
     return FixedSequence(counts, candidates, start, policy, "group")
 
 

@@ -15,7 +15,14 @@ import numpy as np
 from demur.policy.binomial import DELTA
 from demur.policy.bounds import BOUNDS, levels
 from demur.policy.bounds.base import Outcomes
-from demur.policy.certificate import FixedSequence, OutcomeCounts, best_start, pass_chances, tally
+from demur.policy.certificate import (
+    SMALL_TUNE_SLACK,
+    FixedSequence,
+    OutcomeCounts,
+    best_start,
+    pass_chances,
+    tally,
+)
 from demur.schema.answer import Unit
 from demur.schema.arrays import Floats, Ints
 from demur.schema.manifest import BY_LABEL, Certificate, Policy
@@ -104,9 +111,8 @@ def stratum_sequences(
         own = pass_chances(
             tune.by_stratum.get(name, tune.pooled), counts.units, *errors, delta=delta
         )
-        sequences[name] = FixedSequence(
-            counts, candidates, best_start(own, *shared), policy, unit, delta
-        )
+        start = best_start(own, *shared, slack=SMALL_TUNE_SLACK * (name in tune.by_stratum))
+        sequences[name] = FixedSequence(counts, candidates, start, policy, unit, delta)
     return sequences
 
 
