@@ -69,6 +69,8 @@ def test_series_and_triage(jobs, table, job):
     assert verdict.answers[0].triage.call == "urgent"
     card = (result.folder / "card.md").read_text()
     assert "### Triage" in card
+    for claim in (result.summary[-1].note, card.partition("It does not cover")[0]):
+        assert "a whole series" in claim
     assert "### Series of up to 2 frames" in card
 
 

@@ -41,6 +41,18 @@ def triage_claim(rule: TriageRule, policy: Policy) -> str:
     return f"With {percent(rule.confidence_level)} confidence: {'. Also, '.join(claims)}."
 
 
+def series_claim(policy: Policy, calibration: Calibration) -> str:
+    """Empty if series are not certified at the model's risk."""
+    if not (served := certificate_at(calibration.series_certificates, policy.risk)):
+        return ""
+    claims = (BOUNDS[name].claim(each.level, policy) for name, each in served.bounds.items())
+    return (
+        f"With {percent(served.confidence_level)} confidence, and a whole series in the place "
+        f"of each image: {'. Also, '.join(claims)}. It holds for the frame rate and tracker "
+        "of the calibration data, if a referred series is never started again."
+    )
+
+
 def triage_shortfalls(rule: TriageRule, policy: Policy) -> list[str]:
     """Why a side is never called."""
     units = {"triage_misses": rule.critical_calls, "false_alarms": rule.safe_calls}
@@ -116,16 +128,7 @@ def _series(tests: Tests, calibration: Calibration) -> Section:
         | {BOUNDS[n].title: f"{c.failures:,} of {c.units:,}" for n, c in [*each.bounds.items()][1:]}
         for each in certificates
     )
-    if served := certificate_at(certificates, policy.risk):
-        claims = (BOUNDS[name].claim(each.level, policy) for name, each in served.bounds.items())
-        note = (
-            f"With {percent(served.confidence_level)} confidence, and a whole series in the place "
-            f"of each image: {'. Also, '.join(claims)}. It holds for the frame rate and tracker "
-            "of the calibration data, if a referred series is never started again."
-        )
-    else:
-        note = (
-            f"{percent(policy.risk)} is not certified for series. "
-            + tests.of_series(policy).shortfall()
-        )
+    note = series_claim(policy, calibration) or (
+        f"{percent(policy.risk)} is not certified for series. {tests.of_series(policy).shortfall()}"
+    )
     return Section(f"Series of up to {policy.series} frames", table, note)

@@ -24,7 +24,13 @@ def model(task: Task, *, card: Path) -> list[Section]:
 
 def written(bundle: Bundle, out: object) -> list[Section]:
     manifest = bundle.manifest
-    claim = bundle_tables.claim(manifest, bundle_tables.served_on_cpu(manifest))
+    served, policy = bundle_tables.served_on_cpu(manifest), manifest.policy
+    calibration = manifest.graphs[served].calibration
+    others = [
+        calibration.triage and rule_tables.triage_claim(calibration.triage, policy),
+        rule_tables.series_claim(policy, calibration),
+    ]
+    claim = "\n".join([bundle_tables.claim(manifest, served), *filter(None, others)])
     graphs = (section for each in manifest.graphs for section in _certificates(bundle, each))
     return [*graphs, Section(f"Wrote {out}", _NO_TABLE, claim)]
 
