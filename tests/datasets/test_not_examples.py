@@ -49,6 +49,7 @@ def test_images_beside_their_annotations_are_refused(tmp_path, tops):
     ("names", "warning"),
     [
         ("lernen/cat/1 lernen/dog/1 prüfen/cat/1 prüfen/dog/1", "splits or sites"),
+        ("test_1/1 test_2/1", "'test_1', 'test_2' in"),
         ("fold0/1 fold1/1", "'fold0', 'fold1' in"),
         ("HAM_images_part_1/1 HAM_images_part_2/1", "splits, parts or annotations"),
         ("cat/1 dog/1 test/1", "'test' in"),
@@ -72,6 +73,7 @@ def test_folders_that_may_be_no_classes_get_a_warning(tmp_path, names, warning):
         "cat/1.jpg dog/1_mask.jpg",
         "cat/p1/1 cat/p2/1 dog/p3/1 dog/p4/1",
         "grade_1/1 grade_2/1",
+        "chart/1 label/1 photo/1 text/1",
     ],
 )
 def test_classes_that_only_sound_like_those_pass_in_silence(tmp_path, names):

@@ -26,6 +26,8 @@ CONSTANTS = {
     "step": np.float32(1 / 255),
     "coarse": np.float32(0.02),
     "u0": np.uint8(0),
+    "u128": np.uint8(128),
+    "middle": np.float32(128 / 255),
     "i128": np.int8(-128),
     "i10": np.int8(-10),
     "two": np.array([2]),
@@ -110,6 +112,11 @@ INPUTS = {
     "half": ("float16[1,16,16,3] h", "x = Cast<to=1>(h)", {}),
     "uint8": ("uint8[1,16,16,3] q", "x = DequantizeLinear(q, step, u0)", {}),
     "int8": ("int8[1,16,16,3] q", "x = DequantizeLinear(q, step, i128)", {}),
+    "uint8, centred": (
+        "uint8[1,16,16,3] q",
+        "n = DequantizeLinear(q, step, u128) \n x = Add(n, middle)",
+        {},
+    ),
     "int8, normalised": (
         "int8[1,16,16,3] q",
         "r = Identity(q) \n n = DequantizeLinear(r, coarse, i10) \n"

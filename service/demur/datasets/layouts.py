@@ -16,7 +16,9 @@ SPLIT_WORDS = {
 }
 _FILLER = re.compile(r"\d+|(data|set|dataset|split|image|img|folder)s?")
 _JOINED = re.compile(rf"({'|'.join(SPLIT_WORDS)})({_FILLER.pattern})")
-_NUMBERED = re.compile(r"(.* )?(fold|split|part|batch|shard|chunk|subset|set|images|imgs) \d+")
+_NUMBERED = re.compile(
+    r"(.* )?(fold|split|part|batch|shard|chunk|subset|set|images|train|test) \d+"
+)
 _FIX = "Name the folder that holds the class folders, or a table with --images."
 
 
@@ -35,14 +37,15 @@ def check_layout(root: Path, names: Iterable[str]) -> Iterator[str]:
             "as the data."
         )
     annotations = [top for top in tops if _is_named(top, ANNOTATION)]
-    if annotations and any(_is_named(top, IMAGE) for top in tops):
+    pictures = [top for top in tops if _is_named(top, IMAGE)]
+    if annotations and pictures and 2 * len(annotations + pictures) > len(tops):
         raise DatasetError(
             f"{where} hold images and their annotations ({some_of(annotations)}), not classes. "
             f"{_FIX}"
         )
     odd = [top for top in tops if top.casefold() in SPLIT_WORDS - {"train"}]  # Trains exist.
     odd += [top for top in annotations if top.casefold() not in ("mask", "label")]
-    odd += [top for top in tops if _is_named(top, IMAGE) and top.casefold().endswith("s")]
+    odd += [top for top in pictures if top.casefold().endswith("s")]
     numbered = [top for top in tops if _NUMBERED.fullmatch(" ".join(words_of(top)))]
     # A class may have folders of its own, but a split holds a copy of the others.
     odd += numbered + [top for top in tops if len(inner[top] & (inner.keys() - {top})) > 1]
@@ -63,15 +66,15 @@ def check_layout(root: Path, names: Iterable[str]) -> Iterator[str]:
 
 def _splits(inner: Mapping[str, Iterable[str]]) -> list[str]:
     """Folders that differ only in a word such as train or test, or a lone one that is so named."""
-    by_rest: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    by_rest: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
     for top in sorted(inner):
         words = [joined[1] if (joined := _JOINED.fullmatch(w)) else w for w in words_of(top)]
-        if SPLIT_WORDS.intersection(words):
+        if found := SPLIT_WORDS.intersection(words):
             rest = tuple(w for w in words if not (w in SPLIT_WORDS or _FILLER.fullmatch(w)))
-            by_rest[rest].append(top)
+            by_rest[rest][top] = min(found)
     if len(inner) == 1:
-        return by_rest[()]
-    return [top for same in by_rest.values() if len(same) > 1 for top in same]
+        return [*by_rest[()]]
+    return [top for same in by_rest.values() if len(set(same.values())) > 1 for top in same]
 
 
 def _is_named(folder: str, kind: re.Pattern[str]) -> bool:

@@ -52,8 +52,9 @@ class ImageInput:
             value = build.op("Div", build.op("Sub", build.op("Div", value, 255.0), mean), std)
         else:
             limits = np.iinfo(self._dtype)
-            if self._steps and (form.is_scaled or self._steps[0] * 255 < 1.01):
-                step, zero = self._steps
+            step, zero = self._steps or (0.0, 0.0)
+            takes_0_to_1 = zero == limits.min and step * 255 < 1.01
+            if step and (form.is_scaled or takes_0_to_1):
                 gain, shift = 1 / (255 * std * step), zero - mean / (std * step)
             else:  # The pixels themselves, which fit int8 only from -128 on.
                 gain, shift = np.ones(1), np.full(1, -128.0 * (self._dtype == np.int8))
