@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from demur.datasets.annotations import without_annotations
-from demur.datasets.examples import Example, composed, listing
-from demur.datasets.layouts import check_layout
+from demur.datasets.examples import Example, composed, listing, words_of
+from demur.datasets.layouts import SPLIT_WORDS, check_layout
 from demur.images.formats import HEAD_BYTES, is_image
 from demur.progress import Progress
 from demur.schema.errors import DatasetError
@@ -89,8 +89,8 @@ def read_class_folders(root: Path, progress: Progress) -> list[Example]:
 def is_class_folder_name(name: str) -> bool:
     """Whether a folder of this name can be made anywhere, and is read back as that class."""
     is_plain = name.isprintable() and len(name.encode()) <= 255 and not {*name} & {*"/\\:"}
-    is_special = name.casefold() in _LITTER | _SPLIT_NAMES or name.startswith((".", "~$"))
-    return is_plain and not is_special
+    is_special = name.casefold() in _LITTER or name.startswith((".", "~$"))
+    return is_plain and not is_special and SPLIT_WORDS.isdisjoint(words_of(name))
 
 
 def walk_images(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
