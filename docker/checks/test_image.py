@@ -28,13 +28,14 @@ ON_LOOPBACK = ("--env", "DEMUR_HOST=127.0.0.1", "--env", "DEMUR_PORT=0")
 
 
 @pytest.fixture(scope="module")
-def buildah(tmp_path_factory):
+def buildah(tmp_path_factory, request):
     """The start of a buildah command whose storage is its own."""
     assert os.geteuid() == 0, "debootstrap and chroot need root"
     folder = tmp_path_factory.mktemp("storage")
     places = "--root", folder / "root", "--runroot", folder / "run"
     yield [require("buildah"), "--storage-driver", "vfs", *places]
-    shutil.rmtree(folder)
+    if not request.session.testsfailed:
+        shutil.rmtree(folder)  # Several gigabytes.
 
 
 @pytest.fixture(scope="module")
@@ -43,6 +44,8 @@ def base(buildah):
     root = run(*buildah, "mount", container).strip()
     python = "--include=python3,python-is-python3,python3-pip"
     run("debootstrap", "--variant=minbase", python, "bookworm", root)
+    for unused in ("usr/share/doc", "usr/share/locale", "var/cache/apt", "var/lib/apt/lists"):
+        shutil.rmtree(f"{root}/{unused}", ignore_errors=True)  # Each stage copies the base.
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     wanted = project["project"]["dependencies"] + project["build-system"]["requires"]
     wanted += project["project"]["optional-dependencies"]["postgres"]
@@ -108,7 +111,7 @@ def test_it_answers_as_its_own_user_passes_its_health_check_and_stops(inside, co
         assert answer.json()["label"] == "sneaker"
 
         below = process.children(recursive=True)
-        supervisor, worker = (each for each in below if "/opt/demur/bin/demur" in each.cmdline())
+        supervisor, worker = (each for each in below if each.cmdline()[0].startswith("/opt/demur"))
         assert {*worker.uids(), *worker.gids(), *supervisor.uids()} == {10001}
         health_check = inside(config["Healthcheck"]["Test"][1:], f"--env=DEMUR_PORT={address[2]}")
         run(*health_check)
