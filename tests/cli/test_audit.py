@@ -201,6 +201,8 @@ def test_one_certificate_is_audited_at_a_time(demur, tmp_path):
     [
         (lambda text: text + "\n", "Line 4 of"),
         (lambda text: text.replace('"format_version":1', '"format_version":2'), "Upgrade"),
+        (lambda text: text.replace("\n", "\r"), "not a decision record"),
+        (lambda text: text.replace('version":1', 'version":"1"'), "not a decision record"),
         (lambda text: "path,label", "not a decision record"),
     ],
 )

@@ -1,6 +1,7 @@
 """Reads decision logs back. Skipping what an audit does not need is many times faster."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from pathlib import Path
@@ -74,9 +75,10 @@ def _look_closer(line: bytes, place: str) -> LoggedRecord | None:
     try:
         return msgspec.convert(document := json.loads(line), LoggedRecord)
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
-        if document is None and line.startswith(b"{") and not line.endswith(b"\n"):
+        if document is None and re.fullmatch(rb"{[^\r\n]*", line):
             return None
-        if isinstance(document, dict) and (format := document.get("format_version", 1)) != 1:
+        format = isinstance(document, dict) and document.get("format_version")
+        if isinstance(format, int) and format > 1:
             raise DatasetError(
                 f"{place} is in log format {format}, and this demur reads format 1. Upgrade it."
             ) from error
