@@ -66,14 +66,12 @@ def test_on_a_terminal_no_stops_before_training(tmp_path):
     ours, theirs = pty.openpty()
     os.write(ours, b"n\n")
     command = [sys.executable, "-m", "demur.cli", "train", images, "--out", tmp_path / "model"]
-    done = subprocess.run(
-        command, stdin=theirs, stderr=theirs, stdout=subprocess.PIPE, timeout=120, check=False
-    )
-    os.close(theirs)
     shown = b""
-    with open(ours, "rb", buffering=0) as terminal:
-        while b"Aborted" not in shown:
-            shown += terminal.read(4096)
-    assert done.returncode == 1
+    with subprocess.Popen(command, stdin=theirs, stderr=theirs) as process:
+        os.close(theirs)
+        with open(ours, "rb", buffering=0) as terminal:
+            while b"Aborted" not in shown:
+                shown += terminal.read(4096)
+            assert process.wait(60) == 1
     assert b"Train all the same?" in shown
     assert [each.name for each in tmp_path.iterdir()] == ["images"]

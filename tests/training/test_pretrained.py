@@ -12,11 +12,15 @@ from safetensors.torch import save_file
 from demur import load
 from demur.bundle.store import read_bundle
 from demur.progress import SILENT
+from demur.runtimes import open_runtime
 from demur.schema.errors import ModelError, UsageError
 from demur_training import train
 from demur_training.export import backbone as exporting
+from demur_training.export.graphs import export_onnx
+from demur_training.export.quantise_pretrained import quantise_pretrained
 from demur_training.loop.optimiser import Optimiser
 from demur_training.methods.network import Network
+from demur_training.model.backbones import SUMMARY, Backbone, Summariser
 from demur_training.model.feature_cache import FeatureCache
 from demur_training.model.pretrained import load_pretrained
 from support import pretrained, tiny
@@ -153,13 +157,38 @@ def test_an_ensemble_on_a_pretrained_backbone_disagrees(freeze, weights, images,
 
 
 @pytest.mark.slow
-def test_resnet_18_is_fine_tuned_and_gets_int8(demur, images, tmp_path):
+def test_resnet_18_is_fine_tuned_and_gets_int8(demur, real_data, tmp_path):
     pretrained.require("timm/resnet18.a1_in1k")
+    images, cells = tmp_path / "cells", {}
+    for name in ("platelet", "neutrophil"):
+        *files, cells[name] = sorted((real_data / "blood" / "test" / name).iterdir())[:81]
+        (images / name).mkdir(parents=True)
+        for file in files:
+            shutil.copy(file, images / name)
     options = ("--backbone", "resnet18.a1_in1k", "--epochs", 3, "--size", 32, "--risk", 0.5)
     result = demur("train", images, "--out", tmp_path / "model", *options)
     assert result.code == 0, result.err
     assert set(read_bundle(tmp_path / "model").manifest.graphs) == {"float32", "int8"}
-    assert load(tmp_path / "model").predict(GREEN, channels="rgb").best_guess == "green"
+    answers = load(tmp_path / "model", precision="int8").predict_many(list(cells.values()))
+    assert [answer.best_guess for answer in answers] == list(cells)
+
+
+@pytest.mark.parametrize("groups", [1, 4])
+def test_rounding_a_convolution_does_not_shift_its_channel_means(groups):
+    torch.manual_seed(0)
+    backbone = Backbone([-1] * 3, [1] * 3)  # Inputs far from zero make the shift large.
+    layers = torch.nn.Sequential(
+        torch.nn.Conv2d(3, 8, 3), torch.nn.ReLU(), torch.nn.Conv2d(8, 64, 5, groups=groups)
+    )
+    layers[2].weight.data[:, 0, 0, 0] = 1  # One large weight makes the steps coarse.
+    backbone.layers, backbone.read = layers, lambda inputs: [layers(inputs)]
+    pixels = np.random.default_rng(0).integers(256, size=(8, 32, 32, 3), dtype=np.uint8)
+    graph = export_onnx(Summariser(backbone.eval()), pixels[:3])
+    exact, rounded = (
+        open_runtime(each, device="cpu").run(pixels)[SUMMARY].copy()
+        for each in (graph, quantise_pretrained(graph, pixels))
+    )
+    assert np.abs(rounded - exact).mean() < 0.001
 
 
 @pytest.mark.slow

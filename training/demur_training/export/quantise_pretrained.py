@@ -20,6 +20,8 @@ from demur_training.model.int8_twin import WEIGHT_LIMIT
 
 # How much of the inputs' unevenness moves into the weights (SmoothQuant, Xiao and others, 2023).
 _SMOOTHING = 0.75
+# The largest weight under ONNX Runtime's `reduce_range`, which CPUs without VNNI need.
+_REDUCED_RANGE = 64
 
 
 def quantise_pretrained(graph: bytes, samples: Pixels) -> bytes:
@@ -32,10 +34,11 @@ def quantise_pretrained(graph: bytes, samples: Pixels) -> bytes:
         if node.op_type == "MatMul" and node.input[1] in arrays
     }
     if 2 * sum(each.size for each in dense.values()) < sum(each.size for each in arrays.values()):
+        _offset_rounding(model, arrays, samples)
         return _quantise_convolutions(model, samples)
     nodes = list(model.graph.node)
     inputs = {node.input[0] for node in nodes if node.output[0] in dense}
-    ranges = _channel_ranges(graph, sorted(inputs), samples)
+    ranges = _channel_ranges(graph, sorted(inputs), samples, axis=-1)
     model.graph.ClearField("node")
     build = Builder(model, "int8")
     for node in nodes:
@@ -50,7 +53,9 @@ def quantise_pretrained(graph: bytes, samples: Pixels) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def _channel_ranges(graph: bytes, names: list[str], samples: Pixels) -> dict[str, Vectors]:
+def _channel_ranges(
+    graph: bytes, names: list[str], samples: Pixels, *, axis: int
+) -> dict[str, Vectors]:
     """The least, greatest and mean value of each channel of the tensors `names`."""
     tapped = onnx.load_from_string(graph)
     for name in names:
@@ -58,7 +63,8 @@ def _channel_ranges(graph: bytes, names: list[str], samples: Pixels) -> dict[str
     runtime, seen = open_runtime(tapped.SerializeToString(), device="cpu"), []
     for image in samples:
         outputs = runtime.run(image[None])
-        tables = [outputs[name].reshape(-1, outputs[name].shape[-1]) for name in names]
+        maps = [outputs[name].swapaxes(axis, -1) for name in names]
+        tables = [each.reshape(-1, each.shape[-1]) for each in maps]
         seen.append([[each.min(axis=0), each.max(axis=0), each.mean(axis=0)] for each in tables])
     return {
         name: np.stack([each[:, 0].min(axis=0), each[:, 1].max(axis=0), each[:, 2].mean(axis=0)])
@@ -98,6 +104,28 @@ def _cancel_shift(rounded: Vectors, exact: Vectors, mean: Vectors) -> None:
         moved = moved.clip(-WEIGHT_LIMIT, WEIGHT_LIMIT)
         shift += mean[row] * (moved - rounded[row])
         rounded[row] = moved
+
+
+def _offset_rounding(model: ModelProto, arrays: dict[str, Vectors], samples: Pixels) -> None:
+    """Take out of each convolution's bias the shift that rounding its weights will cause.
+
+    Heads read channel means, in which noise averages out and such a shift does not.
+    """
+    stored = {each.name: each for each in model.graph.initializer}
+    convolutions = [
+        node.input
+        for node in model.graph.node
+        if node.op_type == "Conv" and sum(name in stored for name in node.input) == 2
+    ]
+    inputs = sorted({value for value, _, _ in convolutions})
+    ranges = _channel_ranges(model.SerializeToString(), inputs, samples, axis=1)
+    for value, kernel, bias in convolutions:
+        weights = arrays[kernel].reshape(*arrays[kernel].shape[:2], -1)
+        steps = np.abs(weights).max(axis=(1, 2), keepdims=True) / _REDUCED_RANGE + 1e-12
+        errors = (np.rint(weights / steps) * steps - weights).sum(axis=2)
+        groups = ranges[value][2].reshape(-1, weights.shape[1])
+        shift = (errors * groups.repeat(len(weights) // len(groups), axis=0)).sum(axis=1)
+        stored[bias].CopyFrom(numpy_helper.from_array(arrays[bias] - shift, bias))
 
 
 def _quantise_convolutions(model: ModelProto, samples: Pixels) -> bytes:
