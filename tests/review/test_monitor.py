@@ -55,6 +55,7 @@ def test_a_rate_at_the_certified_one_is_seldom_refuted_or_confirmed_however_ofte
         assert 0.01 < share <= 0.05
 
 
+@pytest.mark.slow
 def test_three_times_the_certified_rate_is_refuted_within_300_labels():
     median = np.median([labels_to_refute(failed) for failed in runs(0.03, count=300)])
     print(f"median: {median} labels")

@@ -1,9 +1,11 @@
 """Review through a real server: what is stored, who may see it, and what a failure does."""
 
+import asyncio
 import io
 import json
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from PIL import Image
 from demur.schema.errors import UsageError
 from demur.server import ray_serve
 from demur.server.app import create_app
+from demur.server.core.review import _next_lull
 from demur.server.settings import Settings, parse_settings
 from support import tiny, tracks
 from support.postgres import PASSWORD
@@ -194,6 +197,21 @@ def test_referrals_fail_while_the_database_is_away_and_none_is_lost(tiny_bundle,
         assert server.predict(fresh(tiny.AMBIGUOUS)).json()["review_case"]
         assert "Cannot use the review store" in server.output()
         assert PASSWORD not in server.output() + refused.text
+
+
+def test_a_commit_waits_while_the_worker_is_busy_but_not_for_ever():
+    async def cpu_until_a_lull(*, is_busy):
+        began, lull = time.thread_time(), asyncio.create_task(_next_lull())
+        while is_busy and not lull.done():
+            end = time.thread_time() + 0.001
+            while time.thread_time() < end:
+                pass
+            await asyncio.sleep(0)
+        await lull
+        return time.thread_time() - began
+
+    assert asyncio.run(cpu_until_a_lull(is_busy=False)) < 0.02
+    assert 0.05 <= asyncio.run(cpu_until_a_lull(is_busy=True)) < 0.1
 
 
 def test_a_server_without_review_imports_none_of_it(tiny_bundle):

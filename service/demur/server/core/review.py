@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache, partial
 from threading import Thread
-from time import monotonic, sleep
+from time import monotonic, perf_counter, sleep, thread_time
 from typing import TypeVar
 
 from demur.inference.task import AnswerDict
@@ -37,6 +37,8 @@ logger = logging.getLogger("demur")
 Result = TypeVar("Result")
 
 _CASES_A_COMMIT = 64
+_LULL_SECONDS = 0.002
+_MOST_SECONDS_TO_A_LULL = 0.05
 _SECONDS_FOR_A_CALL = 20
 _SECONDS_FOR_A_SCRAPE = 2
 _SECONDS_BETWEEN_CHECKS = 2
@@ -59,13 +61,14 @@ class ReviewService:
         self._intake = Intake(
             database, keep_days=settings.keep_days, max_bytes=settings.max_review_bytes
         )
-        # Cases that arrive during one commit share the next.
+        # Cases that arrive during one commit, or before a lull, share the next.
         self._commits: Batcher[NewCase, None] = Batcher(
             self._intake.add,
             lambda *_: None,
             max_size=_CASES_A_COMMIT,
             executor=ThreadPoolExecutor(1, "review-commit"),
         )
+        self._lull: asyncio.Task[None] | None = None
         self._calls = ThreadPoolExecutor(4, "review")
         self._previews = ThreadPoolExecutor(1, "review-preview")
         self._sample_of = lru_cache(maxsize=64)(partial(AuditSample, database))
@@ -110,6 +113,10 @@ class ReviewService:
         try:
             if self._hangs():
                 raise _unusable()
+            if by - perf_counter() > 1:  # A near deadline matters more than a shared commit.
+                if self._lull is None or self._lull.done():
+                    self._lull = asyncio.create_task(_next_lull())
+                await asyncio.shield(self._lull)
             case = NewCase(id, upload, model, certificate, answer, audit)
             await self._awaited(self._commits.submit(case, deadline=by))
         except ReviewStoreError as error:
@@ -192,6 +199,18 @@ class ReviewService:
             if not self.problem():
                 logger.error("%s", str(error) or "The review store does not answer.")
             raise _unusable() from None
+
+
+async def _next_lull() -> None:
+    """Wait until the event loop is idle, or has done its share of other work.
+
+    A commit costs as much as ten more cases in it, so a busy worker gathers a few.
+    """
+    began = thread_time()
+    while (before := thread_time()) - began < _MOST_SECONDS_TO_A_LULL:
+        await asyncio.sleep(_LULL_SECONDS)
+        if thread_time() - before < _LULL_SECONDS / 4:
+            return
 
 
 def _unusable() -> ReviewStoreError:
