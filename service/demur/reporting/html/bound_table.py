@@ -5,12 +5,14 @@ from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
 from demur.evaluation.breakdown import Breakdown
+from demur.evaluation.model_run import ModelRun
 from demur.evaluation.results import Rate, Subgroup
 from demur.policy.bounds import BOUNDS
 from demur.reporting.bundle_tables import Table
 from demur.reporting.evaluation_tables import PAGE, estimate_cells, rate_cells, share_text
 from demur.reporting.html.charts import short
 from demur.reporting.html.report_data import ReportData
+from demur.schema.arrays import Bools
 from demur.schema.manifest import BoundCount
 from demur.text import percent
 
@@ -63,16 +65,16 @@ def _image_rows(report: ReportData) -> _Rows:
     if run.certificate and found.served:
         rows["Answered"] = {
             "calibration": share_text(run.certificate.accept_rate),
-            "evaluation": share_text(found.served.answered),
+            "evaluation": _share(run, run.verdicts.accepted),
         }
         rows |= _calibrated(run.certificate.bounds)
-    if rule and found.triage and rule.clear_below is not None:
-        calls, cleared = Counter(rule.critical_calls) + Counter(rule.safe_calls), found.triage.calls
+    if rule and run.calls and rule.clear_below is not None:
+        calls = Counter(rule.critical_calls) + Counter(rule.safe_calls)
         rows["Called clear"] = {
             "calibration": share_text(calls["clear"] / calls.total()),
-            "evaluation": share_text(cleared["clear"]),
+            "evaluation": _share(run, run.calls.cleared),
             "site": share_text(site.triage.calls["clear"]) if site and site.triage else "",
-            "worst": _least(part, lambda each: each.cleared or 0, cleared["clear"]),
+            "worst": _least(part, lambda each: each.cleared or 0, run.calls.cleared.mean()),
         }
     rows |= _calibrated(rule.bounds if rule else {})
     _add(rows, "evaluation", rate_cells(found.served_bounds, PAGE))
@@ -83,6 +85,12 @@ def _image_rows(report: ReportData) -> _Rows:
         if estimate := site.at(found.risk):
             _add(rows, "site", estimate_cells(estimate, found.unit, PAGE))
     return rows
+
+
+def _share(run: ModelRun, marked: Bools) -> str:
+    """Calibration counted groups, whose share can be far from that of the images."""
+    of_groups = f"\n({marked[run.independent].mean():.2%} of groups)" * (run.unit == "group")
+    return f"{marked.mean():.2%}{of_groups}"
 
 
 def _calibrated(bounds: Mapping[str, BoundCount]) -> _Rows:
