@@ -114,12 +114,12 @@ def test_skin(tmp_path, monkeypatch):
 
 
 def test_the_robot(tmp_path, monkeypatch):
-    files = write_images(tmp_path / "signs", ("01", "02", "14"), 1200, seed=0)
+    files = write_images(tmp_path / "signs", ("01", "02", "14"), 1320, seed=0)
     rows = [
         f"{f.parent.name}/{f.name},{f.parent.name},{f.parent.name}-{i // 6}"
         for i, f in enumerate(files)
     ]
     (tmp_path / "signs/train.csv").write_text("\n".join(["path,label,group", *rows]))
     printed = follow(ROOT / "docs/robot.md", tmp_path, monkeypatch)
-    assert "out of reach: needs 299 accepted groups" in printed
-    assert printed.splitlines()[-1].startswith(("slow down", "ask for help"))
+    assert "risk 2% for series  within reach" in printed
+    assert printed.splitlines()[-1] == "ask for help"  # about black frames
