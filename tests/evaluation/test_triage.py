@@ -74,7 +74,11 @@ def test_the_terminal_and_the_report_show_it(demur, model, colours, tmp_path):
 
 def test_a_clinic_whose_critical_images_are_cleared_is_named(model, tmp_path):
     listed = sites.healthy(90, clinic="a") + sites.rows(3, "blue", looks="red", clinic="b")
-    found = demur.evaluate(model, sites.write_table(tmp_path, listed), by=["clinic"])
+    table, file = sites.write_table(tmp_path, listed), tmp_path / "a.html"
+    found = demur.evaluate(model, table, by=["clinic"], report=file)
+    assert (
+        ">3/3 = 100.00%" in file.read_text().partition("Triage by clinic")[2].partition("<h2>")[0]
+    )
     assert found.subgroups["clinic"]["b"].cleared == 1
     assert any("called clear are over 5% for clinic = b" in w.message for w in found.warnings)
 

@@ -1,6 +1,6 @@
 """An evaluation as titled tables of plain text, for the terminal and reports."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from demur.evaluation.results import (
@@ -16,6 +16,7 @@ from demur.evaluation.results import (
 )
 from demur.evaluation.subgroups import BLANK
 from demur.policy.bounds import BOUNDS
+from demur.policy.bounds.base import Decides
 from demur.reporting.bundle_tables import Section, Table
 from demur.schema.answer import Call, Unit
 from demur.text import percent
@@ -226,22 +227,26 @@ def _classes(classes: Sequence[ClassResult], what: str, style: Style) -> Section
 
 
 def _subgroups(
-    columns: Mapping[str, Mapping[str, Subgroup]], what: str, bounds: Iterable[str], style: Style
+    columns: Mapping[str, Mapping[str, Subgroup]], what: str, bounds: Collection[str], style: Style
 ) -> list[Section]:
-    def row(value: str, each: Subgroup) -> dict[str, str]:
-        cells = {
-            "Value": value,
-            what.capitalize(): f"{each.images:,}",
-            "Accuracy": share_text(each.accuracy),
-            "Answered": share_text(each.answered),
-        }
-        if each.cleared is not None:
-            cells["Cleared"] = share_text(each.cleared)
-        return cells | rate_cells({name: each.bounds[name] for name in bounds}, style)
+    """Triage has a table of its own, because four bounds do not fit across a page."""
 
+    def row(value: str, each: Subgroup, decision: Decides) -> dict[str, str]:
+        cells = {"Value": value, what.capitalize(): f"{each.images:,}"}
+        if decision == "triage":
+            cells["Cleared"] = share_text(each.cleared)
+        else:
+            cells |= {"Accuracy": share_text(each.accuracy), "Answered": share_text(each.answered)}
+        own = {name: each.bounds[name] for name in bounds if BOUNDS[name].decision == decision}
+        return cells | rate_cells(own, style)
+
+    titles: dict[Decides, str] = {"label": _BY[what]}
+    if any(BOUNDS[name].decision == "triage" for name in bounds):
+        titles["triage"] = "Triage by"
     return [
-        Section(f"{_BY[what]} {column}", Table.of(row(*pair) for pair in values.items()))
+        Section(f"{title} {column}", Table.of(row(*pair, decision) for pair in values.items()))
         for column, values in columns.items()
+        for decision, title in titles.items()
     ]
 
 
@@ -269,12 +274,16 @@ def deferral(found: Evaluation) -> Section:
             "AUSC": f"{each.ausc:.4f}",
             "Missed at 80% coverage": share_text(each.miss_rate_at_80),
             "Critical images deferred": share_text(each.critical_deferred_at_80),
+            "Missed, of all critical": share_text(
+                each.miss_rate_at_80 * (1 - each.critical_deferred_at_80)
+            ),
         }
         for name, each in found.deferral.items()
     )
     note = (
         "Lower is better, but a score that defers every critical image misses none. One that "
-        "first defers those that were rightly called critical can lose to random here."
+        "first defers those that were rightly called critical can lose to random among those "
+        "kept. The last column counts the deferred ones too."
     )
     return Section("Critical misses, by the score that defers", table, note)
 
