@@ -101,12 +101,12 @@ def _more(results: Results) -> str:
 
 def _review(results: Results) -> list[list[str]]:
     plain, stored = (results["serving"][name]["per_second"] for name in ("plain", "review"))
-    costs = [100 * (1 - after / before) for before, after in zip(plain, stored, strict=True)]
+    ratios = [after / before for before, after in zip(plain, stored, strict=True)]
     few, many = results["lease_ms"]
     return [
         [
             "`--review` on `blood/test`, no file repeated",
-            _spread(costs, 0, "% fewer requests"),
+            _spread(ratios, 2, " of the requests"),
             f"{median(plain):,.0f} a second",
         ],
         [f"A lease among {STORED[1]:,} cases", f"{many:.1f} ms", f"{STORED[0]:,}: {few:.1f} ms"],
