@@ -69,7 +69,7 @@ def test_on_a_terminal_no_stops_before_training(tmp_path):
     shown = b""
     with subprocess.Popen(command, stdin=theirs, stderr=theirs) as process:
         os.close(theirs)
-        with open(ours, "rb", buffering=0) as terminal:
+        with os.fdopen(ours, "rb", buffering=0) as terminal:
             while b"Aborted" not in shown:
                 shown += terminal.read(4096)
             assert process.wait(60) == 1
