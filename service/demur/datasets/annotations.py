@@ -58,7 +58,7 @@ def warn_of_masks(pixels: Pixels, names: Sequence[str], progress: Progress) -> N
         shares[row] = np.sort(counts)[-3:].sum()
         is_flat[row] = shares[row] > _FLAT and counts[0] > 0.1
     if is_flat.any() and not is_flat.all() and np.median(shares[~is_flat]) < _TEXTURED:
-        flat = [names[row] for row in np.flatnonzero(is_flat)]
+        flat = [names[row] for row in np.flatnonzero(is_flat).tolist()]
         progress.warn(
             f"{len(flat):,} of {len(pixels):,} images are flat tones on black, as masks are, "
             f"unlike the rest: {some_of(flat)}. Remove any that are not examples."

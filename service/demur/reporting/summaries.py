@@ -27,7 +27,7 @@ def written(bundle: Bundle, out: object) -> list[Section]:
     served, policy = bundle_tables.served_on_cpu(manifest), manifest.policy
     calibration = manifest.graphs[served].calibration
     others = [
-        calibration.triage and rule_tables.triage_claim(calibration.triage, policy),
+        rule_tables.triage_claim(calibration.triage, policy) if calibration.triage else None,
         rule_tables.series_claim(policy, calibration),
     ]
     claim = "\n".join([bundle_tables.claim(manifest, served), *filter(None, others)])

@@ -4,6 +4,7 @@ import io
 import logging
 import re
 import warnings
+from typing import Any
 
 import torch
 from torch.jit._serialization import load  # torch 2.16 no longer exports it from `torch.jit`
@@ -39,7 +40,7 @@ class TorchScriptRuntime:
             return {name: tensor.cpu().numpy() for name, tensor in outputs.items()}
 
 
-def _switch_off_traced_flags(graph: torch.Graph) -> None:
+def _switch_off_traced_flags(graph: Any) -> None:
     """Tracing writes cuDNN's flags into each convolution, where the global ones do not reach.
 
     Older bundles were traced with them on. `benchmark` would stall at each new batch size.
