@@ -118,7 +118,7 @@ def test_a_dropped_folder_becomes_a_table_and_the_csv_of_demur_predict(
     for step in ("dragEnter", "dragOver", "drop"):
         devtools.send("Input.dispatchDragEvent", {"type": step, **drag})
     expect(page.locator("#tally")).to_have_text(
-        "5 images: 1 referred, 1 to retake, 2 accepted, 1 failed"
+        "5 images: 1 referred, 1 to retake, 2 accepted, 1 failed; 1 urgent"
     )
     expect(page.locator("tbody .badge")).to_have_text(
         ["Error", "Refer", "Retake", "Accept", "Accept"]
@@ -162,7 +162,7 @@ def test_names_stay_text_on_a_phone_and_in_a_spreadsheet(page):
 def test_an_uncertified_model_with_no_heads_and_a_file_with_no_preview(page):
     page.get_by_label("Model").select_option("bare")
     pick(page, {"scan.tif": tiny.encode(tiny.RED, "TIFF")})
-    decision(page).to_contain_text("no certificate")
+    decision(page).to_contain_text("No certificate covers it")
     expect(page.get_by_role("radio", name="0.1% not certified")).to_be_checked()
     expect(page.get_by_text("This model does not measure it.")).to_have_count(3)
     expect(page.get_by_label("Blur", exact=True)).to_be_disabled()
