@@ -67,6 +67,13 @@ def test_an_unusual_risk_is_certified_beside_the_standard_ones(calibrate, site, 
     assert [each.risk for each in graph(out).calibration.certificates][-3:] == [0.05, 0.07, 0.1]
 
 
+def test_each_claim_and_each_failed_stratum_has_its_own_line(calibrate, medmnist):
+    run = calibrate(medmnist, "--strata", "label", "--critical", "blue", "--risk", 0.01)
+    assert "\\n" not in run.out
+    assert "\nred: Too few" in run.out
+    assert "referred as uncertified.\nTriage is not certified" in run.out
+
+
 def test_groups_count_once(calibrate, site_table, out):
     run = calibrate(*site_table, "--risk", 0.1, "--critical", "")
     assert run.code == 0

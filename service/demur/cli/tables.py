@@ -25,7 +25,7 @@ def aligned(row: Sequence[str], widths: Sequence[int]) -> str:
 def show_section(
     title: str = "", table: tuple[Sequence[str], Rows] = ((), ()), note: str = ""
 ) -> None:
-    """Each of the three is left out if it is empty."""
+    """Each of the three is left out if it is empty. A blank line parts the note's paragraphs."""
     header, rows = table
     if title:
         out.print(f"\n{one_line(title)}", style="bold")
@@ -34,7 +34,7 @@ def show_section(
         out.print(f"  {aligned(header, widths)}", style="dim")
         for row in rows:
             out.print(f"  {aligned(row, widths)}")
-    if text := one_line(note):
+    for text in filter(None, map(one_line, note.split("\n\n"))):
         out.print(textwrap.fill(text, min(out.width, _PROSE_WIDTH)) if out.is_terminal else text)
 
 

@@ -30,7 +30,7 @@ def written(bundle: Bundle, out: object) -> list[Section]:
         rule_tables.triage_claim(calibration.triage, policy) if calibration.triage else None,
         rule_tables.series_claim(policy, calibration),
     ]
-    claim = "\n".join([bundle_tables.claim(manifest, served), *filter(None, others)])
+    claim = "\n\n".join([bundle_tables.claim(manifest, served), *filter(None, others)])
     graphs = (section for each in manifest.graphs for section in _certificates(bundle, each))
     return [*graphs, Section(f"Wrote {out}", _NO_TABLE, claim)]
 
