@@ -70,6 +70,14 @@ def test_the_audit_sample_ends_at_its_first_gap(sqlite, export, tmp_path):
     assert {*contents(tmp_path / "out")} == {*files[:3]}
 
 
+def test_calibrate_takes_the_audit_sample_as_advised(sqlite, export, demur, tiny_bundle, tmp_path):
+    sqlite.label(sqlite.add(fresh(tiny.RED), audit=True), "red")
+    advice = export(tmp_path / "cases.db", "--audit-only").out
+    data = advice.partition("calibrate takes ")[2].strip().removesuffix(".")
+    run = demur("calibrate", tiny_bundle, data, "--out", tmp_path / "new")
+    assert (run.code, "is not read" in run.err) == (3, False)
+
+
 def test_calibrate_refuses_referrals_wherever_they_are_copied(
     sqlite, export, demur, tiny_bundle, tmp_path
 ):

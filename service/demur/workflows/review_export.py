@@ -43,4 +43,6 @@ def export(
             )
             for entry in [*Path(partial).iterdir()]:
                 entry.rename(folder / entry.name)
-    return Export(Path(out) if has_folders else Path(out, TABLE), dict(counts), audit_only)
+    # Given the folder, calibrate warns of an unread table. For training, folders can be moved.
+    data = Path(out) if has_folders and not audit_only else Path(out, TABLE)
+    return Export(data, dict(counts), audit_only)
