@@ -13,7 +13,7 @@ from demur.cli.options import EXIT_NOT_CERTIFIED
 from demur.datasets import read_dataset
 
 SIDES = {"resnet18.a1_in1k": 224, "dinov2-small": 154}
-_IMAGES = 400
+_IMAGES = 300
 # Few enough that a turn's last answers come before the next turn.
 _CONNECTIONS = 8
 
