@@ -79,7 +79,7 @@ def test_one_label_that_makes_up_the_answers_is_a_warning(page):
     rest = [row for label in ("green", "blue") for row in rows(40, label, looks="unclear")]
     shown = page(rows(120, "red") + rows(2, "green") + rest)
     assert shown.found.served.verdict == "confirmed"
-    assert shown.warns("120 of the 122 answers are red, which is 59% of the images.")
+    assert shown.warns("120 of the 122 answers are red, against 59% of the images.")
 
 
 def test_a_label_that_is_as_common_in_the_images_is_none(page):
@@ -89,7 +89,7 @@ def test_a_label_that_is_as_common_in_the_images_is_none(page):
 def test_answers_that_come_from_one_clinic_are_a_warning(page):
     listed = healthy(40, clinic="a") + rows(80, "red", looks="unclear", clinic="b")
     shown = page(listed, by=["clinic"])
-    assert shown.warns("120 of the 120 answers come from clinic = a, which is 60% of the images.")
+    assert shown.warns("120 of the 120 answers come from clinic = a, against 60% of the images.")
     assert "clinic = b 0.00% of 80" in shown.text
 
 

@@ -129,7 +129,7 @@ class Breakdown:
         if is_under_half(units - top.answers.unit_total, units, 1 - due):
             yield (
                 f"{top.answers.total:,} of the {sum(each.answers.total for each in parts):,} "
-                f"answers {verb}{top.name}, which is {due:.0%} of the {self.what}."
+                f"answers {verb}{top.name}, against {due:.0%} of the {self.what}."
             )
 
 

@@ -13,7 +13,7 @@ from demur.policy.triage import SIDE_DELTA
 from demur.policy.units import share_of_group
 from demur.reporting.bundle_tables import Section, Table, unit_note
 from demur.schema.manifest import Policy
-from demur.text import percent, some_of
+from demur.text import percent
 
 _Line = tuple[str, str] | str
 """A row of the table, or a warning."""
@@ -67,9 +67,9 @@ def _strata(policy: Policy, data: LabelledImages) -> Iterator[_Line]:
         words = best_case(risk=policy.risk, units=units, what=f"accepted {data.unit}s", delta=delta)
         yield f"risk {percent(policy.risk)} in {name}", words
         if units < needed:
-            short.append(f"{name} ({needed - units:,} more)")
+            short.append(f"{name!r} ({needed - units:,} more)")
     if short:
-        yield f"These strata need more {data.unit}s, and will be referred: {some_of(short)}."
+        yield f"These strata need more {data.unit}s, and will be referred: {', '.join(short)}."
     if unnamed := names.count(""):
         yield f"{unnamed:,} calibration images have no {policy.strata}, and count in no stratum."
 
