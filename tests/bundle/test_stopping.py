@@ -11,11 +11,12 @@ from demur.bundle.store import read_bundle
 
 # Replaces a model again and again, and gets the signal one file operation later each time.
 SIGNALLED_AT_EVERY_STEP = """
-import itertools, os, shutil, sys, threading, time
+import itertools, os, shutil, signal, sys, threading, time
 from pathlib import Path
 from demur.bundle.store import read_bundle
 from demur.workflows.publishing import write_model
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it ignored.
 number, (old, root) = int(sys.argv[1]), map(Path, sys.argv[2:])
 bundle = read_bundle(old / "model").with_card("New.")
 for step in itertools.count():
