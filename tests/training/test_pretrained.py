@@ -131,7 +131,8 @@ def test_a_frozen_run_is_cached_and_serves_without_its_weights(
     train(images, out=tmp_path / "first", epochs=1, methods=["marvel", "quality"], **options)
     assert read
     read.clear()
-    train(images, out=tmp_path / "model", epochs=8, torchscript=True, **options)
+    result = train(images, out=tmp_path / "model", epochs=8, torchscript=True, **options)
+    assert result.report
     assert len(read) <= 4  # Only the few images that check the export are new.
 
     (tmp_path / "model.safetensors").unlink()

@@ -19,7 +19,8 @@ from demur.reporting.card import model_card
 from demur.reporting.html.page import write_report
 from demur.reporting.html.report_data import ReportData
 from demur.reporting.outlook import outlook
-from demur.schema.manifest import Certificate, Policy
+from demur.runtimes import Runtime
+from demur.schema.manifest import Certificate, Policy, Precision
 from demur.text import csv_writer, percent
 from demur.workflows.arguments import StrPath
 
@@ -69,11 +70,12 @@ def publish(
     seed: int,
     overwrite: bool,
     progress: WarningRecorder,
+    cached: Mapping[Precision, Runtime] | None = None,
 ) -> BuildResult:
     """Write the bundle, its splits and its report. `seed` is the one that it was certified with."""
     listing = [["path", "label", "group", "split"], *splits.listing()]
     folder = write_model(bundle.with_card(model_card(bundle)), listing, out, overwrite=overwrite)
-    report = _write_report(bundle, folder, splits.calibration, seed, progress)
+    report = _write_report(bundle, folder, splits.calibration, seed, progress, cached)
     policy, served = bundle.manifest.policy, bundle_tables.served_on_cpu(bundle.manifest)
     risk, calibration = policy.risk, bundle.manifest.graphs[served].calibration
     for warning in rule_tables.warnings(policy, calibration):
@@ -118,11 +120,19 @@ def write_model(
 
 
 def _write_report(
-    bundle: Bundle, folder: Path, split: LabelledImages, seed: int, progress: Progress
+    bundle: Bundle,
+    folder: Path,
+    split: LabelledImages,
+    seed: int,
+    progress: Progress,
+    cached: Mapping[Precision, Runtime] | None,
 ) -> Path | None:
     file = beside(folder, _REPORT)
     try:
-        write_report(ReportData.of_calibration(bundle, split, name=folder.name, seed=seed), file)
+        data = ReportData.of_calibration(
+            bundle, split, name=folder.name, seed=seed, cached=cached, progress=progress
+        )
+        write_report(data, file)
     except Exception as error:  # Hours of training must not end as a failure over a report.
         progress.warn(
             f"The bundle is complete, but has no report: {error} Try demur evaluate --report."

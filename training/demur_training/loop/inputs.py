@@ -80,7 +80,8 @@ def read_views(
     views = min(max(_VIEWS_IN_ALL // len(data), 2), _MAX_VIEWS)
 
     def varied(row: int, view: int) -> Tensor:
-        torch.manual_seed(int.from_bytes(data.digests[row][:7]) + view)
+        # Not torch.manual_seed, which takes longer than the view.
+        torch.default_generator.manual_seed(int.from_bytes(data.digests[row][:7]) + view)
         return augment(torch.tensor(data.pixels(slice(row, row + 1))), kind, view=view)
 
     def batches() -> Iterator[Pixels]:

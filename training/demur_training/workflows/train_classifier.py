@@ -114,7 +114,13 @@ def train_classifier(
         draft, tuned, splits.calibration, policy=policy, seed=job.seed, progress=progress
     )
     result = publish(
-        bundle, splits, job.out, seed=job.seed, overwrite=job.overwrite, progress=progress
+        bundle,
+        splits,
+        job.out,
+        seed=job.seed,
+        overwrite=job.overwrite,
+        progress=progress,
+        cached=draft.cached,
     )
     job.checkpoint.unlink()
     return result

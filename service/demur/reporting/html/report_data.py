@@ -16,7 +16,11 @@ from demur.evaluation.results import Findings
 from demur.inference.classifier import Classifier
 from demur.inference.graph_choice import RuntimeChoice
 from demur.inference.opening import open_bundle
+from demur.inference.scorer import Scorer
+from demur.progress import SILENT, Progress
 from demur.reporting.bundle_tables import served_on_cpu
+from demur.runtimes import Runtime
+from demur.schema.manifest import Precision
 
 
 @dataclass(frozen=True)
@@ -34,11 +38,24 @@ class ReportData:
         return breakdowns(self.findings, self.run)
 
     @classmethod
-    def of_calibration(cls, bundle: Bundle, split: LabelledImages, *, name: str, seed: int) -> Self:
+    def of_calibration(
+        cls,
+        bundle: Bundle,
+        split: LabelledImages,
+        *,
+        name: str,
+        seed: int,
+        cached: Mapping[Precision, Runtime] | None = None,
+        progress: Progress = SILENT,
+    ) -> Self:
         """Run the graph that a CPU serves on the images that its certificates counted."""
         choice = RuntimeChoice(device="cpu", precision=served_on_cpu(bundle.manifest))
         model = open_bundle(bundle, name=name, choice=choice).require(Classifier)
+        if runtime := (cached or {}).get(model.info.precision):
+            model.scorer = Scorer(runtime, bundle.manifest.methods)
         counted = split if bundle.manifest.policy.series else drawn_units(split, seed=seed)
-        run = ModelRun.of(model, counted, name="its calibration split", seed=seed)
+        run = ModelRun.of(
+            model, counted, progress=progress, name="its calibration split", seed=seed
+        )
         findings = Findings(**dict(assess(run, ood={})), against=None)
         return cls(findings, run, {}, is_calibration=True)
