@@ -21,10 +21,10 @@ def test_a_dry_run_returns_the_splits_and_writes_nothing(lab, tmp_path):
 
 @pytest.mark.slow
 def test_tuning_alone_scores_no_calibration_image_and_can_be_finished(lab, tmp_path, monkeypatch):
-    scored = []
+    scored = set()
 
     def score(scorer, pixels, real=Scorer.score):
-        scored.append(len(pixels))
+        scored.update(image.tobytes() for image in pixels)
         return real(scorer, pixels)
 
     monkeypatch.setattr(Scorer, "score", score)
@@ -35,12 +35,12 @@ def test_tuning_alone_scores_no_calibration_image_and_can_be_finished(lab, tmp_p
     assert torch.equal(torch.get_rng_state(), state)
     tried = demur_training.train(lab, out=out, risk=0.3, tune_only=True, overwrite=True, **QUICK)
     assert tried.tune["accuracy"] > 0.7
-    assert (tried.folder, sum(scored)) == (None, 0)
+    assert (tried.folder, len(scored)) == (None, tried.splits["tune"])
     assert "36 tune images" in tried.summary[0].title
     assert [file.name for file in tmp_path.iterdir()] == ["m.checkpoint"]
 
     result = demur_training.train(lab, out=out, risk=0.3, resume=True, **QUICK)
-    assert sum(scored) >= result.splits["calibration"]
+    assert len(scored) == result.splits["tune"] + result.splits["calibration"]
     assert (result.certified, result.version) == (True, demur.load(out).info.version)
     assert demur.load(out).predict(tiny.BLUE, channels="rgb").best_guess == "blue"
     assert not list(tmp_path.glob("*.checkpoint"))
