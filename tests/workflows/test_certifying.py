@@ -30,7 +30,7 @@ def test_a_risk_out_of_reach_is_a_result_with_a_warning(tiny_bundle, lab, tmp_pa
     assert result.warnings == listener.warnings
     assert "0.1% is not certified" in result.warnings[-1]
     assert listener.titles == ["What 450 calibration images can certify, at best"]
-    assert listener.steps_left == {"Reading images": 0}
+    assert listener.steps_left == {"Reading images": 0, "Scoring images": 0}
 
 
 def test_a_program_with_no_logging_set_up_hears_nothing(tiny_bundle, lab, tmp_path):
