@@ -12,6 +12,7 @@ from demur.server.app import create_app
 from demur.server.settings import Settings
 from demur_training.loop.inputs import DeviceImages
 from demur_training.model import summaries
+from demur_training.model.frozen import FrozenTrunk
 from support.pictures import encode, picture
 
 pytestmark = pytest.mark.slow
@@ -52,6 +53,10 @@ def test_every_path_feeds_the_same_pixels(demur, tmp_path, monkeypatch):
         fed.update(image.tobytes() for image in pixels)
         return real(summariser, pixels)
 
+    def spy_on_plug_in(self, inputs, real=FrozenTrunk._features):
+        fed.update(image.tobytes() for image in inputs.numpy())
+        return real(self, inputs)
+
     def fed_by(action):
         fed.clear()
         action()
@@ -60,6 +65,7 @@ def test_every_path_feeds_the_same_pixels(demur, tmp_path, monkeypatch):
     monkeypatch.setattr(OnnxRuntime, "run", spy_on_graph)
     monkeypatch.setattr(DeviceImages, "take", spy_on_training)
     monkeypatch.setattr(summaries, "_summarise", spy_on_frozen)
+    monkeypatch.setattr(FrozenTrunk, "_features", spy_on_plug_in)
     old, new, bundle = (tmp_path / name for name in ("old", "new", "model"))
     files = write_awkward_files(old, range(50)), write_awkward_files(new, range(50, 60))
     options = ("--size", 16, "--epochs", 1, "--methods", "cupid,mahalanobis")
