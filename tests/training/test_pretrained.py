@@ -23,6 +23,7 @@ from demur_training.methods.network import Network
 from demur_training.model.backbones import SUMMARY, Backbone, Summariser
 from demur_training.model.feature_cache import FeatureCache
 from demur_training.model.pretrained import load_pretrained
+from demur_training.splits import always_in_train, draw_splits, named_shares
 from support import pretrained, tiny
 from support.pictures import picture
 from support.training import make_run, recipe
@@ -70,6 +71,25 @@ def test_a_damaged_cache_is_named(tmp_path):
     cache.file.write_bytes(b"not a database" * 100)
     with pytest.raises(ModelError, match=r"feature cache .* delete the file"):
         cache(tiny.draw(1, seed=0)[0])
+
+
+@pytest.mark.parametrize("images", [40, 400])
+def test_int8_s_samples_are_training_images_under_any_split(images):
+    data, chosen = tiny.labelled(images, seed=0), []
+    for split in ([70, 4, 8, 18], [40, 5, 5, 50]):
+        splits = draw_splits(data, named_shares(split), seed=1)
+        chosen.append({each.tobytes() for each in always_in_train(splits, 64, seed=1)})
+        assert len(chosen[-1]) == min(64, len(splits.train))
+        assert chosen[-1] <= {each.tobytes() for each in splits.train.pixels(slice(None))}
+    assert chosen[1] <= chosen[0]
+
+
+def test_a_transformer_s_mean_favours_the_centre(weights):
+    backbone = load_pretrained(local("test_vit", weights, shape=(80, 112)))
+    grey = torch.full([3, 80, 112, 3], 128)
+    grey[1, 32:48, 48:64] = grey[2, :16, :16] = 255
+    plain, centre, corner = backbone(grey)[0].chunk(2, dim=1)[1]
+    assert (centre - plain).norm() > 3 * (corner - plain).norm() > 0
 
 
 @pytest.mark.parametrize("name", ["test_vit", "test_resnet"])
@@ -197,8 +217,7 @@ def test_dinov2_s_int8_is_close_and_does_not_depend_on_the_batch():
     pretrained.require("facebook/dinov2-small")
     backbone = load_pretrained(replace(recipe(backbone="dinov2-small"), shape=(28, 42)))
     pixels = np.stack([picture(28, 42, seed=seed) for seed in range(80)])
-    data = replace(tiny.labelled(64, seed=0), store=pixels)
-    readers = exporting.export_backbone(backbone, data, cache=None, progress=SILENT).readers
+    readers = exporting.export_backbone(backbone, pixels[:64], cache=None, progress=SILENT).readers
     exact, rounded = (readers[name](pixels[64:]) for name in ("float32", "int8"))
     assert exact.shape == (16, 5 * 2 * 384 + 3)
     assert np.corrcoef((exact - exact.mean(0)).flat, (rounded - exact.mean(0)).flat)[0, 1] > 0.95

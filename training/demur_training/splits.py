@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from demur.datasets.labelled import LabelledImages
-from demur.datasets.splits import Splits
-from demur.schema.arrays import Ints
+from demur.datasets.splits import Splits, split_by_group
+from demur.schema.arrays import Ints, Pixels
 from demur.schema.errors import DatasetError, UsageError
 
 SPLITS = ("train", "plugin", "tune", "calibration")
@@ -40,6 +40,15 @@ def draw_splits(
             f"No image of {', '.join(absent)} is left to train on. Add some, or use --exclude."
         )
     return splits
+
+
+def always_in_train(splits: Splits, count: int, *, seed: int) -> Pixels:
+    """Up to `count` training images, from the groups that larger shares would take last."""
+    data = splits.data
+    shares = {"last": count, "rest": max(len(set(data.units)) - count, 0)}
+    last = split_by_group(data.units, list(map(str, data.labels)), shares=shares, seed=seed)["last"]
+    kept = data.subset(np.intersect1d(last, splits.positions["train"]))
+    return kept.pixels(np.argsort(np.array(kept.digests))[:count])
 
 
 def long_tail_sizes(*, largest: int, classes: int, ratio: float) -> list[int]:

@@ -9,7 +9,6 @@ import onnx
 import onnx.compose
 from torch import Tensor, nn
 
-from demur.datasets.labelled import LabelledImages
 from demur.heads.builder import Builder
 from demur.progress import Progress
 from demur.runtimes import Runtime, open_runtime
@@ -22,7 +21,6 @@ from demur_training.model.feature_cache import FeatureCache
 from demur_training.model.frozen import freeze
 from demur_training.model.summaries import ExportedBackbone, Reader
 
-_RANGE_IMAGES = 32
 # int8's typical error in a feature, over that feature's spread. Past it, heads would learn noise.
 _MAX_NOISE = 0.4
 # A larger batch is no faster on a CPU, and ONNX Runtime keeps all the memory that it takes.
@@ -30,11 +28,10 @@ _BATCH = 8
 
 
 def export_backbone(
-    backbone: Backbone, train: LabelledImages, *, cache: Path | None, progress: Progress
+    backbone: Backbone, samples: Pixels, *, cache: Path | None, progress: Progress
 ) -> ExportedBackbone:
+    """Half of the `samples` set int8's ranges, and the others show how well it holds."""
     freeze(backbone.cpu())
-    # Chosen by their digests, so that another seed mostly finds the same int8 graph in the cache.
-    samples = train.pixels(np.argsort(np.array(train.digests))[: 2 * _RANGE_IMAGES])
     with progress.steps("Exporting the backbone", 2) as advance:
         graphs: dict[Precision, bytes] = {"float32": export_onnx(Summariser(backbone), samples[:3])}
         advance(1)

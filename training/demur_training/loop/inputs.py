@@ -18,7 +18,7 @@ from demur_training.recipe import Augmentation
 _GPU_SHARE_FOR_DATA = 0.25
 _BATCH = 64
 # Each view costs a pass of the backbone, and helps the more, the fewer images there are.
-_VIEWS_IN_ALL = 16_000
+_VIEWS_IN_ALL = 20_000
 _MAX_VIEWS = 8
 
 

@@ -59,7 +59,7 @@ def rate_share(progress: float) -> float:
 
 
 class Optimiser:
-    """Muon for the built-in trunk's weights and AdamW for the rest, on one triangular schedule."""
+    """Muon for a trunk that is not fine-tuned and AdamW for the rest, on one schedule."""
 
     def __init__(self, network: nn.Module, recipe: Recipe) -> None:
         trunks = [module for module in network.modules() if isinstance(module, Trunk)]
@@ -68,10 +68,10 @@ class Optimiser:
         for trunk in trunks:
             if isinstance(trunk.backbone, PretrainedBackbone):
                 rates |= _rates_by_depth(trunk.backbone, recipe)
-            elif not recipe.pretrained:
+            else:
                 inner = (*trunk.backbone.parameters(), *trunk.neck.parameters())
                 matrices += [weight for weight in inner if weight.ndim > 1]
-        rate = _HEAD_RATE if recipe.pretrained else _ADAM_RATE
+        rate = usual = _HEAD_RATE if recipe.pretrained else _ADAM_RATE
         if recipe.learning_rate and not recipe.fine_tunes:
             rate = recipe.learning_rate
         self._weights = [weight for weight in network.parameters() if weight.requires_grad]
@@ -85,7 +85,7 @@ class Optimiser:
             (torch.optim.AdamW(adam, weight_decay=0.05, fused=True), list(groups))
         ]
         if matrices:
-            peak = _MUON_RATE * (rate / _ADAM_RATE)
+            peak = _MUON_RATE * (rate / usual)
             self._parts.append((Muon(matrices, lr=peak, weight_decay=0.1), [peak]))
 
     def step(self, loss: Tensor, *, progress: float) -> None:

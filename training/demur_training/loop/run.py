@@ -24,7 +24,9 @@ from demur_training.model.frozen import FrozenTrunk, freeze
 from demur_training.model.int8_twin import int8_twin
 from demur_training.model.summaries import ExportedBackbone, read_all, torch_reader
 from demur_training.recipe import Recipe
+from demur_training.splits import always_in_train
 
+_INT8_SAMPLES = 64
 _SYNTHETIC_OUTLIERS = 4000
 _FROZEN_OUTLIERS = 400
 _SYNTHETIC_BYTES = 256 << 20
@@ -92,9 +94,9 @@ class Run:
         """Read only once the backbone's weights have stopped changing."""
         assert self.pretrained
         cache = self.cache if self.recipe.freeze else None
-        return export_backbone(
-            self.pretrained, self.splits.train, cache=cache, progress=self.progress
-        )
+        # The same under any --split, so that the int8 graph is too, and its cache is found.
+        samples = always_in_train(self.splits, _INT8_SAMPLES, seed=self.recipe.seed)
+        return export_backbone(self.pretrained, samples, cache=cache, progress=self.progress)
 
     def _device_images(self, outliers: Pixels | None) -> tuple[Inputs, Inputs, Inputs | None]:
         def hold(store: Pixels, rows: np.ndarray) -> Inputs:

@@ -1,6 +1,7 @@
 """Pretrained backbones: DINOv2 and timm's, read at several depths."""
 
 import logging
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +23,8 @@ _DINOV2 = {
 }
 # Its own 518 would take a CPU fifteen times as long.
 _DINOV2_SIDE = 154
+# As a share of half a side. In a plain mean, the background drowns a small subject.
+_CENTRE_SPREAD = 0.3
 
 # It lists every weight of the classifier that a backbone leaves out.
 logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
@@ -37,7 +40,10 @@ class PretrainedBackbone(Backbone):
 
 
 class Transformer(PretrainedBackbone):
-    """Each stage is the class token and the mean token, after one of five blocks."""
+    """Each stage is the class token and a mean of the patches, after one of five blocks.
+
+    The mean favours the centre. The class token sees the whole picture.
+    """
 
     learning_rate = 1e-4
 
@@ -48,6 +54,9 @@ class Transformer(PretrainedBackbone):
             {max(len(model.blocks) * sixths // 6 - 1, 0) for sixths in range(2, 7)}
         )
         self.widths = [model.embed_dim * (1 + model.has_class_token)] * len(self.depths)
+        down, across = (torch.linspace(-1, 1, side) ** 2 for side in model.patch_embed.grid_size)
+        spread = _CENTRE_SPREAD if model.has_class_token else math.inf
+        self.shares = nn.Buffer((-(down[:, None] + across) / (2 * spread**2)).flatten().softmax(0))
 
     def read(self, inputs: Tensor) -> list[Tensor]:
         model, stages = self.model, []
@@ -56,7 +65,7 @@ class Transformer(PretrainedBackbone):
             tokens = block(tokens)
             if depth in self.depths:
                 even = layer_norm(tokens, [model.embed_dim])
-                means = [even[:, model.num_prefix_tokens :].mean(dim=1)]
+                means = [(self.shares[None] @ even[:, model.num_prefix_tokens :])[:, 0]]
                 stages.append(torch.cat([even[:, 0]] * model.has_class_token + means, dim=1))
         return stages
 
@@ -116,7 +125,7 @@ def load_pretrained(recipe: Recipe) -> PretrainedBackbone:
         model = timm.create_model(name, pretrained=True, **options)
         if file:
             _check_complete(model, weights)
-        if isinstance(model, VisionTransformer):
+        if is_transformer:
             _check_patches(recipe, model.patch_embed.patch_size[0])
             return Transformer(model, config["mean"], config["std"]).eval()
         return StagedNetwork(model, config["mean"], config["std"], recipe.shape).eval()
