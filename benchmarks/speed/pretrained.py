@@ -1,15 +1,12 @@
 """demur on pretrained backbones, against Mosec with the same network in float32."""
 
-import subprocess
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.serving import DEMUR as COMMAND
 from benchmarks.speed.contest import DEMUR, Contender, contenders, contest
 from benchmarks.speed.graphs import bare_backbone
-from benchmarks.speed.scaling import copy_sample
+from benchmarks.speed.scaling import copy_sample, run_command
 from benchmarks.speed.workload import Workload
-from demur.cli.options import EXIT_NOT_CERTIFIED
 from demur.datasets import read_dataset
 
 SIDES = {"resnet18.a1_in1k": 224, "dinov2-small": 154}
@@ -23,9 +20,7 @@ def pretrained(images: Path, workload: Workload, work: Path, *, rounds: int) -> 
     results = {}
     for backbone, side in SIDES.items():
         options = ["--backbone", backbone, "--freeze", "--size", str(side), "--risk", "0.1"]
-        train = [*COMMAND, "train", work / "few", "--out", work / backbone, *options]
-        if subprocess.run(train).returncode not in (0, EXIT_NOT_CERTIFIED):
-            raise RuntimeError(f"Training on {backbone} failed.")
+        run_command("train", [work / "few", "--out", work / backbone, *options])
         served = replace(workload, model=str(work / backbone))
         figures = contest(
             _entries(served, work), rounds=rounds, seconds=5, connections=_CONNECTIONS

@@ -28,7 +28,7 @@ def scaling(images: Path, work: Path) -> dict[str, dict[str, list[float]]]:
             "calibrate": [model, second, "--out", work / f"calibrated-{count}"],
         }
         for name, arguments in commands.items():
-            for figure, value in _run(name, arguments).items():
+            for figure, value in run_command(name, arguments).items():
                 results.setdefault(name, {}).setdefault(figure, []).append(value)
     return results
 
@@ -39,7 +39,7 @@ def copy_sample(examples: Sequence[Example], count: int, folder: Path) -> None:
         (folder / example.name).write_bytes(example.source.read_bytes())
 
 
-def _run(name: str, arguments: list[object]) -> dict[str, float]:
+def run_command(name: str, arguments: list[object]) -> dict[str, float]:
     begun = time.monotonic()
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     # Polled, because the peak that the system reports starts from this process's own size.

@@ -32,6 +32,8 @@ def _bounds(policy: Policy, data: LabelledImages) -> Iterator[_Line]:
     weights, critical = share_of_group(data.units), policy.critical_mask(data.classes)
     for name, level in (levels(policy) | levels(policy, "triage")).items():
         bound = BOUNDS[name]
+        if policy.strata and name == "errors":
+            continue  # Each stratum has its own row, and all the units together certify nothing.
         if bound.decision == "triage":
             delta, tested, effect = SIDE_DELTA, {level}, f"The {bound.level_name} is out of reach."
         else:
