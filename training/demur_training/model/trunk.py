@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from demur_training.model.backbones import Backbone, SmallCnn, channel_means, mean_colour
 
 EMBEDDING_WIDTH = 128
-_FEATURE_DROPOUT = 0.6
+_FEATURE_DROPOUT = 0.3
 
 
 class Trunk(nn.Module):
