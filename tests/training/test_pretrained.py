@@ -84,12 +84,14 @@ def test_int8_s_samples_are_training_images_under_any_split(images):
     assert chosen[1] <= chosen[0]
 
 
-def test_a_transformer_s_mean_favours_the_centre(weights):
-    backbone = load_pretrained(local("test_vit", weights, shape=(80, 112)))
+@pytest.mark.parametrize("name", ["test_vit", "test_resnet"])
+def test_half_of_a_stage_favours_the_centre(name, weights):
+    backbone = load_pretrained(local(name, weights, shape=(80, 112)))
     grey = torch.full([3, 80, 112, 3], 128)
     grey[1, 32:48, 48:64] = grey[2, :16, :16] = 255
-    plain, centre, corner = backbone(grey)[0].chunk(2, dim=1)[1]
-    assert (centre - plain).norm() > 3 * (corner - plain).norm() > 0
+    whole, central = ((half[1:] - half[0]).norm(dim=1) for half in backbone(grey)[0].chunk(2, 1))
+    assert central[0] > 3 * central[1] > 0
+    assert whole[1] > whole[0] / 3
 
 
 @pytest.mark.parametrize("name", ["test_vit", "test_resnet"])
@@ -168,10 +170,12 @@ def test_a_frozen_run_is_cached_and_serves_without_its_weights(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("freeze", [True, False])
-def test_an_ensemble_on_a_pretrained_backbone_disagrees(freeze, weights, images, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "freeze"), [("test_resnet", True), ("test_resnet", False), ("test_vit", False)]
+)
+def test_an_ensemble_on_a_pretrained_backbone_disagrees(name, freeze, weights, images, tmp_path):
     options = {"cache": tmp_path, "freeze": True} if freeze else {}
-    options |= {"backbone": "test_resnet", "weights": weights["test_resnet"], "size": 16}
+    options |= {"backbone": name, "weights": weights[name], "size": 16}
     options |= {"methods": ["ensemble", "mahalanobis"], "set": ["ensemble.members=2"]}
     train(images, out=tmp_path / "model", epochs=1, **options)
     assert load(tmp_path / "model").predict(GREEN, channels="rgb").uncertainty.epistemic > 0

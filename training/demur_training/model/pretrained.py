@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.functional import layer_norm
 
 from demur.schema.errors import DemurError, ModelError, UsageError
-from demur_training.model.backbones import Backbone
+from demur_training.model.backbones import Backbone, channel_means
 from demur_training.model.weight_files import download, read_weights, with_timm_names
 from demur_training.recipe import SMALL, Recipe
 
@@ -54,9 +54,8 @@ class Transformer(PretrainedBackbone):
             {max(len(model.blocks) * sixths // 6 - 1, 0) for sixths in range(2, 7)}
         )
         self.widths = [model.embed_dim * (1 + model.has_class_token)] * len(self.depths)
-        down, across = (torch.linspace(-1, 1, side) ** 2 for side in model.patch_embed.grid_size)
         spread = _CENTRE_SPREAD if model.has_class_token else math.inf
-        self.shares = nn.Buffer((-(down[:, None] + across) / (2 * spread**2)).flatten().softmax(0))
+        self.shares = nn.Buffer(_shares(model.patch_embed.grid_size, spread))
 
     def read(self, inputs: Tensor) -> list[Tensor]:
         model, stages = self.model, []
@@ -76,7 +75,7 @@ class Transformer(PretrainedBackbone):
 
 
 class StagedNetwork(PretrainedBackbone):
-    """Any other timm model, by the feature maps that timm takes from it."""
+    """Any other timm model, by the means of the feature maps that timm takes from it."""
 
     def __init__(
         self, model: nn.Module, mean: Sequence[float], std: Sequence[float], shape: tuple[int, int]
@@ -88,16 +87,17 @@ class StagedNetwork(PretrainedBackbone):
         normed = any(isinstance(each, nn.BatchNorm2d) for each in model.modules())
         self.learning_rate = 2e-3 if normed else 2e-4
         with torch.no_grad():
-            self.widths = [each.shape[1] for each in self._on_a_blank()]
+            maps = self._maps(self._blank())
+        self.widths = [2 * each.shape[1] for each in maps]
+        self.means = nn.ModuleList(WholeAndCentre(each.shape[2:]) for each in maps)
 
     def read(self, inputs: Tensor) -> list[Tensor]:
-        maps = self.model(inputs)
-        return [each.permute(0, 3, 1, 2) if self._channels_last else each for each in maps]
+        return [means(each) for means, each in zip(self.means, self._maps(inputs), strict=True)]
 
     def blocks(self) -> list[list[nn.Parameter]]:
         """A weight belongs to the first stage that it reaches, however the model is laid out."""
         left, blocks = list(self.parameters()), []
-        for stage in self.eval()._on_a_blank():
+        for stage in self.eval()._maps(self._blank()):
             slopes = torch.autograd.grad(stage.sum(), left, retain_graph=True, allow_unused=True)
             reached = {w for w, slope in zip(left, slopes, strict=True) if slope is not None}
             blocks.append([weight for weight in left if weight in reached])
@@ -105,8 +105,29 @@ class StagedNetwork(PretrainedBackbone):
                 break
         return blocks
 
-    def _on_a_blank(self) -> list[Tensor]:
-        return self.read(self.mean.new_zeros(1, 3, *self._shape))
+    def _maps(self, inputs: Tensor) -> list[Tensor]:
+        maps = self.model(inputs)
+        return [each.permute(0, 3, 1, 2) if self._channels_last else each for each in maps]
+
+    def _blank(self) -> Tensor:
+        return self.mean.new_zeros(1, 3, *self._shape)
+
+
+class WholeAndCentre(nn.Module):
+    """A map's plain channel means, then those that favour its centre."""
+
+    def __init__(self, grid: Sequence[int]) -> None:
+        super().__init__()
+        self.weights = nn.Buffer(math.prod(grid) * _shares(grid, _CENTRE_SPREAD).view(*grid))
+
+    def forward(self, stage: Tensor) -> Tensor:
+        return torch.cat([channel_means(stage), channel_means(stage * self.weights)], dim=1)
+
+
+def _shares(grid: Sequence[int], spread: float) -> Tensor:
+    """Each cell's weight in a mean, row by row: a Gaussian around the centre."""
+    down, across = (torch.linspace(-1, 1, side) ** 2 for side in grid)
+    return (-(down[:, None] + across) / (2 * spread**2)).flatten().softmax(0)
 
 
 def load_pretrained(recipe: Recipe) -> PretrainedBackbone:
@@ -122,7 +143,7 @@ def load_pretrained(recipe: Recipe) -> PretrainedBackbone:
     is_transformer = is_model_in_modules(name.partition(".")[0], ["vision_transformer"])
     options |= {"num_classes": 0} if is_transformer else {"features_only": True}
     try:
-        model = timm.create_model(name, pretrained=True, **options)
+        model: Any = timm.create_model(name, pretrained=True, **options)
         if file:
             _check_complete(model, weights)
         if is_transformer:
