@@ -31,8 +31,8 @@ def small_classes(splits: Splits) -> str | None:
     if not few:
         return None
     return (
-        f"These classes have under {_HANDFUL} {train.unit}s to train on, and will seldom be "
-        f"recognised: {some_of(few)}. Add images, merge the classes, or use --exclude."
+        f"These classes have under {_HANDFUL} {train.unit}s to train on, and may often be "
+        f"missed: {some_of(few)}. Add images, merge the classes, or use --exclude."
     )
 
 
@@ -57,7 +57,7 @@ def too_few_labels(
     )
     risk = math.ceil(100 * upper_bound(errors=2, units=len(set(calibration.units)) // _ROOM)) / 100
     if risk <= 0.2 and _shortfall(policy.model_copy(update={"risk": risk}), calibration) <= 1:
-        advice += f" Or add --risk {risk:g} to that split."
+        advice += f" With the labels that you have, try {largest} --risk {risk:g}."
     return advice
 
 
@@ -67,8 +67,8 @@ def weak_network(recipe: Recipe, tune: Mapping[str, float]) -> str | None:
     return (
         f"The built-in network is weak here: {percent(round(tune['accuracy'], 2))} accurate on the "
         f"tune split, {percent(round(tune['balanced_accuracy'], 2))} balanced. It will refer many "
-        "images. Try --backbone dinov2-small --freeze, or on a GPU leave out --freeze. Add "
-        "--tune-only while you compare."
+        "images. Try --backbone dinov2-small --freeze, or on a GPU leave out --freeze. Compare "
+        "with --tune-only: choosing by the certificates would void them."
     )
 
 

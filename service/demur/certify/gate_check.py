@@ -1,4 +1,4 @@
-"""Tries a graph's gates on pictures so plainly foreign that any working gate stops them.
+"""Checks that a graph's gates stop plainly foreign pictures, and few familiar ones.
 
 A gate is set to pass known images, which one that sees nothing does just as well.
 """
@@ -8,18 +8,23 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.random import Generator
 
+from demur.bundle.contents import Bundle
 from demur.datasets.labelled import LabelledImages
 from demur.datasets.synthetic.foreign import scatter_shapes
 from demur.datasets.synthetic.spoilt import any_shape, to_pixels
 from demur.inference.scorer import Scorer
-from demur.policy.decision import decide
+from demur.policy.binomial import lower_bound
+from demur.policy.decision import decide, gated
+from demur.policy.gates import FALSE_FLAG_RATE
 from demur.schema.arrays import Bools, Pixels
-from demur.schema.manifest import Tuning
+from demur.schema.manifest import Precision, Tuning
 from demur.scores.combine import combine
 
 _PICTURES = 24
 _LEAST_STOPPED = 0.5
 _BLIND_BELOW = 0.1
+# Each of the two gates aims at this rate, and gets half as much again before a warning.
+_STRICT_ABOVE = 3 * FALSE_FLAG_RATE
 _CONSEQUENCE = (
     "A foreign image that passes is accepted whenever the model is sure of it. Measure real ones "
     "with demur evaluate --ood."
@@ -51,6 +56,21 @@ def blind_gates(
                 f"THE GATES ARE BLIND to {kind}: they stop {stopped.sum()} of {_PICTURES} such "
                 f"pictures. {_CONSEQUENCE}"
             )
+
+
+def strict_gates(bundle: Bundle, precision: Precision) -> str | None:
+    """Few tune images place a gate badly, and so do those of another instrument."""
+    graph, table = bundle.manifest.graphs[precision], bundle.scores(precision, "calibration")
+    known = table.labels < len(bundle.manifest.classes)
+    stopped, units = int(gated(table.evidence, graph.tuning.gates)[known].sum()), int(known.sum())
+    if not units or lower_bound(successes=stopped, units=units) <= _STRICT_ABOVE:
+        return None
+    return (
+        f"The gates take {stopped:,} of {units:,} calibration {graph.calibration.unit}s for "
+        f"foreign or spoilt, where each aims at {FALSE_FLAG_RATE:.0%}. They were placed on "
+        f"{len(bundle.scores(precision, 'tune').labels):,} tune images. For more answers, run "
+        "demur calibrate --retune on a new sample, the larger the better."
+    )
 
 
 @any_shape

@@ -1,5 +1,6 @@
 """A job's progress, in the terminal."""
 
+import math
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,11 +14,16 @@ from demur.cli.output import err, say, warn
 from demur.cli.tables import show_section
 from demur.progress import Advance, Progress, Rows
 
-_SECONDS_BETWEEN_LINES = 60
+_SECONDS_BETWEEN_LINES = 30
 
 
 class TerminalProgress(Progress):
+    def __init__(self) -> None:
+        # Across steps, or several short ones would add up to a long silence.
+        self._last_line = monotonic()
+
     def note(self, message: str) -> None:
+        self._last_line = monotonic()
         say(message)
 
     def warn(self, message: str) -> None:
@@ -32,20 +38,20 @@ class TerminalProgress(Progress):
 
     @contextmanager
     def steps(self, title: str, total: int, *, done: int = 0) -> Iterator[Advance]:
-        """A bar with the time left, or a line a minute in a log."""
+        """A bar with the time left, or two lines a minute in a log."""
         columns = (*Bar.get_default_columns(), TimeElapsedColumn())
         with Bar(*columns, console=err, transient=True, disable=not err.is_terminal) as bar:
             task = bar.add_task(title, total=total, completed=done)
-            started = reported = monotonic()
-            finished = done
+            started, finished = monotonic(), done
 
             def advance(steps: int) -> None:
-                nonlocal finished, reported
+                nonlocal finished
                 finished += steps
                 bar.advance(task, steps)
-                if bar.disable and (now := monotonic()) - reported > _SECONDS_BETWEEN_LINES:
-                    reported = now
+                now = monotonic()
+                if bar.disable and steps and now - self._last_line > _SECONDS_BETWEEN_LINES:
                     left = (now - started) / (finished - done) * (total - finished)
-                    say(f"{title}: {finished / total:.0%}, about {left / 60:.0f} min left")
+                    minutes = f", about {math.ceil(left / 60)} min left" if left else ""
+                    self.note(f"{title}: {finished / total:.0%}{minutes}")
 
             yield advance

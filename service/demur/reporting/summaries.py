@@ -36,8 +36,9 @@ def written(bundle: Bundle, out: object) -> list[Section]:
 
 
 def tuned(tuning: Tuning, figures: Mapping[str, float], *, images: int) -> Section:
-    note = "Accuracy {accuracy:.2%}, and balanced accuracy {balanced_accuracy:.2%}.".format(
-        **figures
+    note = (
+        f"Accuracy {figures['accuracy']:.1%}, and balanced accuracy "
+        f"{figures['balanced_accuracy']:.1%}. One image is {1 / images:.1%} of this split."
     )
     return Section(f"On {images:,} tune images", bundle_tables.source_table(tuning), note)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from demur.bundle.contents import AnyBundle, Bundle
 from demur.bundle.interrupts import uninterrupted
 from demur.bundle.store import write_bundle
+from demur.certify.gate_check import strict_gates
 from demur.certify.guards import selection_bias
 from demur.datasets.labelled import LabelledImages
 from demur.datasets.splits import Splits
@@ -78,7 +79,8 @@ def publish(
     report = _write_report(bundle, folder, splits.calibration, seed, progress, cached)
     policy, served = bundle.manifest.policy, bundle_tables.served_on_cpu(bundle.manifest)
     risk, calibration = policy.risk, bundle.manifest.graphs[served].calibration
-    for warning in rule_tables.warnings(policy, calibration):
+    doubts = strict_gates(bundle, served), *rule_tables.warnings(policy, calibration)
+    for warning in filter(None, doubts):
         progress.warn(warning)
     certificates = calibration.series_certificates if policy.series else calibration.certificates
     if not (certified := certificate_at(certificates, risk) is not None):

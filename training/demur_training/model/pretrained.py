@@ -154,6 +154,8 @@ def load_pretrained(recipe: Recipe) -> PretrainedBackbone:
         raise
     except Exception as error:  # the hub's and timm's errors share no base
         cause = " ".join(str(error).split())[:300]
+        if "Error(s) in loading state_dict" in cause:
+            cause = "it holds another network's weights"
         source = f"from {file}" if file else "(offline, give its file with --weights)"
         raise ModelError(
             f"Cannot load {recipe.backbone} at {height}x{width} {source}: {cause}"
