@@ -99,11 +99,13 @@ def test_the_lab(tmp_path, monkeypatch):
 def test_skin(tmp_path, monkeypatch):
     rng, images = np.random.default_rng(0), tmp_path / "skin/images"
     images.mkdir(parents=True)
+    # A colour each: classes that look alike would leave the certificate to chance.
+    colours = dict(zip(("nv", "mel", "bcc", "akiec"), [*tiny.CENTRES, (160, 160, 90)], strict=True))
     for part, count in (("train", 720), ("test", 60)):
         rows = ["lesion_id,image_id,dx,age,dataset"]
         for row in range(count):
             label = ("mel", "bcc", "akiec")[row // 2 % 3] if row % 2 else "nv"
-            pixels = tiny.CENTRES[row % 2] + rng.normal(0, 5, 3) + rng.normal(0, 4, (16, 16, 3))
+            pixels = colours[label] + rng.normal(0, 5, 3) + rng.normal(0, 4, (16, 16, 3))
             (images / f"{part}{row}.png").write_bytes(encode(pixels.astype(np.uint8)))
             rows.append(f"L{part}{row},{part}{row},{label},{row % 70}.0,clinic{row % 5}")
         (tmp_path / f"skin/{part}.csv").write_text("\n".join(rows))
