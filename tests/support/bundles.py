@@ -7,7 +7,8 @@ from functools import cache, partial
 import onnx
 
 from demur.bundle.seen import Seen
-from demur.certify.assembly import Draft, certify_draft, tune_draft
+from demur.certify.assembly import certify_draft, tune_draft
+from demur.certify.draft import Draft
 from demur.datasets.synthetic.tuning_outliers import synthetic_outliers
 from demur.schema.manifest import Preprocessing
 from support import tiny

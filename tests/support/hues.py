@@ -4,7 +4,8 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from demur.bundle.seen import Seen
-from demur.certify.assembly import Draft, certify_draft, tune_draft
+from demur.certify.assembly import certify_draft, tune_draft
+from demur.certify.draft import Draft
 from demur.datasets import Example
 from demur.datasets.loading import load_images
 from demur.schema.manifest import Preprocessing

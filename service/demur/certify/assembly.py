@@ -1,51 +1,24 @@
 """Tunes and calibrates graphs, and packs them as a bundle: for train, wrap and calibrate."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 
 import numpy as np
-from pydantic import JsonValue
 
 from demur.bundle import contents
 from demur.bundle.contents import Bundle, pack_arrays
 from demur.bundle.probes import probe_pixels
-from demur.bundle.seen import Seen
 from demur.certify.calibration import Tuned, calibrate_graph, score_table
+from demur.certify.draft import Draft
 from demur.certify.gate_check import blind_gates
 from demur.certify.guards import refuse_seen
-from demur.certify.tuning import Contenders, tune
+from demur.certify.tuning import tune
 from demur.datasets.labelled import LabelledImages
-from demur.inference.scorer import Scorer
 from demur.progress import SILENT, Progress, counted
-from demur.runtimes import Runtime, open_runtime
 from demur.schema.arrays import Outputs, Pixels
-from demur.schema.manifest import Graph, Manifest, Policy, Precision, Preprocessing
+from demur.schema.manifest import Graph, Manifest, Policy, Precision
 from demur.scores.combine import combine
 
 _BATCH = 64
-
-
-@dataclass(frozen=True)
-class Draft:
-    """A model whose weights are frozen, and which has no thresholds yet."""
-
-    classes: Sequence[str]
-    preprocessing: Preprocessing
-    methods: Sequence[str]
-    graphs: Mapping[Precision, bytes]
-    seen: Seen
-    """The images and groups that it was fitted or tuned on."""
-    torchscript: bytes | None = None
-    provenance: Mapping[str, JsonValue] = field(default_factory=dict)
-    contenders: Contenders | None = None
-    cached: Mapping[Precision, Runtime] = field(default_factory=dict)
-    """Runtimes that give these graphs' own outputs, with part of the work read from a cache."""
-
-    def scorer(self, precision: Precision) -> Scorer:
-        return Scorer(self.cached.get(precision) or self.runtime(precision), self.methods)
-
-    def runtime(self, precision: Precision) -> Runtime:
-        return open_runtime(self.graphs[precision], device="cpu")
 
 
 def tune_draft(

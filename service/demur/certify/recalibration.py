@@ -6,8 +6,9 @@ import numpy as np
 
 from demur.bundle.contents import Bundle
 from demur.bundle.seen import Seen
-from demur.certify.assembly import Draft, certify_draft, tune_draft
+from demur.certify.assembly import certify_draft, tune_draft
 from demur.certify.calibration import Tuned
+from demur.certify.draft import Draft
 from demur.datasets.labelled import LabelledImages
 from demur.datasets.splits import Splits, split_by_group
 from demur.datasets.synthetic.tuning_outliers import synthetic_outliers

@@ -9,7 +9,8 @@ from pydantic import JsonValue
 
 from demur.bundle.contents import Bundle
 from demur.bundle.seen import Seen
-from demur.certify.assembly import Draft, certify_draft, tune_draft
+from demur.certify.assembly import certify_draft, tune_draft
+from demur.certify.draft import Draft
 from demur.datasets.labelled import LabelledImages
 from demur.datasets.splits import Splits
 from demur.datasets.synthetic.tuning_outliers import synthetic_outliers

@@ -8,8 +8,9 @@ from pydantic import JsonValue
 from torch import nn
 
 from demur.bundle.seen import Seen
-from demur.certify.assembly import Draft, tune_draft
+from demur.certify.assembly import tune_draft
 from demur.certify.calibration import Tuned
+from demur.certify.draft import Draft
 from demur.datasets.labelled import LabelledImages
 from demur.inference.dataset_scores import score_images
 from demur.inference.scorer import Scorer
