@@ -37,6 +37,7 @@ class Mahalanobis(Method):
             layers, labels.numpy(force=True), first_share=self.share, last_shrinkage=0.03
         )
         self.ends.update({str(end): constants(arrays) for end, arrays in ends.items()})
+        self.ends.to(joined.device)
         frozen.trunk.measure_distance = self._distance
 
 

@@ -64,9 +64,17 @@ class Transformer(PretrainedBackbone):
             tokens = block(tokens)
             if depth in self.depths:
                 even = layer_norm(tokens, [model.embed_dim])
-                means = [(self.shares[None] @ even[:, model.num_prefix_tokens :])[:, 0]]
+                means = [self._patch_mean(even)]
                 stages.append(torch.cat([even[:, 0]] * model.has_class_token + means, dim=1))
         return stages
+
+    def _patch_mean(self, tokens: Tensor) -> Tensor:
+        first = self.model.num_prefix_tokens
+        if tokens.requires_grad:
+            # The product's gradient is an outer product. On a GPU, torch compiles that with
+            # Triton, which needs a C compiler.
+            return (self.shares[:, None] * tokens[:, first:]).sum(dim=1)
+        return (self.shares[None] @ tokens[:, first:])[:, 0]
 
     def blocks(self) -> list[list[nn.Parameter]]:
         blocks = [list(block.parameters()) for block in self.model.blocks]
