@@ -1,195 +1,230 @@
-"""A program written against a release keeps working.
+"""A program that follows the last release's manual keeps working.
 
-Each folder in `fixtures/surface/` lists what one release offered, a line for each name, parameter,
-flag, route, field and metric. Lines may be added, and none may go. To record a new release, run
-this file with DEMUR_RECORD_RELEASE set to its commit.
+`fixtures/surface/` lists the names that the manual showed. Each part below finds out what demur
+offers today, as pairs of a subject and a name, and none of the listed pairs may be missing.
+Take a name off the list only with an upgrade step in CHANGELOG.md.
 """
 
 import csv
 import inspect
 import io
 import json
-import os
 import pkgutil
-from importlib import import_module
+import tomllib
+from dataclasses import fields as dataclass_fields
 from pathlib import Path
-from typing import get_args
+from typing import get_args, get_type_hints
 
-import numpy as np
 import pytest
 import typer
-from pydantic import BaseModel
 
+import demur as package
 from demur.cli import _build_app
-from support import tiny
+from support import tiny, tracks
+from support.review import label_all
 from support.server import serve
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-CLASSIFIER, UPSCALER = FIXTURES / "bundle-v1", FIXTURES / "upscaler-v1"
-DOCUMENTED = (
-    "demur.server.app:create_app",
-    "demur.server.settings:Settings",
-    "demur.server.ray_serve:application",
+(RECORD,) = FIXTURES.glob("surface/*.toml")
+PROMISED = tomllib.loads(RECORD.read_text())
+PLAIN, STRATA, SERIES, UPSCALER = (
+    FIXTURES / name for name in ("bundle-v1", "bundle-v2-strata", "bundle-v2-series", "upscaler-v1")
 )
 
 
+def each(subject, names):
+    return ((subject, name) for name in names)
+
+
+def fields(subject, document):
+    """The keys of a JSON document, at every depth."""
+    if isinstance(document, list):
+        for item in document:
+            yield from fields(subject, item)
+    elif isinstance(document, dict):
+        for key, value in document.items():
+            yield subject, key
+            yield from fields(f"{subject}.{key}", value)
+
+
+def header(text):
+    return next(csv.reader(io.StringIO(text.removeprefix("\ufeff"))))
+
+
+def needs(subject, count):
+    """A call that passed more than is needed today still works."""
+    return each(subject, (f"needs:{passed}" for passed in range(count, 9)))
+
+
 def parameters(name, function):
-    found = inspect.signature(function).parameters.values()
-    found = [each for each in found if each.name != "self"]
-    named = [each for each in found if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
-    yield f"{name} requires {' '.join(p.name for p in named if p.default is p.empty)}".strip()
-    for place, each in enumerate(named):
-        yield f"{name} takes {each.name}" + (
-            "" if each.default is each.empty else f"={each.default!r}"
-        )
-        if each.kind is each.POSITIONAL_OR_KEYWORD:
-            yield f"{name} takes {each.name} at {place}"
+    """`0:model` is the first by position, `risk` a keyword, and `risk=None` its default."""
+    found = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    for place, p in enumerate(found):
+        yield from each(f"{name}()", (p.name, f"{p.name}={p.default}"))
+        if p.kind is p.POSITIONAL_OR_KEYWORD:
+            yield f"{name}()", f"{place}:{p.name}"
+    variable = (inspect.Parameter.VAR_KEYWORD, inspect.Parameter.VAR_POSITIONAL)
+    required = [p for p in found if p.default is p.empty and p.kind not in variable]
+    yield from needs(f"{name}()", len(required))
+    for p in found:
+        if p.kind is p.VAR_KEYWORD:  # typed as Unpack[a TypedDict]
+            (options,) = get_args(get_type_hints(function)[p.name])
+            yield from each(f"{name}()", get_type_hints(options))
 
 
-def members(name, value):
-    yield name
-    if not inspect.isclass(value):
-        yield from parameters(name, value)
-    elif issubclass(value, Exception):
-        yield from (f"{name} is a {base.__name__}" for base in value.__mro__[1:])
-        yield f"{name} has code {value.code} and status {value.status}"
-    else:
-        if issubclass(value, BaseModel):
-            yield from (f"{name}.{field}" for field in value.model_fields)
-        elif name != "demur.Model":  # which only `load` builds
-            yield from parameters(name, value)
-        for attribute, member in vars(value).items():
-            if inspect.isfunction(member) and not attribute.startswith("_"):
-                yield from members(f"{name}.{attribute}", member)
-            elif isinstance(member, property):
-                yield f"{name}.{attribute}"
-
-
-def python_names():
-    for package in ("demur", "demur_training"):
-        module = import_module(package)
-        for name in module.__all__:
-            yield from members(f"{package}.{name}", getattr(module, name))
-    for name in DOCUMENTED:
-        yield from members(name, pkgutil.resolve_name(name))
-    yield from (
-        f"client option {name}" for name in import_module("demur.client").Options.__annotations__
-    )
+def python(demur, folder):
+    for subject in PROMISED["python"]:
+        name = subject.removesuffix("()")
+        if name.startswith(("demur.", "demur_training.")):
+            value = pkgutil.resolve_name(name)
+            yield from parameters(name, value) if name != subject else each(name, dir(value))
+    for name in package.__all__:
+        if inspect.isclass(value := getattr(package, name)):
+            yield from each(f"{name} is a", (base.__name__ for base in value.__mro__))
+    model, series = package.load(PLAIN), package.load(SERIES).series()
+    yield from parameters("series.add", series.add)
+    data = tiny.write_class_folders(folder / "data", 300, seed=7)
+    figures = package.evaluate(PLAIN, data)
+    values = {
+        "answer": model.predict(tiny.RED, channels="rgb"),
+        "info": model.info,
+        "verdict": series.add(tiny.RED, channels="rgb"),
+        "upscaled": package.load(UPSCALER).upscale(tiny.RED, channels="rgb"),
+        "result": package.calibrate(PLAIN, data, out=folder / "new"),
+        "figures": figures,
+        "figures.decisions": figures.decisions,
+        "model": model,
+        "error": package.ImageError(""),
+    }
+    for subject, value in values.items():
+        yield from each(subject, dir(value))
+    unnamed_site = package.load(STRATA).predict(tiny.RED, channels="rgb")
+    images = [tiny.DARK, tiny.FOREIGN, tiny.AMBIGUOUS, tiny.flat((128, 90, 122))]
+    for answer in (unnamed_site, *model.predict_many(images, channels="rgb")):
+        yield from each("reasons", answer.decision.reasons)
+    yield from each("figures.decisions.actions", figures.decisions.actions)
 
 
 def choices(annotation):
-    for each in get_args(annotation):
-        yield from [each] if isinstance(each, str) else choices(each)
+    for member in get_args(annotation):
+        yield from [member] if isinstance(member, str) else choices(member)
 
 
-def commands():
-    for name, command in typer.main.get_command(_build_app(None)).commands.items():
-        arguments = [each for each in command.params if not each.opts[0].startswith("-")]
-        options = [each for each in command.params if each not in arguments]
-        yield f"demur {name} has {len(arguments)} arguments"
-        yield f"demur {name} requires {' '.join(o.opts[0] for o in options if o.required)}".strip()
-        for option in options:
-            flag = f"demur {name} {option.opts[0]}"
-            yield from (f"demur {name} {each}" for each in (*option.opts, *option.secondary_opts))
-            yield from (f"{flag} {each}" for each in choices(option.type_descriptor.annotation))
-            if option.envvar:
-                yield f"{flag} reads {option.envvar}"
+def flags(name, command):
+    for word, inner in getattr(command, "commands", {}).items():
+        yield name, word
+        yield from flags(f"{name} {word}", inner)
+    options = [p for p in command.params if p.opts[0].startswith("-")]
+    yield name, f"arguments:{len(command.params) - len(options)}"
+    yield from needs(name, sum(option.required for option in options))
+    for option in options:
+        yield from each(name, (*option.opts, *option.secondary_opts, option.envvar))
+        yield from each(f"{name} {option.opts[0]}", choices(option.type_descriptor.annotation))
 
 
-def methods():
-    for name, method in import_module("demur_training.methods").METHODS.items():
-        yield f"--methods {name}"
-        for each in inspect.signature(method).parameters.values():
-            if each.kind is each.KEYWORD_ONLY:
-                yield f"--set {name}.{each.name}"
+def commands(demur, folder):
+    yield from flags("demur", typer.main.get_command(_build_app(None)))
+    settings = pkgutil.resolve_name("demur.server.settings:Settings")
+    yield from each("Settings", (setting.name for setting in dataclass_fields(settings)))
+    for name, method in pkgutil.resolve_name("demur_training.methods:METHODS").items():
+        yield "--methods", name
+        yield from each(f"--set {name}", inspect.signature(method).parameters)
 
 
-def fields(name, document):
-    if isinstance(document, list):
-        for item in document:
-            yield from fields(name, item)
-    elif isinstance(document, dict):
-        for key, value in document.items():
-            yield f"{name}.{key}"
-            yield from fields(f"{name}.{key}", value)
+def error_codes(error):
+    yield "errors", f"{error.code}:{error.status}"
+    yield "errors", error.code
+    for child in error.__subclasses__():
+        yield from error_codes(child)
 
 
-def columns(name, text):
-    header = next(csv.reader(io.StringIO(text.removeprefix("\ufeff"))))
-    return (f"{name} column {place} {column}" for place, column in enumerate(header))
+def routes(api):
+    for path, route in api["paths"].items():
+        for verb, operation in route.items():
+            yield "routes", f"{verb.upper()}:{path}"
+            names = (p["name"] for p in operation.get("parameters", ()))
+            yield from each(f"{verb.upper()}:{path}", names)
 
 
-def over_http(demur, folder):
-    image, log = tiny.encode(tiny.RED), folder / "log.jsonl"
-    (folder / "red.png").write_bytes(image)
-    with serve(CLASSIFIER, UPSCALER, "--sources", "a", "--decision-log", log) as server:
-        api = server.http.get("/openapi.json").json()
-        for path, route in api["paths"].items():
-            for verb, operation in route.items():
-                yield f"{verb.upper()} {path}"
-                for each in operation.get("parameters", ()):
-                    yield f"{verb.upper()} {path} takes {each['name']}"
-        for path in ("/", "/docs"):
-            yield f"GET {path} answers {server.http.get(path).status_code}"
-        answer = server.predict(image, model=CLASSIFIER.name)
-        yield from (f"answer header {name}" for name in answer.headers if name != "date")
+def allowed_values(schema):
+    """The values of every enumeration in the API's description."""
+    if isinstance(schema, dict):
+        yield from each("values", schema.get("enum", ()))
+        schema = list(schema.values())
+    for part in schema if isinstance(schema, list) else ():
+        yield from allowed_values(part)
+
+
+def http(demur, folder):
+    image, log, store = tiny.encode(tiny.RED), folder / "log.jsonl", folder / "cases.db"
+    flags = ("--sources", "north", "--decision-log", log, "--review", store, "--audit-share", 1)
+    models = ",".join(map(str, (PLAIN, STRATA, SERIES, UPSCALER)))
+    with serve(*flags, env={"DEMUR_MODELS": models}) as server:
+        get, post = server.http.get, server.http.post
+        api = get("/openapi.json").json()
+        yield from routes(api)
+        yield from allowed_values(api)
+        for path in (
+            "/",
+            "/docs",
+            "/openapi.json",
+            "/review",
+            "/v2/health/live",
+            "/v2/health/ready",
+        ):
+            yield "routes", f"GET:{path}" * get(path).is_success
+        answer = server.predict(image, model=STRATA.name, source="north")
+        yield from each("headers", answer.headers)
+        server.predict(image, model=PLAIN.name)
+        referral = server.predict(tiny.encode(tiny.AMBIGUOUS), model=PLAIN.name)
+        yield from fields("answer", referral.json())
+        case = f"/v1/review/cases/{referral.json()['review_case']}"
+        label_all(server.http, lambda _: "red")
         replies = {
             "answer": answer,
-            "batch": server.predict_batch([image, b"?"], model=CLASSIFIER.name),
-            "problem": server.predict(b"?", model=CLASSIFIER.name),
-            "upscaled": server.http.post(f"/v1/models/{UPSCALER.name}/upscale", content=image),
-            "models": server.http.get("/v1/models"),
-            "v2": server.http.get(f"/v2/models/{CLASSIFIER.name}"),
+            "form": post(f"/v1/models/{PLAIN.name}/predict", files={"file": image}),
+            "batch": server.predict_batch([image, b"?"], model=PLAIN.name),
+            "verdict": post(f"/v1/models/{SERIES.name}/predict/series", files={"files": image}),
+            "problem": server.predict(b"?", model=PLAIN.name),
+            "upscaled": post(f"/v1/models/{UPSCALER.name}/upscale", content=image),
+            "model": get(f"/v1/models/{PLAIN.name}"),
+            "case": get(case),
         }
         for name, reply in replies.items():
             yield from fields(name, reply.json())
-        yield from (f"v2 output {each['name']}" for each in replies["v2"].json()["outputs"])
+        outputs = get(f"/v2/models/{STRATA.name}").json()["outputs"]
+        yield from each("v2 outputs", (f"{o['name']}:{o['datatype']}" for o in outputs))
         for sample in server.samples():
-            yield from (f"metric {sample.name} {label}".strip() for label in ("", *sample.labels))
-            if sample.name == "demur_errors_total":
-                yield "error {code} {status}".format(**sample.labels)
-        load = ("--model", CLASSIFIER.name, "--requests", 2, "--concurrency", 1, "--json")
-        yield from fields(
-            "loadtest", demur("loadtest", server.url, folder / "red.png", *load).json()
-        )
+            yield "metrics", sample.name
+            yield from each(sample.name, sample.labels)
+    yield from error_codes(package.DemurError)
     yield from fields("log", json.loads(log.read_text().splitlines()[0]))
-    for option in ("sample", "referred"):
-        demur("audit", log, f"--{option}", sheet := folder / f"{option}.csv")
-        yield from columns(f"audit --{option}", sheet.read_text())
-    sheet = folder / "sample.csv"
-    sheet.write_text(sheet.read_text().replace(",,", ",green,", 1))
-    yield from fields("audit", json.loads(demur("audit", log, "--labels", sheet, "--json").out))
+    one = ("--model", PLAIN.name)
+    demur("audit", log, *one, "--sample", sheet := folder / "sheet.csv")
+    yield from each("audit sheet", header(sheet.read_text()))
+    demur("review", "export", store, *one, "--out", folder / "sample", "--audit-only")
+    yield from each("export", (file.name for file in (folder / "sample").iterdir()))
 
 
-def printed(demur, folder):
-    data = tiny.write_class_folders(folder / "data", 300, seed=7)
-    image, foreign = data / "red" / "0.png", f"photos={data / 'red'}"
-    for model, more in ((CLASSIFIER, ()), (UPSCALER, ("--out", folder / "up", "--overwrite"))):
-        for command, *rest in (("inspect",), ("predict", image, *more)):
-            yield from fields(command, demur(command, model, *rest, "--json").json())
-        yield from columns(model.name, demur("predict", model, image, *more, "--csv").out)
-    yield from fields(
-        "evaluate", demur("evaluate", UPSCALER, data, "--ood", foreign, "--json").json()
-    )
-    more = ("--ood", foreign, "--against", CLASSIFIER, "--prevalence", "red=0.5", "--json")
-    yield from fields("evaluate", demur("evaluate", CLASSIFIER, data, *more).json())
-    yield from fields("drift", json.loads(demur("drift", CLASSIFIER, data, "--json").out))
-    demur("calibrate", CLASSIFIER, data, "--out", folder / "new", "--retune")
-    yield from columns("splits", (folder / "new.splits.csv").read_text())
-    yield from (f"bundle file {file.name}" for file in (folder / "new").iterdir())
-    with np.load(folder / "new" / "scores.npz") as scores:
-        yield from (f"scores.npz {name}" for name in scores.files)
+def files(demur, folder):
+    data = tracks.write_table(folder / "data", tracks.examples(300, seed=7, frames=1))
+    image = next(data.parent.glob("*.png"))
+    lines = demur("predict", PLAIN, image, data, "--json").out.splitlines()
+    yield from fields("predict --json", [json.loads(line) for line in lines])
+    yield from each("predict --csv", header(demur("predict", PLAIN, image, "--csv").out))
+    yield from fields("evaluate --json", demur("evaluate", PLAIN, data, "--json").json())
+    demur("calibrate", PLAIN, data, "--out", folder / "OUT", "--retune")
+    yield from each("beside a bundle", (file.name for file in folder.iterdir()))
+    yield from each("in a bundle", (file.name for file in (folder / "OUT").iterdir()))
 
 
-@pytest.mark.parametrize("part", [python_names, commands, methods, over_http, printed])
-def test_nothing_that_a_release_offered_has_gone(part, demur, tmp_path):
-    offered = set(part(demur, tmp_path) if part in (over_http, printed) else part())
-    if release := os.environ.get("DEMUR_RECORD_RELEASE"):
-        (folder := FIXTURES / "surface" / release).mkdir(exist_ok=True)
-        with (folder / f"{part.__name__}.txt").open("x") as record:
-            record.writelines(f"{line}\n" for line in sorted(offered))
-    records = sorted(FIXTURES.glob(f"surface/*/{part.__name__}.txt"))
-    assert records
-    for record in records:
-        gone = set(record.read_text().splitlines()) - offered
-        assert not gone, f"release {record.parent.name} offered: {sorted(gone)}"
+@pytest.mark.parametrize("part", [python, commands, http, files])
+def test_no_documented_name_has_gone(part, demur, tmp_path):
+    offered = set(part(demur, tmp_path))
+    promised = {
+        (subject, name)
+        for subject, names in PROMISED[part.__name__].items()
+        for name in names.split()
+    }
+    gone = sorted(promised - offered)
+    assert not gone, f"The manual of release {RECORD.stem} shows {gone}"
