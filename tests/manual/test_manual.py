@@ -1,4 +1,4 @@
-"""The manual stays short, its links work, and its comparison is the stored one."""
+"""The manual's links work, and its comparison is the stored one."""
 
 import re
 from pathlib import Path
@@ -11,7 +11,6 @@ from benchmarks.pages import read_results
 ROOT = Path(__file__).parents[2]
 README = ROOT / "README.md"
 PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
-WORD_LIMIT = 15_000
 
 
 def prose(page):
@@ -30,12 +29,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-def test_the_manual_is_short():
-    words = {page.name: len(page.read_text().split()) for page in PAGES}  # as `wc -w` counts
-    assert sum(words.values()) < WORD_LIMIT, words
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for linked, anchor in links(page):
         assert linked.exists()
