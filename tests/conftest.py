@@ -19,14 +19,22 @@ settings.load_profile("demur")
 ARCHIVES = Path(os.environ.get("DEMUR_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
-    """CI has the images, the programs and the pretrained models, so only a GPU may be missing."""
-    report = yield
-    is_ci = os.environ.get("CI") == "true" and ARCHIVES.is_dir()
-    if is_ci and report.skipped and "GPU" not in str(report.longrepr):
+def _fail_a_skip_in_ci(report):
+    """CI must have the images, the programs and the pretrained models. It may lack only a GPU."""
+    if os.environ.get("CI") == "true" and report.skipped and "GPU" not in str(report.longrepr):
         report.outcome, report.longrepr = "failed", f"CI may not skip this: {report.longrepr}"
     return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _fail_a_skip_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    """A whole file can be skipped too, while it is imported."""
+    return _fail_a_skip_in_ci((yield))
 
 
 @dataclass
@@ -83,8 +91,8 @@ def sites_bundle(tiny_bundle, tmp_path_factory):
 @pytest.fixture(scope="session")
 def real_data(tmp_path_factory):
     """A folder with blood/test, blood/other-lab, signs/ and photos/ in it."""
-    archives = [a for name in ("blood-test", "signs", "photos") for a in ARCHIVES.glob(f"{name}.*")]
-    if not archives:
+    archives = [ARCHIVES / f"{name}.tar.gz" for name in ("blood-test", "signs", "photos")]
+    if not all(archive.is_file() for archive in archives):
         pytest.skip("needs the image archives: set DEMUR_TEST_DATA to their folder")
     folder = tmp_path_factory.mktemp("data")
     for archive in archives:
