@@ -11,7 +11,7 @@ import typer
 from demur.cli.options import SHARED_HELP
 from demur.cli.parsing import PARSERS
 from demur.cli.progress import TerminalProgress
-from demur.workflows.arguments import flag_of
+from demur.workflows.arguments import flag_of, option_of
 
 Command = Callable[..., None]
 
@@ -20,7 +20,8 @@ def command(workflow: Callable[..., object], /, **help: str) -> Callable[[Comman
     """Decorate `show(run, ...)`, which calls `run()` for the workflow's result, and prints it.
 
     The workflow's positional parameters become arguments, and its keywords flags. `help` describes
-    those that are not in `SHARED_HELP`. Further parameters of `show` are plain Typer options.
+    those that have no `Option` and are not in `SHARED_HELP`. Further parameters of `show` are plain
+    Typer options.
     """
 
     def decorate(show: Command) -> Command:
@@ -52,9 +53,8 @@ def command(workflow: Callable[..., object], /, **help: str) -> Callable[[Comman
 
 
 def _shared_help(parameter: inspect.Parameter) -> str:
-    """An option that is named like an argument has its own entry, under its flag."""
-    is_option = parameter.kind is parameter.KEYWORD_ONLY and flag_of(parameter.name) in SHARED_HELP
-    return SHARED_HELP[flag_of(parameter.name) if is_option else parameter.name]
+    option = option_of(parameter.annotation)
+    return option.help if option else SHARED_HELP[parameter.name]
 
 
 def _for_typer(parameter: inspect.Parameter, help: str) -> inspect.Parameter:

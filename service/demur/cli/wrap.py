@@ -11,8 +11,6 @@ from demur.workflows.publishing import BuildResult
 @command(
     demur.wrap,
     model_file="ONNX, or the weights for --backbone.",
-    layout="Of its input.",
-    output="What the model returns.",
     features="ONNX only: the node with its features. Default: the last linear layer's input.",
     backbone="The timm model that the weights are for. Needs torch.",
     layer="With --backbone: where CUPID goes. Default: before the last stage.",

@@ -3,11 +3,13 @@
 import inspect
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import wraps
 from importlib.util import find_spec
-from typing import Annotated, Any, ParamSpec, TypeAlias, TypeVar
+from typing import Annotated, Any, ParamSpec, TypeAlias, TypeVar, get_args, get_type_hints
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
@@ -16,6 +18,7 @@ from demur.schema.errors import UsageError
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+_KEYWORD = inspect.Parameter.KEYWORD_ONLY
 
 
 def _as_list(items: Any) -> list[Any]:
@@ -65,12 +68,41 @@ Side = Annotated[int, Field(ge=8, le=1024)]
 Shape = Annotated[str | int | tuple[int, int], BeforeValidator(_as_shape)]
 
 
+@dataclass(frozen=True)
+class Option:
+    """Annotates an entry of a group in `options.py`."""
+
+    help: str
+    default: object = None
+
+
+def option_of(annotation: object) -> Option | None:
+    return next((each for each in get_args(annotation) if isinstance(each, Option)), None)
+
+
+def _keywords(group: type) -> list[inspect.Parameter]:
+    return [
+        inspect.Parameter(name, _KEYWORD, default=option.default, annotation=annotation)
+        for name, annotation in get_type_hints(group, include_extras=True).items()
+        if (option := option_of(annotation))
+    ]
+
+
 def checked(job: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Check a job's arguments against their annotations, and raise UsageError for a wrong one."""
+    """Check a job's arguments against their annotations, and raise UsageError for a wrong one.
+
+    `**options: Unpack[Group]` becomes the group's keywords, and the job gets every one of them.
+    """
     signature = inspect.signature(job)
+    *own, last = signature.parameters.values()
+    if last.kind is last.VAR_KEYWORD:
+        signature = signature.replace(parameters=own + _keywords(*get_args(last.annotation)))
 
     @wraps(job)
     def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        for name in kwargs.keys() - signature.parameters.keys():
+            hints = [f" Did you mean {n!r}?" for n in get_close_matches(name, signature.parameters)]
+            raise TypeError(f"{job.__name__}() has no option {name!r}.{''.join(hints[:1])}")
         call = signature.bind(*args, **kwargs)
         for name, value in call.arguments.items():
             parameter = signature.parameters[name]
@@ -79,13 +111,20 @@ def checked(job: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
                 call.arguments[name] = kind.validate_python(value)
             except ValidationError as error:
                 fault = error.errors()[0]["msg"].removeprefix("Value error, ")
-                shown = flag_of(name) if parameter.kind is parameter.KEYWORD_ONLY else name
+                shown = flag_of(name) if parameter.kind is _KEYWORD else name
                 raise UsageError(
                     f"{shown} {fault.removeprefix('Input ')}, not {value!r:.200}."
                 ) from None
+        call.apply_defaults()
         return job(*call.args, **call.kwargs)
 
+    run.__signature__ = signature  # type: ignore[attr-defined]
     return run
+
+
+def changed(options: Mapping[str, object], group: type) -> dict[str, object]:
+    """Those of the group's options that are not at their defaults."""
+    return {k.name: options[k.name] for k in _keywords(group) if options[k.name] != k.default}
 
 
 def refuse_classifier_options(**given: object) -> None:

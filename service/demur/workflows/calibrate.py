@@ -1,12 +1,13 @@
 """`demur.calibrate`."""
 
 from pathlib import Path
+from typing import Unpack
 
 from demur.bundle.seen import Seen
 from demur.bundle.store import check_destination
 from demur.certify import recalibration
 from demur.certify.guards import refuse_known_outliers, refuse_seen, selection_bias, warn_of_reuse
-from demur.datasets import Columns, Part, read_dataset, with_other
+from demur.datasets import with_other
 from demur.datasets.loading import UNLABELLED, load_images, read_unlabelled
 from demur.inference.classifier import Classifier
 from demur.inference.graph_choice import RuntimeChoice
@@ -14,9 +15,10 @@ from demur.inference.opening import open_model
 from demur.progress import Progress, WarningRecorder
 from demur.schema.errors import DatasetError, UsageError
 from demur.schema.manifest import Manifest, Policy
-from demur.workflows.arguments import Frames, Names, Seed, Share, StrPath, checked
-from demur.workflows.policy import for_data, resolve_policy, strata_columns
+from demur.workflows.arguments import Seed, StrPath, checked
+from demur.workflows.options import CertifyOptions
 from demur.workflows.publishing import BuildResult, publish, show_outlook
+from demur.workflows.reading import read_with_policy
 
 
 @checked
@@ -27,20 +29,10 @@ def calibrate(
     out: StrPath,
     retune: bool = False,
     outliers: StrPath | None = None,
-    risk: Share | None = None,
-    critical: Names | None = None,
-    critical_risk: Share | None = None,
-    false_alarm_risk: Share | None = None,
-    strata: str | None = None,
-    series: Frames | None = None,
     seed: Seed = 0,
     overwrite: bool = False,
-    part: Part | None = None,
-    images: StrPath | None = None,
-    path_column: str | None = None,
-    label_column: str | None = None,
-    group_column: str | None = None,
     progress: Progress | None = None,
+    **options: Unpack[CertifyOptions],
 ) -> BuildResult:
     """Certify a model on new labelled images, and write the new bundle to `out`.
 
@@ -56,23 +48,11 @@ def calibrate(
     task = open_model(model, RuntimeChoice(device="cpu", precision="float32"))
     bundle = task.require(Classifier).bundle
     old = bundle.manifest
-    policy = resolve_policy(
-        old.classes,
-        risk=risk,
-        critical=critical,
-        critical_risk=critical_risk,
-        false_alarm_risk=false_alarm_risk,
-        strata=strata,
-        series=series,
-        previous=old.policy,
-    )
-    columns = Columns(path_column, label_column, group_column, strata_columns(policy.strata))
-    examples = read_dataset(
-        data, columns=columns, images=images, part=part, parts=["val"], progress=progress
+    examples, _, policy = read_with_policy(
+        data, options, progress, choose_classes=lambda _: old.classes, previous=old.policy
     )
     if bias := selection_bias(example.name for example in examples):
         raise DatasetError(bias)
-    policy = for_data(policy, examples)
     foreign = None
     if outliers:
         foreign = load_images(read_unlabelled(outliers), UNLABELLED, old.preprocessing, progress)

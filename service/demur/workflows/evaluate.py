@@ -1,14 +1,15 @@
 """`demur.evaluate`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Unpack
 
 from pydantic import Field
 
 from demur.bundle.seen import Seen
 from demur.certify.guards import refuse_seen, selection_bias, without_repeats
-from demur.datasets import Columns, Example, Part, label_indices, read_dataset, with_other
+from demur.datasets import Example, label_indices, with_other
 from demur.datasets.loading import UNLABELLED, load_images, read_unlabelled
 from demur.evaluation.assessment import assess, compare
 from demur.evaluation.concerns import concerns
@@ -35,7 +36,9 @@ from demur.workflows.arguments import (
     refuse_classifier_options,
 )
 from demur.workflows.evaluate_upscaler import evaluate_upscaler
+from demur.workflows.options import DataOptions
 from demur.workflows.policy import check_series
+from demur.workflows.reading import read_examples
 
 AnyFindings = Findings | UpscalerFindings
 
@@ -61,15 +64,11 @@ def evaluate(
     prevalence: Mapping[str, Annotated[float, Field(ge=0, le=1)]] | None = None,
     report: StrPath | None = None,
     thumbnails: bool = False,
-    part: Part | None = None,
-    images: StrPath | None = None,
-    path_column: str | None = None,
-    label_column: str | None = None,
-    group_column: str | None = None,
     runtime: RuntimeName = "onnx",
     device: Device = "auto",
     precision: PrecisionChoice = "auto",
     progress: Progress | None = None,
+    **options: Unpack[DataOptions],
 ) -> AnyFindings:
     """Measure a model on labelled images that it has never seen. `--json` prints the result.
 
@@ -84,10 +83,7 @@ def evaluate(
     choice = RuntimeChoice(runtime, device, precision)
     if isinstance(task := open_model(model, choice), Upscaler):
         refuse_classifier_options(against=against, risk=risk, prevalence=prevalence, report=report)
-        refuse_classifier_options(part=part, images=images, by=by)
-        refuse_classifier_options(
-            path_column=path_column, label_column=label_column, group_column=group_column
-        )
+        refuse_classifier_options(by=by, **options)
         return evaluate_upscaler(task, data, ood=ood, allow_seen=allow_seen, progress=progress)
 
     new = task.require(Classifier)
@@ -95,13 +91,7 @@ def evaluate(
     models = [each for each in (new, old) if each]
     sources = {column: each.info.name for each in models if (column := _source_column(each))}
     classes = with_other(new.info.classes)
-
-    def read(other: Sequence[str]) -> list[Example]:
-        columns = Columns(path_column, label_column, group_column, other=tuple(other))
-        return read_dataset(
-            data, columns=columns, images=images, part=part, parts=["test"], progress=progress
-        )
-
+    read = partial(read_examples, data, options, progress, parts=["test"])
     examples = _with_sources(read, by or (), sources)
     if bias := selection_bias(each.name for each in examples):
         progress.warn(bias)
@@ -154,15 +144,15 @@ def evaluate(
 
 
 def _with_sources(
-    read: Callable[[Sequence[str]], list[Example]], by: Sequence[str], sources: Mapping[str, str]
+    read: Callable[..., list[Example]], by: Sequence[str], sources: Mapping[str, str]
 ) -> list[Example]:
     """Read the columns `by`, and those that `sources` maps to the model that needs them."""
     try:
-        return read([*by, *sources])
+        return read(other_columns=[*by, *sources])
     except (DatasetError, UsageError) as error:
         if not sources:
             raise
-        read(by)  # Raises whatever has another cause.
+        read(other_columns=by)  # Raises whatever has another cause.
         needs = " and ".join(f"{name} is certified for each {c}" for c, name in sources.items())
         fix = error if isinstance(error, DatasetError) else "Name a CSV."
         raise DatasetError(f"{needs}, so the data must have that column. {fix}") from error

@@ -8,33 +8,25 @@ from demur.schema.errors import DatasetError, UsageError
 from demur.schema.manifest import BY_LABEL, Policy
 from demur.text import some_of
 from demur.workflows.arguments import named_classes
+from demur.workflows.options import PolicyOptions
 
 _DEFAULT_RISK = 0.05  # of critical misses, and of false alarms
 _MAX_SOURCES = 100
-_DEFAULTS = Policy()
+DEFAULT_POLICY = Policy()
 
 
-def strata_columns(strata: str | None) -> tuple[str, ...]:
+def strata_columns(options: PolicyOptions, previous: Policy) -> tuple[str, ...]:
     """The further column, if any, that has to be read for `--strata`."""
-    chosen = _strata(strata, _DEFAULTS)
+    chosen = _strata(options["strata"], previous)
     return () if chosen in (None, BY_LABEL) else (str(chosen),)
 
 
-def resolve_policy(
-    classes: Sequence[str],
-    *,
-    risk: float | None,
-    critical: Sequence[str] | None,
-    critical_risk: float | None,
-    false_alarm_risk: float | None,
-    strata: str | None,
-    series: int | None,
-    previous: Policy = _DEFAULTS,
-) -> Policy:
+def resolve_policy(classes: Sequence[str], options: PolicyOptions, previous: Policy) -> Policy:
     """What is not given stays as in `previous`, or takes its default."""
     chosen = previous.critical
-    if critical is not None:
-        chosen = named_classes(critical, classes, option="--critical")
+    if options["critical"] is not None:
+        chosen = named_classes(options["critical"], classes, option="--critical")
+    critical_risk, false_alarm_risk = options["critical_risk"], options["false_alarm_risk"]
     if not chosen and (critical_risk or false_alarm_risk):
         flag = "--critical-risk" if critical_risk else "--false-alarm-risk"
         raise UsageError(f"{flag} needs critical classes. Name them with --critical.")
@@ -43,14 +35,15 @@ def resolve_policy(
     if chosen:
         critical_risk = critical_risk or previous.critical_risk or _DEFAULT_RISK
         false_alarm_risk = false_alarm_risk or previous.false_alarm_risk or _DEFAULT_RISK
-    strata, series = _strata(strata, previous), previous.series if series is None else series
+    strata = _strata(options["strata"], previous)
+    series = previous.series if options["series"] is None else options["series"]
     if strata and series:
         raise UsageError(
             "--series does not combine with --strata. Leave one out, or drop a model's own with "
             '--series 0 or --strata "".'
         )
     return Policy(
-        risk=risk or previous.risk,
+        risk=options["risk"] or previous.risk,
         critical=chosen,
         critical_risk=critical_risk,
         false_alarm_risk=false_alarm_risk,

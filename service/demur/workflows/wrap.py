@@ -5,36 +5,26 @@ from fractions import Fraction
 from functools import partial
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import cast
+from typing import Unpack, cast
 
 import numpy as np
 from pydantic import InstanceOf
 
 from demur.bundle.store import check_destination
-from demur.datasets import Columns, Example, Part, class_names, read_dataset, with_other
+from demur.datasets import Example, with_other
 from demur.datasets.loading import load_images
 from demur.datasets.splits import Splits
 from demur.progress import Progress, WarningRecorder
 from demur.reporting.bundle_tables import NEW_DATA, null_fields
 from demur.schema.errors import DatasetError, UsageError
-from demur.schema.manifest import Fit, Manifest, Preprocessing
-from demur.workflows.arguments import (
-    Frames,
-    Names,
-    Numbers,
-    OrderedNames,
-    Seed,
-    Shape,
-    Share,
-    StrPath,
-    checked,
-    require_torch,
-)
-from demur.workflows.policy import for_data, resolve_policy, strata_columns
+from demur.schema.manifest import Manifest, Preprocessing
+from demur.workflows.arguments import Seed, Shape, StrPath, checked, require_torch
+from demur.workflows.options import WrapOptions
 from demur.workflows.publishing import BuildResult, publish, show_outlook
+from demur.workflows.reading import read_with_policy
 from demur.wrapping import pipeline
 from demur.wrapping.class_order import choose_classes, stated_beside
-from demur.wrapping.conventions import ChannelOrder, InputForm, Layout, OutputKind
+from demur.wrapping.conventions import InputForm
 from demur.wrapping.diagnosis import check_accuracy
 from demur.wrapping.onnx_file import supply_onnx
 from demur.wrapping.source import ModelDescription, Source, SuppliedModel
@@ -50,30 +40,13 @@ def wrap(
     *,
     out: StrPath,
     size: Shape,
-    classes: OrderedNames | None = None,
-    mean: Numbers = (0, 0, 0),
-    std: Numbers = (1, 1, 1),
-    layout: Layout = "nchw",
-    channels: ChannelOrder = "rgb",
-    fit: Fit = "resize",
-    output: OutputKind = "logits",
     features: str | None = None,
     backbone: str | None = None,
     layer: str | None = None,
-    risk: Share | None = None,
-    critical: Names | None = None,
-    critical_risk: Share | None = None,
-    false_alarm_risk: Share | None = None,
-    strata: str | None = None,
-    series: Frames | None = None,
     seed: Seed = 0,
     overwrite: bool = False,
-    part: Part | None = None,
-    images: StrPath | None = None,
-    path_column: str | None = None,
-    label_column: str | None = None,
-    group_column: str | None = None,
     progress: Progress | None = None,
+    **options: Unpack[WrapOptions],
 ) -> BuildResult:
     """Write a certified bundle of an ONNX file, or of a timm `backbone`'s weights, to `out`.
 
@@ -82,27 +55,15 @@ def wrap(
     """
     progress = WarningRecorder(progress)
     supplied = _supplied(model_file, features=features, backbone=backbone, layer=layer)
-    form = InputForm(mean=tuple(mean), std=tuple(std), layout=layout, channels=channels)
-    columns = Columns(path_column, label_column, group_column, strata_columns(strata))
-    examples = read_dataset(
-        data, columns=columns, images=images, part=part, parts=["val"], progress=progress
-    )
+    mean, std = tuple(options["mean"]), tuple(options["std"])
+    form = InputForm(mean=mean, std=std, layout=options["layout"], channels=options["channels"])
+    choose = partial(choose_classes, options["classes"], supplied.classes, progress=progress)
+    examples, classes, policy = read_with_policy(data, options, progress, choose_classes=choose)
     check_destination(Path(out), overwrite=overwrite)
-    classes = choose_classes(classes, supplied.classes, class_names(examples), progress)
     shape = cast("tuple[int, int]", size)
-    declared = ModelDescription(classes=classes, shape=shape, form=form, output=output)
+    declared = ModelDescription(classes=classes, shape=shape, form=form, output=options["output"])
     _compare_flags(supplied, form, progress)
-    policy = resolve_policy(
-        classes,
-        risk=risk,
-        critical=critical,
-        critical_risk=critical_risk,
-        false_alarm_risk=false_alarm_risk,
-        strata=strata,
-        series=series,
-    )
-    policy = for_data(policy, examples)
-    source, preprocessing = supplied.open(declared), declared.preprocessing(fit)
+    source, preprocessing = supplied.open(declared), declared.preprocessing(options["fit"])
     progress.warn(NEW_DATA)
     splits = read_splits(source, declared, examples, preprocessing, seed=seed, progress=progress)
     show_outlook(policy, splits.calibration, progress)

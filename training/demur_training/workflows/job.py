@@ -21,6 +21,8 @@ class TrainingJob:
     shares: Mapping[str, float]
     window: tuple[float, float] | None
     about: str | None
+    shape: tuple[int, int] | None
+    """The height and width that `--size` asks for."""
     epochs: int
     torchscript: bool
     seed: int

@@ -1,33 +1,28 @@
 """The job behind `demur layers`. torch is imported only when it runs."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Unpack, cast
 
 from pydantic import FilePath
 
-from demur.datasets import Columns, Part, class_names, read_dataset
+from demur.datasets import class_names
 from demur.datasets.loading import UNLABELLED, load_images, read_unlabelled
 from demur.datasets.synthetic.tuning_outliers import synthetic_outliers
 from demur.progress import SILENT, Progress
 from demur.schema.errors import UsageError
-from demur.schema.manifest import Fit
-from demur.workflows.arguments import (
-    Names,
-    Numbers,
-    OrderedNames,
-    Seed,
-    Shape,
-    StrPath,
-    checked,
-    require_torch,
-)
+from demur.workflows.arguments import Names, Seed, Shape, StrPath, checked, require_torch
+from demur.workflows.options import DataOptions, ForeignModelOptions
+from demur.workflows.reading import read_examples
 from demur.workflows.wrap import read_splits
 from demur.wrapping.class_order import choose_classes, stated_beside
-from demur.wrapping.conventions import ChannelOrder, InputForm
+from demur.wrapping.conventions import InputForm
 from demur.wrapping.source import ModelDescription
 
 if TYPE_CHECKING:
     from demur_training.wrapping.depth import ByDepth
+
+
+class _Options(ForeignModelOptions, DataOptions): ...
 
 
 @checked
@@ -40,18 +35,9 @@ def compare_layers(
     out: Path,
     layers: Names | None = None,
     ood: StrPath | None = None,
-    classes: OrderedNames | None = None,
-    mean: Numbers = (0, 0, 0),
-    std: Numbers = (1, 1, 1),
-    channels: ChannelOrder = "rgb",
-    fit: Fit = "resize",
     seed: Seed = 0,
-    part: Part | None = None,
-    images: StrPath | None = None,
-    path_column: str | None = None,
-    label_column: str | None = None,
-    group_column: str | None = None,
     progress: Progress = SILENT,
+    **options: Unpack[_Options],
 ) -> "ByDepth":
     require_torch("layers")
     from demur_training.wrapping.cut import Cut
@@ -60,15 +46,13 @@ def compare_layers(
 
     if out.suffix.casefold() != ".svg" or not out.parent.is_dir():
         raise UsageError(f"--out must be an .svg file in a folder that exists, not {str(out)!r}.")
-    form = InputForm(mean=tuple(mean), std=tuple(std), channels=channels)
-    columns = Columns(path_column, label_column, group_column)
-    examples = read_dataset(
-        data, columns=columns, images=images, part=part, parts=["val"], progress=progress
-    )
-    classes = choose_classes(classes, stated_beside(weights), class_names(examples), progress)
+    mean, std = tuple(options["mean"]), tuple(options["std"])
+    form = InputForm(mean=mean, std=std, channels=options["channels"])
+    examples, stated = read_examples(data, options, progress), stated_beside(weights)
+    classes = choose_classes(options["classes"], stated, class_names(examples), progress)
     shape = cast("tuple[int, int]", size)
     declared = ModelDescription(classes=classes, shape=shape, form=form, output="logits")
-    preprocessing = declared.preprocessing(fit)
+    preprocessing = declared.preprocessing(options["fit"])
     source = open_timm(weights, declared, backbone=backbone)
     cuts = [Cut(source.model, name) for name in dict.fromkeys(layers or source.model.stages())]
     splits = read_splits(source, declared, examples, preprocessing, seed=seed, progress=progress)

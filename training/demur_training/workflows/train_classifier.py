@@ -10,55 +10,65 @@ from pydantic import JsonValue
 
 from demur.certify.assembly import certify_draft
 from demur.certify.guards import refuse_known_outliers
-from demur.datasets import Example, class_names
 from demur.datasets.loading import UNLABELLED, load_images, read_unlabelled
 from demur.datasets.splits import Splits
 from demur.evaluation.metrics import accuracy, balanced_accuracy
 from demur.progress import Progress
 from demur.reporting import summaries
-from demur.schema.errors import DatasetError
-from demur.schema.manifest import Policy, Preprocessing
+from demur.schema.errors import DatasetError, UsageError
+from demur.schema.manifest import Preprocessing
 from demur.workflows.arguments import StrPath
+from demur.workflows.options import BackboneOptions
 from demur.workflows.publishing import BuildResult, publish, show_outlook
+from demur.workflows.reading import read_with_policy
 from demur_training import advice
 from demur_training.loop.checkpoint import Checkpoint
 from demur_training.loop.processes import joined
 from demur_training.loop.run import Run
-from demur_training.model.pretrained import load_pretrained
-from demur_training.recipe import Recipe
+from demur_training.methods.options import parse_options, resolve_methods
+from demur_training.model.feature_cache import default_cache
+from demur_training.model.pretrained import load_pretrained, usual_side
+from demur_training.recipe import SMALL, Recipe
 from demur_training.splits import draw_splits
 from demur_training.workflows.draft import export_draft, tune_graphs
 from demur_training.workflows.job import TrainingJob
+from demur_training.workflows.options import ClassifierOptions
 
 _MIN_OUTLIERS = 10
+_SMALL_SIDE = 56
 
 
 def train_classifier(
-    job: TrainingJob,
-    examples: Sequence[Example],
-    recipe: Recipe,
-    policy: Policy,
-    *,
-    outliers: StrPath | None,
-    cache: Path,
-    long_tail: float,
-    dry_run: bool,
-    tune_only: bool,
+    job: TrainingJob, data_path: StrPath, options: ClassifierOptions
 ) -> BuildResult:
-    progress, (height, width) = job.progress, recipe.shape
+    progress, dry_run, tune_only = job.progress, options["dry_run"], options["tune_only"]
+    _check_backbone(options, processes=job.worker.processes)
+    side = _SMALL_SIDE if options["backbone"] == SMALL else usual_side(options["backbone"])
+    if not dry_run:
+        job.prepare_destination(may_restart=tune_only and job.overwrite)
+    examples, classes, policy = read_with_policy(
+        data_path,
+        options,
+        progress,
+        choose_classes=_at_least_two,
+        parts=("train", "val"),
+        exclude=options["exclude"] or (),
+    )
+    if options["backbone"] == SMALL and isinstance(first := examples[0].source, np.ndarray):
+        side = min(side, len(first))  # Enlarging small arrays would add nothing.
+    height, width = job.shape or (side, side)
+    recipe, long_tail = _recipe(job, options, (height, width)), options["long_tail"]
     preprocessing = Preprocessing(
         size=height, width=None if width == height else width, window=job.window
     )
     # Before the images, so that a wrong name, size or file is found at once.
     backbone = load_pretrained(recipe) if recipe.pretrained and not dry_run else None
     cache_dir = None if dry_run else job.checkpoint.parent
-    data = load_images(
-        examples, class_names(examples), preprocessing, progress, cache_dir=cache_dir
-    )
+    data = load_images(examples, classes, preprocessing, progress, cache_dir=cache_dir)
     splits = draw_splits(data, job.shares, seed=job.seed, long_tail=long_tail)
     foreign = None
-    if outliers:
-        found = read_unlabelled(outliers)
+    if options["outliers"]:
+        found = read_unlabelled(options["outliers"])
         found = [found[i] for i in np.random.default_rng(job.seed).permutation(len(found))]
         foreign = load_images(found, UNLABELLED, preprocessing, progress, cache_dir=cache_dir)
         if (count := len(foreign)) < _MIN_OUTLIERS:
@@ -79,6 +89,7 @@ def train_classifier(
         terms = ", ".join(f"{name} {value:.3g}" for name, value in means.items() if "." not in name)
         progress.note(f"Epoch {epoch}/{job.epochs}: {terms}")
 
+    cache = Path(options["cache"] or default_cache())
     run = Run(recipe, splits, job.worker, foreign, backbone, cache, progress)
     with joined(job.worker):
         trainer = run.trainer(Checkpoint(job.checkpoint, _identity(run)))
@@ -124,6 +135,42 @@ def train_classifier(
     )
     job.checkpoint.unlink()
     return result
+
+
+def _check_backbone(options: BackboneOptions, *, processes: int) -> None:
+    freeze, last_blocks = options["freeze"], options["last_blocks"]
+    if options["backbone"] == SMALL and (options["weights"] or freeze or last_blocks):
+        raise UsageError(
+            "--weights, --freeze and --last-blocks need a pretrained backbone, such as "
+            "--backbone dinov2-small."
+        )
+    if freeze and (last_blocks or processes > 1):
+        raise UsageError("--freeze trains no block, so it takes no --last-blocks, and no torchrun.")
+    if options["cache"] and not freeze:
+        raise UsageError("--cache holds a frozen backbone's features. Add --freeze.")
+
+
+def _at_least_two(classes: Sequence[str]) -> Sequence[str]:
+    if len(classes) < 2:
+        raise DatasetError(f"Training needs at least two classes, and has {list(classes)}.")
+    return classes
+
+
+def _recipe(job: TrainingJob, options: ClassifierOptions, shape: tuple[int, int]) -> Recipe:
+    methods = resolve_methods(options["methods"] or ())
+    return Recipe(
+        methods=methods,
+        options=parse_options(options["set"] or (), methods),
+        backbone=options["backbone"],
+        shape=shape,
+        weights=Path(options["weights"]) if options["weights"] else None,
+        freeze=options["freeze"],
+        last_blocks=options["last_blocks"],
+        learning_rate=options["learning_rate"],
+        epochs=job.epochs,
+        augment=options["augment"],
+        seed=job.seed,
+    )
 
 
 def _show_splits(splits: Splits, progress: Progress) -> None:

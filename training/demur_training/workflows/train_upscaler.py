@@ -20,12 +20,13 @@ _DEFAULT_SCALE = 4
 _MAX_SIZE = 64
 
 
-def train_upscaler(
-    job: TrainingJob, data: Path, *, scale: int | None, size: int | None
-) -> BuildResult:
+def train_upscaler(job: TrainingJob, data: Path, *, scale: int | None) -> BuildResult:
     progress, device, seed = job.progress, job.worker.device, job.seed
     if job.worker.processes > 1:
         raise UsageError("--task upscale trains in one process. Start it without torchrun.")
+    if job.shape and job.shape[0] != job.shape[1]:
+        raise UsageError("An upscaler trains on square patches. Give --size one number.")
+    size = job.shape[0] if job.shape else None
     preprocessing = Preprocessing(size=None, window=job.window)
     job.prepare_destination()
     patches = _read_patches(job, data, preprocessing, scale=scale or _DEFAULT_SCALE, size=size)

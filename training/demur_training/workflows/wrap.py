@@ -1,45 +1,28 @@
 """`demur_training.wrap`."""
 
-from collections.abc import Sequence
+from typing import Unpack
 
+from pydantic import SkipValidation
 from torch import nn
 
 import demur
-from demur.datasets import Part
-from demur.schema.manifest import Fit
-from demur.workflows.arguments import StrPath
-from demur.wrapping.conventions import ChannelOrder, Layout, OutputKind
+from demur.workflows.arguments import Seed, Shape, StrPath, checked
+from demur.workflows.options import WrapOptions
 from demur_training.wrapping.torch_source import supply_module
 
 
+@checked
 def wrap(
-    module: nn.Module,
+    module: SkipValidation[nn.Module],
     data: StrPath,
     *,
     out: StrPath,
-    size: int | tuple[int, int],
+    size: Shape,
     layer: str | None = None,
-    classes: Sequence[str] | None = None,
-    mean: Sequence[float] = (0, 0, 0),
-    std: Sequence[float] = (1, 1, 1),
-    layout: Layout = "nchw",
-    channels: ChannelOrder = "rgb",
-    fit: Fit = "resize",
-    output: OutputKind = "logits",
-    risk: float = 0.01,
-    critical: Sequence[str] = (),
-    critical_risk: float | None = None,
-    false_alarm_risk: float | None = None,
-    strata: str | None = None,
-    series: int | None = None,
-    seed: int = 0,
+    seed: Seed = 0,
     overwrite: bool = False,
-    part: Part | None = None,
-    images: StrPath | None = None,
-    path_column: str | None = None,
-    label_column: str | None = None,
-    group_column: str | None = None,
     progress: demur.Progress | None = None,
+    **options: Unpack[WrapOptions],
 ) -> demur.Model:
     """Write a certified bundle of `module` to `out`, and return it loaded.
 
@@ -49,7 +32,16 @@ def wrap(
 
     If `risk` cannot be certified, the bundle is written all the same, and refers every image.
     """
-    options = {name: each for name, each in locals().items() if name != "module"}
-    result = demur.wrap(supply_module(module, layer=layer), **options)
+    supplied = supply_module(module, layer=layer)
+    result = demur.wrap(
+        supplied,
+        data,
+        out=out,
+        size=size,
+        seed=seed,
+        overwrite=overwrite,
+        progress=progress,
+        **options,
+    )
     assert result.folder
     return demur.load(result.folder)

@@ -1,0 +1,110 @@
+"""The options that several jobs share, each with its type, check, default and help.
+
+A job takes a group as `**options: Unpack[Group]`. `checked` turns each entry into a keyword of the
+job and fills in its default, and the command turns it into a flag.
+"""
+
+from typing import Annotated, TypedDict
+
+from demur.datasets import Part
+from demur.schema.manifest import Fit
+from demur.workflows.arguments import (
+    Count,
+    Frames,
+    Names,
+    Numbers,
+    Option,
+    OrderedNames,
+    Positive,
+    Share,
+    StrPath,
+)
+from demur.wrapping.conventions import ChannelOrder, Layout, OutputKind
+
+
+class DataOptions(TypedDict, total=False):
+    """How to read a labelled data set."""
+
+    part: Annotated[Part | None, Option("The part of a MedMNIST .npz. Default: val.")]
+    images: Annotated[
+        StrPath | None, Option("The folder with the table's files or ids, at any depth.")
+    ]
+    path_column: Annotated[str | None, Option("The CSV column with the image paths or ids.")]
+    label_column: Annotated[
+        str | None, Option("The CSV column with the labels, or A,B,C for a 0/1 column a class.")
+    ]
+    group_column: Annotated[str | None, Option("The CSV column with the patient, slide or track.")]
+
+
+class PolicyOptions(TypedDict, total=False):
+    """What to certify. None leaves a model's own choice as it is, so it is always the default."""
+
+    risk: Annotated[
+        Share | None,
+        Option("Highest error rate among accepted images. Default: the model's own, or 0.01."),
+    ]
+    critical: Annotated[Names | None, Option("Classes that must not be missed.")]
+    critical_risk: Annotated[
+        Share | None,
+        Option(
+            "Highest share of critical images accepted under a safe label, and of those that "
+            "triage calls clear. Default: 0.05."
+        ),
+    ]
+    false_alarm_risk: Annotated[
+        Share | None, Option("Highest share of non-critical images called urgent. Default: 0.05.")
+    ]
+    strata: Annotated[
+        str | None,
+        Option("label, or a CSV column such as the site: each value gets its own threshold."),
+    ]
+    series: Annotated[
+        Frames | None, Option("Also certify one decision for each group, within this many frames.")
+    ]
+
+
+class CertifyOptions(DataOptions, PolicyOptions):
+    """What every job that certifies a classifier takes."""
+
+
+class BackboneOptions(TypedDict, total=False):
+    """Which network to start from, and how much of it to train."""
+
+    backbone: Annotated[
+        str, Option("small, dinov2-small, dinov2-base, or a pretrained timm model.", "small")
+    ]
+    weights: Annotated[StrPath | None, Option("The backbone's weights as a file, for use offline.")]
+    freeze: Annotated[
+        bool, Option("Train only the heads, on cached features. Best without a GPU.", False)
+    ]
+    cache: Annotated[
+        StrPath | None, Option("Where --freeze keeps features. Default: ~/.cache/demur.")
+    ]
+    last_blocks: Annotated[
+        Count | None, Option("Fine-tune only this many of the backbone's last blocks.")
+    ]
+    learning_rate: Annotated[
+        Positive | None, Option("The peak rate; in fine-tuning, the last block's.")
+    ]
+
+
+class ForeignModelOptions(TypedDict, total=False):
+    """The classes and the input of a model that was made elsewhere."""
+
+    classes: Annotated[
+        OrderedNames | None,
+        Option(
+            "In the order of its outputs. Default: the model's own list, or the data's, sorted."
+        ),
+    ]
+    mean: Annotated[
+        Numbers, Option("On the 0 to 1 scale, in the model's channel order.", (0, 0, 0))
+    ]
+    std: Annotated[Numbers, Option("Likewise. For input from 0 to 255, pass 1/255.", (1, 1, 1))]
+    channels: Annotated[ChannelOrder, Option("Of its input.", "rgb")]
+    fit: Annotated[Fit, Option("Stretch each image, or take its central square.", "resize")]
+
+
+class WrapOptions(ForeignModelOptions, CertifyOptions, total=False):
+    layout: Annotated[Layout, Option("Of its input.", "nchw")]
+    output: Annotated[OutputKind, Option("What the model returns.", "logits")]
