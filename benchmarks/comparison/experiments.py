@@ -53,7 +53,7 @@ def _decode(
     classes = class_names(known[0])
     data, held = (load_images(part, classes, PREPROCESSING) for part in known)
     sources = {
-        "new classes": [each.source for each in test if each.label in left_out],
+        "new classes": [each.image for each in test if each.label in left_out],
         "other lab": find_images([folder / "blood/other-lab"]),
         "photos": find_images([folder / "photos/test"]),
     }

@@ -36,7 +36,7 @@ def scaling(images: Path, work: Path) -> dict[str, dict[str, list[float]]]:
 def copy_sample(examples: Sequence[Example], count: int, folder: Path) -> None:
     for example in examples[:: len(examples) // count][:count]:
         (folder / example.label).mkdir(parents=True, exist_ok=True)
-        (folder / example.name).write_bytes(example.source.read_bytes())
+        (folder / example.name).write_bytes(example.image.read_bytes())
 
 
 def run_command(name: str, arguments: list[object]) -> dict[str, float]:

@@ -41,9 +41,9 @@ def test_pixels_are_those_that_serving_reads(tmp_path, budget):
 def test_every_unreadable_file_is_listed(tmp_path):
     (tmp_path / "empty.png").touch()
     (tmp_path / "cut.png").write_bytes(encode(noise(20, 20))[:99])
-    sources = [tmp_path / "empty.png", noise(4, 4), tmp_path / "cut.png", tmp_path / "gone.png"]
+    images = [tmp_path / "empty.png", noise(4, 4), tmp_path / "cut.png", tmp_path / "gone.png"]
     with pytest.raises(DatasetError, match=r"3 of 4.*\n.*empty.png.*\n.*cut.png.*\n.*gone.png"):
-        decode_all(sources, RULE)
+        decode_all(images, RULE)
 
 
 def test_a_cache_that_cannot_be_written_is_named(tmp_path):
@@ -62,9 +62,9 @@ def test_repeats_are_dropped_and_contradictions_named(budget, monkeypatch):
     assert (data.names, data.labels.tolist()) == (["0", "3", "5"], [0, 1, 1])
     assert listener.notes == ["Exact copies of other images, dropped: 2."]
     assert listener.warnings[0].endswith("different labels: '2', '4'.")
-    sources = [given[int(name)].source for name in data.names]
-    np.testing.assert_array_equal(data.store, sources)
-    assert data.digests == [hashlib.sha256(source).digest() for source in sources]
+    images = [given[int(name)].image for name in data.names]
+    np.testing.assert_array_equal(data.store, images)
+    assert data.digests == [hashlib.sha256(image).digest() for image in images]
 
 
 def test_groups_that_share_an_image_become_one_even_through_a_third():

@@ -14,7 +14,7 @@ def found(root, files, written):
         (root / "store" / name).touch()
     (root / "t.csv").write_text("path,label\n" + "".join(f"{each},x\n" for each in written))
     examples = read_dataset(root / "t.csv", images=root / "store")
-    assert [each.source for each in examples] == [root / "store" / each.name for each in examples]
+    assert [each.image for each in examples] == [root / "store" / each.name for each in examples]
     return [each.name for each in examples]
 
 

@@ -29,7 +29,7 @@ def test_class_folders_are_read_at_any_depth_without_their_litter(tmp_path):
         ("dog/2024/may/a.png", "dog", None),
         ("dog/b.JPG", "dog", None),
     ]
-    assert all(example.source == tmp_path / example.name for example in examples)
+    assert all(example.image == tmp_path / example.name for example in examples)
 
 
 def test_nothing_that_might_be_an_image_is_dropped(tmp_path):

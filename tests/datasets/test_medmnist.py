@@ -35,7 +35,7 @@ def test_grey_and_colour_rows_keep_their_pixels(tmp_path, monkeypatch, shape, bu
     monkeypatch.setattr(medmnist, "MEMORY_BUDGET", budget)
     file = save(tmp_path, train_images=np.asfortranarray(noise(*shape)))
     examples = read_dataset(file, parts=["train"])
-    pixels = decode_all([example.source for example in examples], Preprocessing(size=8))
+    pixels = decode_all([example.image for example in examples], Preprocessing(size=8))
     assert (pixels == noise(*shape).reshape(3, 8, 8, -1)).all()
 
 

@@ -24,7 +24,7 @@ def root(tmp_path_factory):
 def read(root, text, *, encoding="utf-8", **columns):
     (root / "data.CSV").write_bytes(text.encode(encoding))
     examples = read_dataset(root / "data.CSV", columns=Columns(**columns))
-    assert all(example.source.is_file() for example in examples)
+    assert all(example.image.is_file() for example in examples)
     return [(example.name, example.label, example.group) for example in examples]
 
 

@@ -28,7 +28,7 @@ def sqlite(tmp_path, tiny_bundle):
 
 
 def contents(data):
-    return {example.source.read_bytes(): example.label for example in read_dataset(data)}
+    return {example.image.read_bytes(): example.label for example in read_dataset(data)}
 
 
 def test_each_file_comes_out_as_it_was_sent_under_its_last_label(store, location, export, tmp_path):

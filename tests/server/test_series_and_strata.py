@@ -36,7 +36,7 @@ def post(served, frames, *, model="series", headers=None, **query):
 
 def test_a_series_gets_the_verdict_that_it_gets_in_process(served, series_bundle):
     model, listed, actions = demur.load(series_bundle), tracks.examples(40, seed=9), set()
-    frames = [tiny.encode(each.source) for each in listed] + [UNCLEAR] * tracks.FRAMES
+    frames = [tiny.encode(each.image) for each in listed] + [UNCLEAR] * tracks.FRAMES
     with demur.Client(served.url) as client:
         for first in range(0, len(frames), tracks.FRAMES):
             track, series = frames[first : first + tracks.FRAMES], model.series()

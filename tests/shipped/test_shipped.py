@@ -61,7 +61,7 @@ def test_the_samples_show_each_decision(sample, action, label):
 
 @pytest.mark.slow
 def test_blood_is_accurate_and_answers_most_cells(client, cells):
-    answers, labels = ask(client, "blood", [e.source for e in cells]), [e.label for e in cells]
+    answers, labels = ask(client, "blood", [e.image for e in cells]), [e.label for e in cells]
     counts, calls = outcome(answers, labels), triage_calls(answers, labels)
     for truth, right, wrong in (("critical", "urgent", "clear"), ("safe", "clear", "urgent")):
         assert calls[truth][right] >= 0.9 * sum(calls[truth].values())
@@ -81,7 +81,7 @@ def test_blood_has_triage_on_every_graph_and_fashion_has_none():
 
 @pytest.mark.slow
 def test_the_scores_of_blood_mean_what_they_say(client, cells, real_data):
-    known = ask(client, "blood", [e.source for e in cells])
+    known = ask(client, "blood", [e.image for e in cells])
     foreign = ask(client, "blood", find_images([real_data / "blood/other-lab"]))
     critical = demur.load("blood").info.critical
     found = check_scores(known, [e.label for e in cells], foreign=[foreign], critical=critical)
@@ -114,7 +114,7 @@ def test_blood_refers_foreign_images(client, real_data, folder, step):
 @pytest.mark.parametrize("kind", CORRUPTIONS)
 def test_blood_does_not_mislabel_spoilt_cells(client, cells, kind):
     rng, some = np.random.default_rng(0), cells[::8]
-    spoilt = (encode(CORRUPTIONS[kind](Image.open(e.source), rng), "BMP") for e in some)
+    spoilt = (encode(CORRUPTIONS[kind](Image.open(e.image), rng), "BMP") for e in some)
     counts = outcome(ask(client, "blood", spoilt), [e.label for e in some])
     assert counts["accepted_wrong"] <= 0.02 * len(some)
     if kind in ("blur", "dark"):

@@ -25,7 +25,7 @@ def draw(count, classes, *, seed):
 
 def labelled(count, classes, *, seed):
     examples = [
-        Example(name=str(row), source=image, label=classes[label])
+        Example(name=str(row), image=image, label=classes[label])
         for row, (image, label) in enumerate(zip(*draw(count, classes, seed=seed), strict=True))
     ]
     return load_images(examples, classes, PREPROCESSING)

@@ -54,7 +54,7 @@ def draw(count, *, seed):
 
 def labelled(count, *, seed, classes=CLASSES, preprocessing=PREPROCESSING):
     examples = [
-        Example(name=f"{seed}/{row}", source=image, label=classes[label], group=None)
+        Example(name=f"{seed}/{row}", image=image, label=classes[label], group=None)
         for row, (image, label) in enumerate(zip(*draw(count, seed=seed), strict=True))
     ]
     return load_images(examples, classes, preprocessing)

@@ -25,7 +25,7 @@ def examples(tracks, *, seed, frames=FRAMES):
         found += [
             Example(
                 name=f"{seed}-{track}-{number}.png",
-                source=frame,
+                image=frame,
                 label=tiny.CLASSES[track % 3],
                 group=f"{seed}-{track}",
                 values={"site": SITES[site]},
@@ -39,7 +39,7 @@ def write_table(folder, listed):
     folder.mkdir(parents=True, exist_ok=True)
     lines = ["path,label,group,site"]
     for each in listed:
-        (folder / each.name).write_bytes(tiny.encode(each.source))
+        (folder / each.name).write_bytes(tiny.encode(each.image))
         lines.append(f"{each.name},{each.label},{each.group},{each.values['site']}")
     (folder / "tracks.csv").write_text("\n".join(lines))
     return folder / "tracks.csv"

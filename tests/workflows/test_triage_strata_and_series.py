@@ -53,7 +53,7 @@ JOBS = [
 
 
 def of_class(name):
-    return [each.source for each in tracks.examples(30, seed=7) if each.label == name]
+    return [each.image for each in tracks.examples(30, seed=7) if each.label == name]
 
 
 @pytest.mark.parametrize("job", JOBS[:3])  # The robot's walk-through trains for series.

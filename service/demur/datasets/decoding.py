@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from demur.datasets.examples import listing
+from demur.datasets.examples import one_error
 from demur.datasets.storage import MEMORY_BUDGET, allocate
 from demur.images import read_pixels
 from demur.progress import SILENT, Progress
@@ -17,7 +17,7 @@ from demur.schema.manifest import Preprocessing
 
 
 def decode_all(
-    sources: Sequence[Path | NDArray[Any]],
+    images: Sequence[Path | NDArray[Any]],
     preprocessing: Preprocessing,
     *,
     memory_budget: int = MEMORY_BUDGET,
@@ -30,27 +30,25 @@ def decode_all(
     """
     if preprocessing.size is None:
         raise UsageError("Images of different sizes cannot share an array. Set a size.")
-    shape = (len(sources), *preprocessing.shape, 3)
+    shape = (len(images), *preprocessing.shape, 3)
     pixels = allocate(shape, memory_budget=memory_budget, cache_dir=cache_dir)
     problems = []
-    with progress.steps("Reading images", len(sources)) as advance:
-        for row, source in enumerate(sources):
-            is_file = isinstance(source, Path)
+    with progress.steps("Reading images", len(images)) as advance:
+        for row, image in enumerate(images):
+            is_file = isinstance(image, Path)
             try:
-                pixels[row] = read_pixels(
-                    source, preprocessing, channels=None if is_file else "rgb"
-                )
+                pixels[row] = read_pixels(image, preprocessing, channels=None if is_file else "rgb")
             except ImageError as error:
-                problems.append(f"{repr(str(source)) if is_file else f'image {row}'}: {error}")
+                problems.append(f"{repr(str(image)) if is_file else f'image {row}'}: {error}")
             advance(1)
-    refuse_unreadable(problems, total=len(sources))
+    refuse_unreadable(problems, total=len(images))
     return pixels
 
 
 def refuse_unreadable(problems: Sequence[str], *, total: int) -> None:
     if problems:
         count = f"{len(problems):,} of {total:,}"
-        raise listing(f"{count} images cannot be read. Fix or remove them:", problems)
+        raise one_error(f"{count} images cannot be read. Fix or remove them:", problems)
 
 
 def digest_of(pixels: Pixels) -> bytes:

@@ -19,7 +19,8 @@ from demur.schema.errors import DatasetError
 class Example:
     name: str
     """The POSIX path from the data's root, or `train/123` for a row of an `.npz`."""
-    source: Path | NDArray[Any] = field(compare=False, repr=False)
+    image: Path | NDArray[Any] = field(compare=False, repr=False)
+    """Its file, or its pixels as the data stores them."""
     label: str
     group: str | None = None
     """Examples of one group, such as a patient, are not independent."""
@@ -43,7 +44,7 @@ def label_indices(examples: Iterable[Example], classes: Sequence[str]) -> Ints:
     labels = [composed(example.label) for example in examples]
     if unknown := sorted(set(labels) - set(index), key=_natural_key):
         similar = {loosely(name): name for name in classes}
-        raise listing(
+        raise one_error(
             "The data has classes that the model lacks. Give each image one of the labels "
             f"{', '.join(map(repr, classes))}.",
             [
@@ -85,7 +86,7 @@ def words_of(name: str) -> list[str]:
     return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
 
 
-def listing(headline: str, problems: Iterable[str]) -> DatasetError:
+def one_error(headline: str, problems: Iterable[str]) -> DatasetError:
     """Return one error for all the problems, so that they can be fixed in one go."""
     return DatasetError("\n  ".join([headline, *problems]))
 

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from demur.datasets.annotations import without_annotations
-from demur.datasets.examples import Example, composed, listing, words_of
+from demur.datasets.examples import Example, composed, one_error, words_of
 from demur.datasets.layouts import SPLIT_WORDS, check_layout
+from demur.datasets.masks import without_masks
 from demur.images.formats import HEAD_BYTES, is_image
 from demur.progress import Progress
 from demur.schema.errors import DatasetError
@@ -42,7 +42,7 @@ def find_images(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
         else:
             problems.append(f"{str(path)!r} holds no images")
     if problems:
-        raise listing("Name image files, or folders that hold some.", problems)
+        raise one_error("Name image files, or folders that hold some.", problems)
     return found
 
 
@@ -67,9 +67,9 @@ def read_class_folders(root: Path, progress: Progress) -> list[Example]:
             "or name a CSV file with the columns path and label."
         )
     labels = {example.label for example in examples}
-    examples = without_annotations(examples, progress)
-    for doubt in check_layout(root, (example.name for example in examples)):
-        progress.warn(doubt)
+    examples = without_masks(examples, progress)
+    for warning in check_layout(root, (example.name for example in examples)):
+        progress.warn(warning)
     if tables := [each.name for each in _entries(root) if each.name.casefold().endswith(_TABLES)]:
         progress.warn(
             f"The folders are taken as the classes, and {some_of(tables)} is not read. If it has "
@@ -82,7 +82,7 @@ def read_class_folders(root: Path, progress: Progress) -> list[Example]:
         elif entry.is_dir() and not entry.name.isprintable():
             problems.append(f"the name of the class folder {entry.name!r} is not printable UTF-8")
     if problems:
-        raise listing(f"Move, rename or remove these in {str(root)!r}:", problems)
+        raise one_error(f"Move, rename or remove these in {str(root)!r}:", problems)
     return examples
 
 

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
-from demur.datasets.annotations import ANNOTATION, IMAGE
 from demur.datasets.examples import words_of
+from demur.datasets.masks import ANNOTATION, IMAGE
 from demur.schema.errors import DatasetError
 from demur.text import some_of
 

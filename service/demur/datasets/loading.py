@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from demur.datasets import Example, find_images, label_indices
-from demur.datasets.annotations import warn_of_masks
 from demur.datasets.decoding import decode_all, digest_of
 from demur.datasets.labelled import LabelledImages
+from demur.datasets.masks import warn_of_masks
 from demur.progress import SILENT, Progress
 from demur.schema.errors import DatasetError
 from demur.schema.manifest import Preprocessing
@@ -37,8 +37,8 @@ def load_images(
     A repeat could land in two splits, or count twice towards a certificate.
     """
     labels = label_indices(examples, classes)  # An unknown class is refused before the long wait.
-    sources = [example.source for example in examples]
-    pixels = decode_all(sources, preprocessing, cache_dir=cache_dir, progress=progress)
+    images = [example.image for example in examples]
+    pixels = decode_all(images, preprocessing, cache_dir=cache_dir, progress=progress)
     copies: dict[bytes, list[int]] = defaultdict(list)
     for row, image in enumerate(pixels):
         copies[digest_of(image)].append(row)

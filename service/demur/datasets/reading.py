@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from demur.datasets.annotations import without_annotations
-from demur.datasets.doubts import label_doubts
 from demur.datasets.examples import Example
 from demur.datasets.folders import read_class_folders, table_in
 from demur.datasets.headings import Columns
+from demur.datasets.likely_mistakes import label_warnings
+from demur.datasets.masks import without_masks
 from demur.datasets.medmnist import read_medmnist
 from demur.datasets.table import read_table
 from demur.datasets.table_files import SUFFIXES
@@ -49,7 +49,7 @@ def read_dataset(
         if path.is_file() and path.suffix.casefold() in SUFFIXES:
             folder = Path(images) if images else None
             listed = read_table(path, columns, images=folder, progress=progress)
-            examples = without_annotations(listed, progress)
+            examples = without_masks(listed, progress)
         elif not path.is_dir() and suffix != ".npz":
             raise DatasetError(
                 f"{str(path)!r} is not a folder of class folders, a .csv, a .jsonl or a MedMNIST "
@@ -67,6 +67,6 @@ def read_dataset(
         raise DatasetError(
             f"Cannot read {str(path)!r}: {error.strerror}. Check the path and the file."
         ) from error
-    for doubt in label_doubts(examples):
-        progress.warn(doubt)
+    for warning in label_warnings(examples):
+        progress.warn(warning)
     return examples

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from demur.datasets.doubts import unused_column_doubts
-from demur.datasets.examples import Example, class_names, listing, loosely, visibly
+from demur.datasets.examples import Example, class_names, loosely, one_error, visibly
 from demur.datasets.file_finder import FolderSearch, PathFinder
 from demur.datasets.headings import Columns, place_of, quoted
+from demur.datasets.likely_mistakes import unused_column_warnings
 from demur.datasets.one_hot import class_columns, marked_class
 from demur.datasets.table_files import Nested, read_cells
 from demur.progress import SILENT, Progress
@@ -58,14 +58,14 @@ def read_table(
         cells = [example.values[name] for example in examples]
         problems += _respellings(f"{name} values", cells, visibly)
     if problems:
-        raise listing(f"Fix or remove these rows of {str(file)!r}:", problems)
+        raise one_error(f"Fix or remove these rows of {str(file)!r}:", problems)
     if not examples:
         raise DatasetError(f"{str(file)!r} has no rows below its header. Add one for each image.")
     if classes:
         progress.note(f"The classes are the columns of 0 and 1: {some_of(class_names(examples))}.")
     unused = {name: table.column(i) for i, name in enumerate(header) if i not in {*taken, *classes}}
-    for doubt in unused_column_doubts(unused, examples):
-        progress.warn(doubt)
+    for warning in unused_column_warnings(unused, examples):
+        progress.warn(warning)
     return examples
 
 

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from demur.datasets import find_images
-from demur.datasets.examples import composed, listing, loosely
+from demur.datasets.examples import composed, loosely, one_error
 from demur.datasets.table import read_labels
 from demur.monitoring.audit import Case, Sample
 from demur.monitoring.log_reader import LoggedRecord
@@ -64,7 +64,7 @@ def read_sheet(file: Path, cases: Iterable[Case]) -> Sample:
             problems.append((line, str(error)))
     if problems:
         lines = (f"line {line}: {problem}" for line, problem in sorted(problems))
-        raise listing(f"Fix these rows of {str(file)!r}:", lines)
+        raise one_error(f"Fix these rows of {str(file)!r}:", lines)
     if not truths:
         raise DatasetError(f"{file} has no labels. Fill in its label column, and save it as CSV.")
     size, places = draws.pop()

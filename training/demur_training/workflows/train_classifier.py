@@ -54,7 +54,7 @@ def train_classifier(
         parts=("train", "val"),
         exclude=options["exclude"] or (),
     )
-    if options["backbone"] == SMALL and isinstance(first := examples[0].source, np.ndarray):
+    if options["backbone"] == SMALL and isinstance(first := examples[0].image, np.ndarray):
         side = min(side, len(first))  # Enlarging small arrays would add nothing.
     height, width = job.shape or (side, side)
     recipe, long_tail = _recipe(job, options, (height, width)), options["long_tail"]

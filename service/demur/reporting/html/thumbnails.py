@@ -17,14 +17,14 @@ _SIDE = 160
 
 def accepted_errors(run: ModelRun, examples: Sequence[Example]) -> Iterator[dict[str, object]]:
     """Yield the surest ones first."""
-    info, sources = run.classifier.info, {each.name: each.source for each in examples}
+    info, images = run.classifier.info, {each.name: each.image for each in examples}
     preprocessing = info.preprocessing.model_copy(update={"size": _SIDE, "width": None})
     confidence = run.scored.probabilities.max(axis=1)
     rows = np.flatnonzero(run.wrong & run.verdicts.accepted)
     for row in rows[np.argsort(-confidence[rows], kind="stable")][:_MOST]:
-        source, file = sources[run.names[row]], io.BytesIO()
-        channels: Channels | None = "rgb" if isinstance(source, np.ndarray) else None
-        pixels = read_pixels(source, preprocessing, channels=channels)
+        image, file = images[run.names[row]], io.BytesIO()
+        channels: Channels | None = "rgb" if isinstance(image, np.ndarray) else None
+        pixels = read_pixels(image, preprocessing, channels=channels)
         Image.fromarray(pixels).save(file, "JPEG", quality=85)
         yield {
             "name": run.names[row],

@@ -21,7 +21,7 @@ _FILLER = {"ground", "binary", "simple", "color", "cp", "json", "class", "object
 _FLAT, _TEXTURED = 0.85, 0.4
 
 
-def without_annotations(examples: Sequence[Example], progress: Progress) -> list[Example]:
+def without_masks(examples: Sequence[Example], progress: Progress) -> list[Example]:
     """Leave out each file that is named as the mask, or the like, of another in its class."""
     named = [_subjects(example) for example in examples]
     images = {subjects[0] for is_annotation, subjects in named if not is_annotation}

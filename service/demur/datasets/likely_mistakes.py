@@ -14,7 +14,7 @@ _BOX_HEADINGS = {"xmin", "bbox", "boxes", "objects", "regionshapeattributes"}
 _LEAK = "Related images could land in different splits, and count as independent in a certificate."
 
 
-def label_doubts(examples: Sequence[Example]) -> Iterator[str]:
+def label_warnings(examples: Sequence[Example]) -> Iterator[str]:
     classes = class_names(examples)
     if blanks := [name for name in classes if _NO_LABEL.fullmatch(name) and len(classes) > 2]:
         yield (
@@ -42,7 +42,7 @@ def label_doubts(examples: Sequence[Example]) -> Iterator[str]:
         )
 
 
-def unused_column_doubts(
+def unused_column_warnings(
     columns: Mapping[str, Sequence[str]], examples: Sequence[Example]
 ) -> Iterator[str]:
     """`columns` are those of a table that no option names, with a cell for each example."""
