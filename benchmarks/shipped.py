@@ -17,8 +17,8 @@ from benchmarks.corruptions import CORRUPTIONS
 from benchmarks.pages import fill_page, read_results, table, write_results
 from benchmarks.score_checks import check_scores
 from benchmarks.serving import serve_demur, started
+from demur.claims.binomial import upper_bound
 from demur.datasets import find_images, read_dataset
-from demur.policy.binomial import upper_bound
 from demur.schema.answer import Answer, Call
 
 _FOREIGN = ("blood/other-lab", "photos/test", "signs/test")

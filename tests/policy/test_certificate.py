@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from demur.policy import binomial
+from demur.claims import binomial
 from demur.policy.certificate import (
     OutcomeCounts,
     candidate_thresholds,

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from demur.claims.binomial import p_value
 from demur.inference.series import SeriesState
-from demur.policy.binomial import p_value
 from demur.policy.certificate import FixedSequence, OutcomeCounts
 from demur.policy.series import replay
 from demur.schema.manifest import BoundCount, Certificate, Policy

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binom
 
-from demur.policy.binomial import lower_bound, min_units, upper_bound
+from demur.claims.binomial import lower_bound, min_units, upper_bound
 from demur.policy.triage import SIDE_DELTA, allowances, call, calls, certify_triage, deltas_of
 from demur.schema.manifest import Policy
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from demur import load
+from demur.claims.binomial import upper_bound
 from demur.evaluation.prevalence import weighted_upper_bound
-from demur.policy.binomial import upper_bound
 from support import tiny
 
 

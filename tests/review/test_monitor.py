@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from demur.monitoring import live
-from demur.monitoring.live import read_monitor
-from demur.monitoring.outcomes import Outcome
+from demur.claims import sequential
+from demur.claims.outcomes import Outcome
+from demur.claims.sequential import read_monitor
 from demur.review.audit_sample import AuditSample
 from support import tiny
 from support.review import fresh
@@ -29,27 +29,30 @@ def labels_to_refute(failed):
 @pytest.mark.parametrize(("errors", "wealth"), [(4, 8.105888), (5, 28.310463)])
 def test_the_wealth_after_100_labels(errors, wealth):
     failed = np.arange(100) >= 100 - errors
-    assert live.peak_wealth_against(failed, level=0.01) == pytest.approx(wealth)
+    assert sequential.peak_wealth_against(failed, level=0.01) == pytest.approx(wealth)
 
 
 def test_the_shortcuts_agree_with_a_reading_after_every_label():
     against, bets_for = np.array([0.5, 1, 2, 4]), np.array([-0.25, -0.5, -0.75, -0.9])
     for failed in runs(0.025, count=5, labels=1500):
         excess = failed[:, None] - 0.01
-        for peak, bets in ((live.peak_wealth_against, against), (live.peak_wealth_for, bets_for)):
+        for peak, bets in (
+            (sequential.peak_wealth_against, against),
+            (sequential.peak_wealth_for, bets_for),
+        ):
             highest = max(1, np.cumprod(1 + bets * excess, axis=0).mean(axis=1).max())
             assert peak(failed, level=0.01) == pytest.approx(highest)
         detector, alarms = 0, []
         for count, step in enumerate(1 + against * excess, 1):
-            if (detector := (detector + 1) * step).mean() >= live.ALARM_AT:
+            if (detector := (detector + 1) * step).mean() >= sequential.ALARM_AT:
                 detector, alarms = 0, [*alarms, count]
         assert alarms
-        assert live.alarm_times(failed, level=0.01) == alarms
+        assert sequential.alarm_times(failed, level=0.01) == alarms
 
 
 def test_a_rate_at_the_certified_one_is_seldom_refuted_or_confirmed_however_often_it_is_read():
     """A peak is the most that any reading could have seen."""
-    for peak in (live.peak_wealth_against, live.peak_wealth_for):
+    for peak in (sequential.peak_wealth_against, sequential.peak_wealth_for):
         share = np.mean([peak(failed, level=0.01) >= 20 for failed in runs(0.01, count=2000)])
         print(f"{peak.__name__}: {share:.1%} of runs")
         assert 0.01 < share <= 0.05
@@ -70,8 +73,10 @@ def test_the_alarm_hears_a_change_that_a_good_past_hides_from_the_verdict():
     assert sum(each.alarm for each in readings) >= 47
     assert not any(each.verdict == "refuted" for each in readings)
     assert not any(each.alarm and each.verdict == "confirmed" for each in readings)
-    alarms = sum(len(live.alarm_times(failed, level=0.01)) for failed in runs(0.01, count=200))
-    assert alarms <= 200 * 5000 / live.ALARM_AT
+    alarms = sum(
+        len(sequential.alarm_times(failed, level=0.01)) for failed in runs(0.01, count=200)
+    )
+    assert alarms <= 200 * 5000 / sequential.ALARM_AT
 
 
 def test_after_an_alarm_only_new_labels_confirm_again():

@@ -222,5 +222,5 @@ def test_a_server_without_review_imports_none_of_it(tiny_bundle):
         "print(*sys.modules)"
     )
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    unwanted = ("demur.review", "demur.monitoring.live", "sqlalchemy", "alembic", "psycopg")
+    unwanted = ("demur.review", "demur.claims.sequential", "sqlalchemy", "alembic", "psycopg")
     assert [name for name in modules if name.startswith(unwanted)] == []

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from demur.claims.binomial import DELTA, min_units, upper_bound
 from demur.datasets.labelled import LabelledImages
 from demur.datasets.splits import Splits, split_by_group
-from demur.policy.binomial import DELTA, min_units, upper_bound
 from demur.policy.bounds import BOUNDS, levels
 from demur.policy.strata import stratum_delta
 from demur.policy.triage import SIDE_DELTA

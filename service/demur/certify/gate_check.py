@@ -9,11 +9,11 @@ import numpy as np
 from numpy.random import Generator
 
 from demur.bundle.contents import Bundle
+from demur.claims.binomial import lower_bound
 from demur.datasets.labelled import LabelledImages
 from demur.datasets.synthetic.foreign import scatter_shapes
 from demur.datasets.synthetic.spoilt import any_shape, to_pixels
 from demur.inference.scorer import Scorer
-from demur.policy.binomial import lower_bound
 from demur.policy.decision import decide, gated
 from demur.policy.gates import FALSE_FLAG_RATE
 from demur.schema.arrays import Bools, Pixels

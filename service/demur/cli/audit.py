@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import typer
 
+from demur.claims.binomial import DELTA
 from demur.cli.command import command
 from demur.cli.options import EXIT_NOT_CERTIFIED, Json
 from demur.cli.output import show_json
 from demur.cli.tables import show_section
 from demur.monitoring.audit import AuditReport, BoundAudit
-from demur.policy.binomial import DELTA
 from demur.workflows import audit as workflow
 
 _VERDICTS = {

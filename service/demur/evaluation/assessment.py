@@ -5,6 +5,7 @@ from typing import get_args
 
 import numpy as np
 
+from demur.claims.binomial import DELTA, p_value
 from demur.evaluation import intervals, metrics, results
 from demur.evaluation.cases import Cases
 from demur.evaluation.classes import classes
@@ -14,7 +15,6 @@ from demur.evaluation.series import series
 from demur.evaluation.subgroups import subgroups
 from demur.evaluation.triage import triage
 from demur.evaluation.verdicts import together, verdict
-from demur.policy.binomial import DELTA, p_value
 from demur.policy.decision import REASONS
 from demur.schema.answer import Action
 from demur.schema.arrays import Floats, Ints

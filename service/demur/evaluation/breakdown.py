@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from demur.claims.binomial import DELTA, p_value
 from demur.evaluation.model_run import ModelRun
 from demur.evaluation.results import ClassResult, Evaluation, Rate, Subgroup
 from demur.evaluation.verdicts import chance_of_as_many, is_over, is_under_half
-from demur.policy.binomial import DELTA, p_value
 from demur.policy.bounds import BOUNDS
 from demur.text import percent
 

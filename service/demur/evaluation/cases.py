@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from demur.claims.binomial import upper_bound
 from demur.evaluation.metrics import share
 from demur.evaluation.results import Rate
-from demur.policy.binomial import upper_bound
 from demur.policy.bounds import BOUNDS
 from demur.policy.bounds.base import Outcomes
 from demur.policy.triage import Calls

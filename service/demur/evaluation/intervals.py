@@ -11,8 +11,8 @@ approximate, but stays within 0 to 1, and does not shrink to a point at a perfec
 import numpy as np
 from scipy.special import betaincinv
 
+from demur.claims.binomial import DELTA
 from demur.evaluation.results import Estimate
-from demur.policy.binomial import DELTA
 from demur.schema.arrays import Bools, Floats, Ints
 
 

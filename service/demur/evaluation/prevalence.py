@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy.special import gammaincinv
 
+from demur.claims.binomial import DELTA
 from demur.evaluation import results
 from demur.evaluation.assessment import decision_mix
 from demur.evaluation.cases import Cases
@@ -12,7 +13,6 @@ from demur.evaluation.metrics import share
 from demur.evaluation.model_run import ModelRun
 from demur.evaluation.series import replayed
 from demur.evaluation.triage import screening
-from demur.policy.binomial import DELTA
 from demur.schema.arrays import Bools, Floats, Ints
 from demur.schema.errors import UsageError
 

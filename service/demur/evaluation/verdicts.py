@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
+from demur.claims.binomial import DELTA, p_value
 from demur.evaluation.model_run import ModelRun
 from demur.evaluation.results import Rate, Verdict
-from demur.policy.binomial import DELTA, p_value
 
 
 def verdict(

@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
+from demur.claims.binomial import DELTA, upper_bound
+from demur.claims.outcomes import Outcome, critical_outcome, error_outcome
 from demur.monitoring.log_reader import LoggedGuarantee, LoggedRecord
-from demur.monitoring.outcomes import Outcome, critical_outcome, error_outcome
-from demur.policy.binomial import DELTA, upper_bound
 from demur.schema.answer import Unit
 from demur.schema.errors import DatasetError, UsageError
 

@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
+from demur.claims.binomial import max_errors, min_units
 from demur.datasets import find_images
 from demur.datasets.examples import composed, loosely, one_error
 from demur.datasets.table import read_labels
 from demur.monitoring.audit import Case, Sample
 from demur.monitoring.log_reader import LoggedRecord
-from demur.policy.binomial import max_errors, min_units
 from demur.progress import Progress
 from demur.schema.errors import DatasetError
 from demur.text import csv_writer

@@ -11,7 +11,7 @@ from itertools import takewhile
 
 import numpy as np
 
-from demur.policy.binomial import DELTA, beta_binomial_pmf, max_errors, min_units, p_value
+from demur.claims.binomial import DELTA, beta_binomial_pmf, max_errors, min_units, p_value
 from demur.policy.bounds import BOUNDS, levels
 from demur.policy.bounds.base import Outcomes
 from demur.policy.decision import decide

@@ -6,7 +6,7 @@ uniformity raise false alarms. The limit allows for that error.
 
 import numpy as np
 
-from demur.policy.binomial import beta_binomial_pmf
+from demur.claims.binomial import beta_binomial_pmf
 from demur.schema.arrays import Floats
 
 LOW_P_VALUE = 0.05

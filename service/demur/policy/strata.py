@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from demur.policy.binomial import DELTA
+from demur.claims.binomial import DELTA
 from demur.policy.bounds import BOUNDS, levels
 from demur.policy.bounds.base import Outcomes
 from demur.policy.certificate import (

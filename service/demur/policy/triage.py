@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from demur.policy.binomial import DELTA, p_value, passing_p_values
+from demur.claims.binomial import DELTA, p_value, passing_p_values
 from demur.policy.bounds import BOUNDS, levels
 from demur.policy.bounds.base import Outcomes, is_critical
 from demur.schema.answer import Call, Unit

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from demur.claims.binomial import DELTA, min_units
 from demur.datasets.labelled import LabelledImages
-from demur.policy.binomial import DELTA, min_units
 from demur.policy.bounds import BOUNDS, levels
 from demur.policy.bounds.base import best_case
 from demur.policy.certificate import policies_to_certify

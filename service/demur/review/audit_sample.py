@@ -10,8 +10,8 @@ import numpy as np
 from pydantic import BaseModel, Field
 from sqlalchemy import Row, func, select, true
 
-from demur.monitoring.live import Reading, read_monitor
-from demur.monitoring.outcomes import critical_outcome, error_outcome
+from demur.claims.outcomes import critical_outcome, error_outcome
+from demur.claims.sequential import Reading, read_monitor
 from demur.review.database import Database
 from demur.review.tables import answers, cases, labels
 from demur.schema.manifest import Certificate

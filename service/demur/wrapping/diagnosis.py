@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from demur.claims.binomial import p_value
 from demur.datasets.labelled import LabelledImages
 from demur.evaluation.metrics import balanced_accuracy
-from demur.policy.binomial import p_value
 from demur.schema.arrays import Ints
 from demur.schema.errors import ModelError
 from demur.wrapping.conventions import ChannelOrder, InputForm, Layout

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from demur.policy.binomial import DELTA, max_errors, min_units
+from demur.claims.binomial import DELTA, max_errors, min_units
 from demur.schema.answer import Unit
 from demur.schema.arrays import Bools, Floats, Ints
 from demur.schema.manifest import BoundCount, Policy

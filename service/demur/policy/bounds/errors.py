@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from demur.policy.binomial import DELTA, max_errors, min_units, upper_bound
+from demur.claims.binomial import DELTA, max_errors, min_units, upper_bound
 from demur.policy.bounds.base import Bound, Outcomes
 from demur.schema.answer import Unit
 from demur.schema.arrays import Bools

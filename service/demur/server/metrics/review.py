@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import get_args
 
-from demur.monitoring.live import Verdict
+from demur.claims.sequential import Verdict
 from demur.review.audit_sample import Monitor
 from demur.review.cases import Priority
 from demur.review.lookups import Backlog

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 from scipy.special import logsumexp
 
-from demur.monitoring.outcomes import Outcome
-from demur.policy.binomial import DELTA
+from demur.claims.binomial import DELTA
+from demur.claims.outcomes import Outcome
 from demur.schema.arrays import Bools, Floats
 
 Verdict: TypeAlias = Literal["watching", "confirmed", "refuted"]
