@@ -24,7 +24,7 @@ from demur.schema.errors import (
 
 if TYPE_CHECKING:
     from demur.client import AsyncClient, Client, UnreachableError
-    from demur.inference.model import Model, load
+    from demur.loading.model import Model, load
     from demur.schema.upscaled import Upscaled
     from demur.workflows.calibrate import calibrate
     from demur.workflows.evaluate import evaluate
@@ -52,7 +52,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that the server can size thread pools before NumPy starts them.
-_LAZY = {"Model": "demur.inference.model", "load": "demur.inference.model"}
+_LAZY = {"Model": "demur.loading.model", "load": "demur.loading.model"}
 _LAZY |= dict.fromkeys(("AsyncClient", "Client", "UnreachableError"), "demur.client")
 _LAZY |= {name: f"demur.workflows.{name}" for name in ("calibrate", "evaluate", "wrap")}
 _LAZY["Upscaled"] = "demur.schema.upscaled"

@@ -5,7 +5,7 @@ from markdown_it import MarkdownIt
 
 from demur.bundle.store import read_bundle
 from demur.inference.classifier import Classifier
-from demur.inference.model import Model
+from demur.loading.model import Model
 from demur.reporting.bundle_tables import null_fields
 from demur.reporting.card import model_card
 from demur.schema.manifest import Policy

@@ -11,8 +11,8 @@ from PIL import Image
 import demur
 from demur.bundle.store import read_bundle
 from demur.inference.classifier import Classifier
-from demur.inference.model import Model
 from demur.inference.task import Query
+from demur.loading.model import Model
 from demur.schema.errors import InferenceError
 from demur.schema.manifest import Policy
 from support import tiny

@@ -8,7 +8,7 @@ from demur.bundle.probes import probe_pixels
 from demur.bundle.seen import Seen
 from demur.runtimes import open_runtime
 from demur.schema.manifest import MapScales, Preprocessing, UpscaleGraph, UpscaleManifest
-from demur.scores.upscale import scale_around
+from demur.upscale.maps import scale_around
 
 GRAPH = """
 <ir_version: 9, opset_import: ["" : 18]>

@@ -12,8 +12,8 @@ import torch
 from demur.bundle.store import write_bundle
 from demur.certify.assembly import certify_draft
 from demur.heads.mahalanobis import fit_mahalanobis
-from demur.inference.model import load
 from demur.inference.scorer import Scorer
+from demur.loading.model import load
 from demur.runtimes import open_runtime
 from demur.runtimes.onnx import lists_cuda
 from demur.schema.errors import ModelError, UsageError

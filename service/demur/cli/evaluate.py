@@ -10,10 +10,12 @@ from demur.cli.command import command
 from demur.cli.options import SERVED_RISK, Json
 from demur.cli.output import show_json
 from demur.cli.parsing import named_folders
-from demur.cli.tables import show_sections
-from demur.reporting import summaries
+from demur.cli.tables import show_section, show_sections
+from demur.reporting import evaluation_tables
 from demur.schema.errors import UsageError
 from demur.text import split_names
+from demur.upscale.card import figure_section
+from demur.upscale.figures import UpscalerFindings
 from demur.workflows.evaluate import AnyFindings, ReportError
 
 
@@ -49,9 +51,17 @@ def evaluate(
     if context.args and not by:
         raise UsageError(f"Unexpected argument {context.args[0]!r}. Quote a path that has spaces.")
     columns = split_names(",".join([*(by or ()), *context.args]))
-    show = show_json if as_json else lambda found: show_sections(summaries.findings(found))
+    show = show_json if as_json else _show
     try:
         show(run(by=columns, ood=named_folders(ood or ())))
     except ReportError as error:
         show(error.findings)
         raise
+
+
+def _show(found: AnyFindings) -> None:
+    if isinstance(found, UpscalerFindings):
+        sets = {"Data": found.data} | {f"OOD: {name}": each for name, each in found.ood.items()}
+        show_section(*figure_section(f"{found.model} {found.version}", sets))
+    else:
+        show_sections(evaluation_tables.sections(found))

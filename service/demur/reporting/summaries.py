@@ -1,24 +1,19 @@
 """What the commands print about a model, as sections of plain text."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from demur.bundle.contents import Bundle
-from demur.evaluation.results import Findings
-from demur.evaluation.upscaling import UpscalerFindings
-from demur.inference.task import Task
-from demur.reporting import bundle_tables, evaluation_tables, rule_tables, upscaler_card
+from demur.reporting import bundle_tables, rule_tables
 from demur.reporting.bundle_tables import Section, Table
 from demur.schema.manifest import Precision, Tuning
+from demur.schema.model_info import AnyInfo
 
 _NO_TABLE = Table([], [])
 
 
-def model(task: Task, *, card: Path) -> list[Section]:
-    info = task.info
+def model(info: AnyInfo, body: Iterable[Section], *, card: Path) -> list[Section]:
     title = f"{info.name} {info.version}: {info.precision} on {info.runtime}, {info.device}"
-    body = _DESCRIPTIONS[info.task](task.bundle, info.precision)
     return [Section(title, _NO_TABLE), *body, *_paragraphs(f"The model card is {card}.")]
 
 
@@ -43,15 +38,7 @@ def tuned(tuning: Tuning, figures: Mapping[str, float], *, images: int) -> Secti
     return Section(f"On {images:,} tune images", bundle_tables.source_table(tuning), note)
 
 
-def findings(found: Findings | UpscalerFindings) -> list[Section]:
-    if isinstance(found, Findings):
-        return evaluation_tables.sections(found)
-    sets = {"Data": found.data} | {f"OOD: {name}": each for name, each in found.ood.items()}
-    table = upscaler_card.figure_table(sets)
-    return [Section(f"{found.model} {found.version}", table, upscaler_card.METHOD)]
-
-
-def _classifier(bundle: Bundle, precision: Precision) -> Iterator[Section]:
+def classifier(bundle: Bundle, precision: Precision) -> Iterator[Section]:
     manifest, graph = bundle.manifest, bundle.manifest.graphs[precision]
     unit_note = bundle_tables.unit_note(graph.calibration.unit)
     yield from _paragraphs(bundle_tables.claim(manifest, precision), unit_note)
@@ -81,9 +68,3 @@ def _certificates(bundle: Bundle, precision: Precision) -> Iterator[Section]:
 
 def _paragraphs(*texts: object) -> Iterator[Section]:
     return (Section("", _NO_TABLE, str(text)) for text in texts)
-
-
-_DESCRIPTIONS: dict[str, Callable[[Any, Precision], Iterator[Section]]] = {
-    "classify": _classifier,
-    "upscale": lambda bundle, _: _paragraphs(*upscaler_card.usage_notes(bundle.manifest)),
-}

@@ -64,7 +64,6 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=1)]
 Frames = Annotated[int, Field(ge=0, le=1000)]
 Seed = Annotated[int, Field(ge=0)]
-Side = Annotated[int, Field(ge=8, le=1024)]
 Shape = Annotated[str | int | tuple[int, int], BeforeValidator(_as_shape)]
 
 

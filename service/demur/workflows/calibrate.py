@@ -11,7 +11,7 @@ from demur.datasets import with_other
 from demur.datasets.loading import UNLABELLED, load_images, read_unlabelled
 from demur.inference.classifier import Classifier
 from demur.inference.graph_choice import RuntimeChoice
-from demur.inference.opening import open_model
+from demur.loading.opening import open_model
 from demur.progress import Progress, WarningRecorder
 from demur.schema.errors import DatasetError, UsageError
 from demur.schema.manifest import Manifest, Policy

@@ -6,8 +6,8 @@ from demur.datasets import find_images
 from demur.inference.classifier import Classifier
 from demur.inference.files import answer_files
 from demur.inference.graph_choice import RuntimeChoice
-from demur.inference.opening import open_model
 from demur.inference.task import AnswerDict
+from demur.loading.opening import open_model
 from demur.monitoring.drift import DriftReport, measure_drift
 from demur.progress import SILENT, Progress
 from demur.schema.errors import DemurError

@@ -17,16 +17,17 @@ from demur.evaluation.model_run import ModelRun
 from demur.evaluation.prevalence import complete_mix, reweight
 from demur.evaluation.results import Findings
 from demur.evaluation.subgroups import divide
-from demur.evaluation.upscaling import UpscalerFindings
 from demur.inference.classifier import Classifier
 from demur.inference.graph_choice import RuntimeChoice
-from demur.inference.opening import open_model
-from demur.inference.upscaler import Upscaler
+from demur.loading.opening import open_model
 from demur.progress import SILENT, Progress
 from demur.reporting.html.page import write_report
 from demur.reporting.html.report_data import ReportData
 from demur.schema.errors import DatasetError, DemurError, UsageError
 from demur.schema.model_info import Device, PrecisionChoice, RuntimeName
+from demur.upscale.evaluate import evaluate_upscaler
+from demur.upscale.figures import UpscalerFindings
+from demur.upscale.upscaler import Upscaler
 from demur.workflows.arguments import (
     Names,
     Share,
@@ -35,7 +36,6 @@ from demur.workflows.arguments import (
     named_classes,
     refuse_classifier_options,
 )
-from demur.workflows.evaluate_upscaler import evaluate_upscaler
 from demur.workflows.options import DataOptions
 from demur.workflows.policy import check_series
 from demur.workflows.reading import read_examples

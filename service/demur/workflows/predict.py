@@ -13,8 +13,8 @@ from demur.images import Channels
 from demur.inference.classifier import Classifier
 from demur.inference.files import answer_files
 from demur.inference.graph_choice import RuntimeChoice
-from demur.inference.opening import open_model
 from demur.inference.task import AnswerDict
+from demur.loading.opening import open_model
 from demur.progress import SILENT, Progress
 from demur.schema.errors import DatasetError, DemurError, UsageError
 from demur.schema.model_info import AnyInfo, Device, PrecisionChoice, RuntimeName

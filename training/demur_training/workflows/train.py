@@ -42,10 +42,10 @@ def train(
     certified, the bundle is still written. Under torchrun, the first process reports and writes.
     """
     arguments.require_torch("train")
+    from demur_training.job import TrainingJob
     from demur_training.loop.processes import find_worker, torch_for_training
-    from demur_training.workflows.job import TrainingJob
+    from demur_training.upscale.train import train_upscaler
     from demur_training.workflows.train_classifier import train_classifier
-    from demur_training.workflows.train_upscaler import train_upscaler
 
     if window is not None and not (len(window) == 2 and -np.inf < window[0] < window[1] < np.inf):
         raise UsageError(f"--window takes two rising numbers, such as 0,4095; got {window}.")

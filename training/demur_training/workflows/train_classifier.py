@@ -22,6 +22,7 @@ from demur.workflows.options import BackboneOptions
 from demur.workflows.publishing import BuildResult, publish, show_outlook
 from demur.workflows.reading import read_with_policy
 from demur_training import advice
+from demur_training.job import TrainingJob
 from demur_training.loop.checkpoint import Checkpoint
 from demur_training.loop.processes import joined
 from demur_training.loop.run import Run
@@ -31,7 +32,6 @@ from demur_training.model.pretrained import load_pretrained, usual_side
 from demur_training.recipe import SMALL, Recipe
 from demur_training.splits import draw_splits
 from demur_training.workflows.draft import export_draft, tune_graphs
-from demur_training.workflows.job import TrainingJob
 from demur_training.workflows.options import ClassifierOptions
 
 _MIN_OUTLIERS = 10

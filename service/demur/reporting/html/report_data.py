@@ -15,7 +15,6 @@ from demur.evaluation.model_run import ModelRun
 from demur.evaluation.results import Findings
 from demur.inference.classifier import Classifier
 from demur.inference.graph_choice import RuntimeChoice
-from demur.inference.opening import open_bundle
 from demur.inference.scorer import Scorer
 from demur.progress import SILENT, Progress
 from demur.reporting.bundle_tables import served_on_cpu
@@ -50,7 +49,7 @@ class ReportData:
     ) -> Self:
         """Run the graph that a CPU serves on the images that its certificates counted."""
         choice = RuntimeChoice(device="cpu", precision=served_on_cpu(bundle.manifest))
-        model = open_bundle(bundle, name=name, choice=choice).require(Classifier)
+        model = Classifier(bundle, name=name, choice=choice)
         if runtime := (cached or {}).get(model.info.precision):
             model.scorer = Scorer(runtime, bundle.manifest.methods)
         counted = split if bundle.manifest.policy.series else drawn_units(split, seed=seed)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from demur.inference.graph_choice import RuntimeChoice
-from demur.inference.opening import open_bundle
+from demur.loading.opening import open_bundle
 from demur.schema.errors import UnknownModelError
 from demur.server.core.bundles import Bundles
 from demur.server.core.classifier import ServedClassifier

@@ -6,7 +6,6 @@ from functools import partial
 from time import perf_counter
 
 from demur.inference.task import Query
-from demur.inference.upscaler import Upscaler
 from demur.schema.errors import UsageError
 from demur.server.core.decoder import call_on
 from demur.server.core.model import RequestContext, ServedModel, SharedResources, TimedAnswer
@@ -16,6 +15,7 @@ from demur.server.metrics.families import P_VALUE, UPSCALES
 from demur.server.metrics.instruments import Histogram
 from demur.server.metrics.recorders import ModelMetrics
 from demur.server.metrics.store import MetricStore
+from demur.upscale.upscaler import Upscaler
 
 _SMALL_PIXELS = 256 * 256
 # The picture and its two maps, a working copy, and the three PNGs.

@@ -8,13 +8,13 @@ from itertools import islice
 from demur.images import Channels, ImageSource
 from demur.inference.classifier import Classifier
 from demur.inference.graph_choice import RuntimeChoice
-from demur.inference.opening import open_model
 from demur.inference.task import Query, Task
-from demur.inference.upscaler import Upscaler
+from demur.loading.opening import open_model
 from demur.schema.answer import Answer, SeriesAnswer
 from demur.schema.errors import InferenceError, UsageError
 from demur.schema.model_info import AnyInfo, Device, PrecisionChoice, RuntimeName
 from demur.schema.upscaled import Upscaled
+from demur.upscale.upscaler import Upscaler
 
 
 class Series:

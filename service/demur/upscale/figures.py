@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel, Field
 
-from demur.inference.upscaler import Tiler
 from demur.schema.arrays import Floats, Pixels
-from demur.scores.upscale import Map, mean_of
+from demur.upscale.maps import Map, mean_of
+from demur.upscale.upscaler import Tiler
 
 # A larger image is judged by its centre, so that a folder of photographs takes minutes.
 JUDGED_SIDE = 1024

@@ -9,7 +9,7 @@ from demur.bundle.store import read_bundle
 from demur.inference.classifier import Classifier
 from demur.inference.graph_choice import RuntimeChoice
 from demur.inference.task import Task
-from demur.inference.upscaler import Upscaler
+from demur.upscale.upscaler import Upscaler
 
 _TASKS: dict[str, Callable[..., Task]] = {"classify": Classifier, "upscale": Upscaler}
 

@@ -1,25 +1,25 @@
 """What `demur.evaluate` does with a super-resolution model."""
 
 from collections.abc import Mapping
+from os import PathLike
 from pathlib import Path
 
 from demur.bundle.seen import Seen
 from demur.datasets import find_images
 from demur.datasets.decoding import digest_of
-from demur.evaluation.upscaling import Restoration, UpscalerFindings, measure, summarise
 from demur.images import read_pixels
-from demur.inference.upscaler import Upscaler
 from demur.progress import Progress
 from demur.schema.arrays import Pixels
 from demur.schema.errors import DatasetError, ImageError, UsageError
-from demur.workflows.arguments import StrPath
+from demur.upscale.figures import Restoration, UpscalerFindings, measure, summarise
+from demur.upscale.upscaler import Upscaler
 
 
 def evaluate_upscaler(
     upscaler: Upscaler,
-    data: StrPath,
+    data: str | PathLike[str],
     *,
-    ood: Mapping[str, StrPath],
+    ood: Mapping[str, str | PathLike[str]],
     allow_seen: bool,
     progress: Progress,
 ) -> UpscalerFindings:
@@ -56,7 +56,7 @@ def evaluate_upscaler(
     )
 
 
-def images_in(folder: StrPath) -> list[Path]:
+def images_in(folder: str | PathLike[str]) -> list[Path]:
     if Path(folder).is_file():
         raise UsageError(f"Super-resolution reads a folder of images, and {folder} is a file.")
     return find_images([folder])

@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from demur.evaluation.upscaling import sparsification_error
-from demur.scores.upscale import grey_levels, scale_around
+from demur.upscale.figures import sparsification_error
+from demur.upscale.maps import grey_levels, scale_around
 from demur_training.methods.plug_in import cupid_loss
-from demur_training.superres.network import REACH, Enlarger, UpscaleNetwork, served_outputs, to_unit
+from demur_training.upscale.network import REACH, Enlarger, UpscaleNetwork, served_outputs, to_unit
 
 
 def two_pixels(*values):

@@ -12,8 +12,8 @@ import demur
 from demur.bundle.locate import find_bundle
 from demur.bundle.store import read_bundle
 from demur.inference.graph_choice import RuntimeChoice
-from demur.inference.upscaler import Upscaler
 from demur.schema.errors import ImageTooLargeError, InferenceError, WrongTaskError
+from demur.upscale.upscaler import Upscaler
 from support import tiny
 
 

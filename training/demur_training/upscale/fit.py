@@ -14,8 +14,8 @@ from demur_training.loop.checkpoint import Checkpoint
 from demur_training.loop.optimiser import Muon, rate_share
 from demur_training.methods.base import Tensors
 from demur_training.methods.plug_in import EPOCHS, fit_plug_in
-from demur_training.superres.network import Enlarger, UpscaleNetwork
-from demur_training.superres.patches import Patches
+from demur_training.upscale.network import Enlarger, UpscaleNetwork
+from demur_training.upscale.patches import Patches
 
 _BATCH = 8
 _MUON_RATE = 0.03

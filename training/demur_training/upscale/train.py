@@ -4,17 +4,16 @@ import hashlib
 from pathlib import Path
 
 from demur.images import read_pixels
-from demur.reporting.bundle_tables import Section
-from demur.reporting.upscaler_card import METHOD, figure_table
 from demur.schema.errors import UsageError
 from demur.schema.manifest import Preprocessing
-from demur.workflows.evaluate_upscaler import images_in
+from demur.upscale.card import figure_section
+from demur.upscale.evaluate import images_in
 from demur.workflows.publishing import BuildResult, write_model
+from demur_training.job import TrainingJob
 from demur_training.loop.checkpoint import Checkpoint
-from demur_training.superres.export import export_bundle
-from demur_training.superres.fit import BaseTrainer, add_plug_in
-from demur_training.superres.patches import Patches, cut_patches, usual_side
-from demur_training.workflows.job import TrainingJob
+from demur_training.upscale.export import export_bundle
+from demur_training.upscale.fit import BaseTrainer, add_plug_in
+from demur_training.upscale.patches import Patches, cut_patches, usual_side
 
 _DEFAULT_SCALE = 4
 _MAX_SIZE = 64
@@ -81,9 +80,7 @@ def train_upscaler(job: TrainingJob, data: Path, *, scale: int | None) -> BuildR
         warnings=progress.warnings,
         folder=folder,
         version=bundle.version(),
-        summary=[
-            Section(f"Wrote {job.out}", figure_table({"Calibration split": held_out}), METHOD)
-        ],
+        summary=[figure_section(f"Wrote {job.out}", {"Calibration split": held_out})],
     )
 
 

@@ -1,15 +1,17 @@
 """A super-resolution bundle in plain words, for its model card and the terminal."""
 
+from collections.abc import Iterator
+
 from demur.bundle.contents import UpscaleBundle
-from demur.evaluation.upscaling import JUDGED_SIDE, Restoration
-from demur.inference.upscaler import MAX_OUTPUT_PIXELS
 from demur.policy.gates import FALSE_FLAG_RATE
-from demur.reporting.bundle_tables import Table
+from demur.reporting.bundle_tables import Section, Table
 from demur.reporting.templating import render
 from demur.schema.manifest import UpscaleManifest
 from demur.text import percent
+from demur.upscale.figures import JUDGED_SIDE, Restoration
+from demur.upscale.upscaler import MAX_OUTPUT_PIXELS
 
-METHOD = (
+_METHOD = (
     f"Each image (its central {JUDGED_SIDE} pixels a side, at most) is shrunk with a bicubic "
     "filter and restored. Figures are means over images. The error of a pixel is its mean absolute "
     "difference over the channels, and the aleatoric map is compared as its square root. Edge "
@@ -18,11 +20,23 @@ METHOD = (
 
 
 def upscale_card(bundle: UpscaleBundle, held_out: Restoration) -> str:
-    notes, figures = usage_notes(bundle.manifest), figure_table({"Calibration split": held_out})
-    return render("upscaler_card.md", bundle=bundle, notes=notes, method=METHOD, figures=figures)
+    figures = figure_section("", {"Calibration split": held_out})
+    notes = _usage_notes(bundle.manifest)
+    return render("upscaler_card.md", bundle=bundle, notes=notes, figures=figures)
 
 
-def usage_notes(manifest: UpscaleManifest) -> list[str]:
+def description(bundle: UpscaleBundle) -> Iterator[Section]:
+    return (Section("", Table([], []), note) for note in _usage_notes(bundle.manifest))
+
+
+def figure_section(title: str, sets: dict[str, Restoration]) -> Section:
+    """One column for each of the named sets of images."""
+    columns = [_cells(each) for each in sets.values()]
+    rows = [[name, *(column[name] for column in columns)] for name in columns[0]]
+    return Section(title, Table(["Figure", *sets], rows), _METHOD)
+
+
+def _usage_notes(manifest: UpscaleManifest) -> list[str]:
     graph = manifest.graphs["float32"]
     aleatoric, epistemic = graph.map_scales.aleatoric, graph.map_scales.epistemic
     return [
@@ -36,11 +50,6 @@ def usage_notes(manifest: UpscaleManifest) -> list[str]:
         f"{graph.ood_gate:.3g}, which at most {percent(FALSE_FLAG_RATE)} of the calibration "
         "images were.",
     ]
-
-
-def figure_table(sets: dict[str, Restoration]) -> Table:
-    columns = [_cells(each) for each in sets.values()]
-    return Table(["Figure", *sets], [[name, *(c[name] for c in columns)] for name in columns[0]])
 
 
 def _cells(found: Restoration) -> dict[str, str]:

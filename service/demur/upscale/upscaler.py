@@ -22,7 +22,7 @@ from demur.schema.errors import InferenceError, UsageError
 from demur.schema.manifest import MapScale
 from demur.schema.model_info import UpscalerInfo
 from demur.schema.upscaled import Upscaled
-from demur.scores.upscale import Enlargement, Map, grey_levels, mean_of
+from demur.upscale.maps import Enlargement, Map, grey_levels, mean_of
 
 MAX_OUTPUT_PIXELS = 4096 * 4096
 

@@ -7,9 +7,9 @@ import torch
 
 from demur.schema.manifest import Preprocessing
 from demur_training.loop.checkpoint import Checkpoint
-from demur_training.superres.fit import add_plug_in
-from demur_training.superres.network import Enlarger
-from demur_training.superres.patches import cut_patches, usual_side
+from demur_training.upscale.fit import add_plug_in
+from demur_training.upscale.network import Enlarger
+from demur_training.upscale.patches import cut_patches, usual_side
 from support import tiny
 
 QUICK = ("--task", "upscale", "--scale", 2, "--size", 8, "--epochs", 2, "--split", "70,10,10,10")

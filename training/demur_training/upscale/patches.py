@@ -13,12 +13,12 @@ from torch import Tensor
 from demur.datasets.decoding import digest_of, refuse_unreadable
 from demur.datasets.splits import refuse_small, split_by_group
 from demur.datasets.storage import MEMORY_BUDGET, allocate
-from demur.evaluation.upscaling import shrink
 from demur.images import read_pixels
 from demur.schema.arrays import Ints, Pixels
 from demur.schema.errors import DatasetError, ImageError
 from demur.schema.manifest import Preprocessing
-from demur_training.superres.network import to_unit
+from demur.upscale.figures import shrink
+from demur_training.upscale.network import to_unit
 
 _USUAL_SIDE = 24
 # A large image gives several patches, up to this area in all. Every image gives at least one.

@@ -9,17 +9,17 @@ from demur.bundle import contents
 from demur.bundle.contents import UpscaleBundle, pack_arrays
 from demur.bundle.probes import probe_pixels
 from demur.bundle.seen import Seen
-from demur.evaluation.upscaling import Restoration, measure, summarise
-from demur.inference.upscaler import Tiler
 from demur.policy.gates import familiar_gate
-from demur.reporting.upscaler_card import upscale_card
 from demur.runtimes import open_runtime
 from demur.schema.arrays import Pixels
 from demur.schema.manifest import MapScales, Preprocessing, UpscaleGraph, UpscaleManifest
-from demur.scores.upscale import scale_around
+from demur.upscale.card import upscale_card
+from demur.upscale.figures import Restoration, measure, summarise
+from demur.upscale.maps import scale_around
+from demur.upscale.upscaler import Tiler
 from demur_training.export.graphs import export_onnx, export_torchscript
 from demur_training.model.frozen import freeze
-from demur_training.superres.network import REACH, UpscaleNetwork
+from demur_training.upscale.network import REACH, UpscaleNetwork
 
 
 def export_bundle(

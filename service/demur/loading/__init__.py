@@ -1,0 +1,1 @@
+"""Opens a bundle of either task: for the jobs, the server and `demur.load`."""

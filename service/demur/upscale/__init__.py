@@ -1,0 +1,1 @@
+"""Super-resolution with uncertainty maps: running a model, measuring it, and its card."""
