@@ -1,10 +1,13 @@
 """Options that are declared once are still plain keywords, and flags, of every job."""
 
 import inspect
+import pydoc
+from contextlib import suppress
 from typing import Annotated, TypedDict, Unpack
 
 import pytest
 import typer
+from pydantic import TypeAdapter, ValidationError
 from typer.testing import CliRunner
 
 import demur
@@ -12,6 +15,7 @@ import demur_training
 from demur.cli.command import command
 from demur.workflows.arguments import Count, Option, checked, flag_of
 from demur.workflows.options import CertifyOptions
+from demur_training.workflows.options import ClassifierOptions
 
 
 class Grades(TypedDict, total=False):
@@ -50,3 +54,28 @@ def test_the_signature_shows_the_options_and_a_misspelt_one_is_named(function):
     assert CertifyOptions.__annotations__.keys() <= inspect.signature(function).parameters.keys()
     with pytest.raises(TypeError, match=r"no option 'critcal'\. Did you mean 'critical'\?"):
         function("a", out="b", critcal=["c"])
+
+
+def test_help_in_python_is_readable():
+    shown = pydoc.render_doc(demur.calibrate, renderer=pydoc.plaintext)
+    assert "calibrate(model, data, *, out, " in shown
+    assert "critical: Classes that must not be missed." in shown
+
+
+def a_value_for(name, default):
+    """One that the option's check takes, and that is not its default."""
+    kind = TypeAdapter(
+        demur_training.train.__annotations__[name], config={"arbitrary_types_allowed": True}
+    )
+    for value in (True, 2, 0.5, "flips", "test", ["a"]):
+        with suppress(ValidationError):
+            if kind.validate_python(value) != default:
+                return value
+    raise AssertionError(f"Add a value that suits {name}.")
+
+
+@pytest.mark.parametrize("name", ClassifierOptions.__annotations__)
+def test_an_upscaler_refuses_each_option_of_a_classifier_by_name(name, tmp_path):
+    value = a_value_for(name, inspect.signature(demur_training.train).parameters[name].default)
+    with pytest.raises(demur.UsageError, match=f"^{flag_of(name)} applies only to a classifier"):
+        demur_training.train(tmp_path, out=tmp_path / "model", task="upscale", **{name: value})

@@ -28,7 +28,11 @@ def command(workflow: Callable[..., object], /, **help: str) -> Callable[[Comman
         _, *own = inspect.signature(show).parameters.values()
         own_names = [each.name for each in own]
         wanted = inspect.signature(workflow).parameters
-        derived = [each for name, each in wanted.items() if name not in (*own_names, "progress")]
+        derived = [
+            each.replace(annotation=workflow.__annotations__[name])
+            for name, each in wanted.items()
+            if name not in (*own_names, "progress")
+        ]
 
         def call(**values: Any) -> None:
             shown = {name: values.pop(name) for name in own_names}

@@ -117,7 +117,12 @@ def checked(job: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         call.apply_defaults()
         return job(*call.args, **call.kwargs)
 
-    run.__signature__ = signature  # type: ignore[attr-defined]
+    # The validators would bury the names in help(), so the annotations stay out of the signature.
+    run.__annotations__ = {name: each.annotation for name, each in signature.parameters.items()}
+    bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+    run.__signature__ = signature.replace(parameters=bare)  # type: ignore[attr-defined]
+    helps = [f"{n}: {o.help}" for n, each in run.__annotations__.items() if (o := option_of(each))]
+    run.__doc__ = "\n".join([inspect.getdoc(job) or "", "", *helps])
     return run
 
 
