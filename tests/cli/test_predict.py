@@ -15,7 +15,7 @@ from demur.bundle.store import read_bundle, write_bundle
 from demur.inference.classifier import Classifier
 from demur.inference.files import answer_files
 from demur.schema.manifest import Policy
-from support import tiny
+from support import tiny, tracks
 
 
 @pytest.fixture
@@ -59,6 +59,14 @@ def test_csv_has_a_row_for_every_file(demur, tiny_bundle, images):
     assert (unsure["label"], unsure["action"]) == ("", "refer")
     assert dark["reasons"].split("|")[0] == "poor_quality"
     assert (absent["action"], absent["p_blue"]) == ("error", "")
+    assert "No such file" in absent["error"]
+
+
+def test_csv_of_a_model_with_sites_keeps_each_cell_under_its_heading(demur, sites_bundle, images):
+    run = demur("predict", sites_bundle, images, "absent.png", "--csv", "--source", tracks.SITES[0])
+    red, *_, absent = csv.DictReader(io.StringIO(run.out))
+    assert (red["stratum"], red["error"], red["p_red"]) == (tracks.SITES[0], "", red["confidence"])
+    assert (absent["stratum"], absent["p_blue"]) == ("", "")
     assert "No such file" in absent["error"]
 
 

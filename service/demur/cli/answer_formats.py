@@ -44,23 +44,20 @@ def json_lines(file: Path, result: AnswerDict | DemurError) -> None:
 
 def csv_rows(info: AnyInfo) -> Show:
     columns, classes = _UPSCALE_COLUMNS, []
-    last: dict[str, str] = {}
     if isinstance(info, ModelInfo):
-        columns, classes = _CLASSIFY_COLUMNS, info.classes
-        # After the probabilities, so that no older column moves.
-        last |= {"triage": "triage.call", "triage_score": "triage.score"} if info.triage else {}
-        last |= {"stratum": "guarantee.stratum"} if info.strata else {}
+        columns, classes = dict(_CLASSIFY_COLUMNS), info.classes
+        columns |= {"triage": "triage.call", "triage_score": "triage.score"} if info.triage else {}
+        columns |= {"stratum": "guarantee.stratum"} if info.strata else {}
     write = csv_writer(sys.stdout)
-    write(["file", *columns, "error", *(f"p_{name}" for name in classes), *last])
+    write(["file", *columns, "error", *(f"p_{name}" for name in classes)])
 
     def show(file: Path, result: AnswerDict | DemurError) -> None:
         if isinstance(result, DemurError):
             blanks = ["error" if name == "action" else None for name in columns]
-            write([str(file), *blanks, str(result), *[None] * (len(classes) + len(last))])
+            write([str(file), *blanks, str(result), *[None] * len(classes)])
         else:
             cells = [_field(result, path) for path in columns.values()]
-            cells += [None, *(result["probabilities"][name] for name in classes)]
-            write([str(file), *cells, *(_field(result, path) for path in last.values())])
+            write([str(file), *cells, None, *(result["probabilities"][name] for name in classes)])
 
     return show
 
