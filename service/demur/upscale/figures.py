@@ -1,13 +1,14 @@
 """How well a model restores images that were shrunk, and how well its maps find its errors."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 from PIL import Image
 from pydantic import BaseModel, Field
 
-from demur.schema.arrays import Floats, Pixels
+from demur.schema.arrays import Pixels
 from demur.upscale.maps import Map, mean_of
 from demur.upscale.upscaler import Tiler
 
@@ -20,19 +21,26 @@ _LEAST_SQUARED_ERROR = 1 / 12
 class MapFigures(BaseModel):
     """How well a map follows the error. Null where either is flat in every image."""
 
-    pearson: float | None
-    sparsification_error: float | None
+    pearson: float | None = None
+    sparsification_error: float | None = None
 
 
-class Restoration(BaseModel):
-    images: int
+class Figures(BaseModel):
+    """Of one image."""
+
     psnr: float = Field(description="In dB, over the RGB channels.")
     bicubic_psnr: float
     squared_error: float = Field(description="What `aleatoric_mean` predicts.")
     aleatoric_mean: float
     epistemic_mean: float
-    flagged: int
     maps: dict[str, MapFigures]
+
+
+class Restoration(Figures):
+    """The means over a set of images."""
+
+    images: int
+    flagged: int
 
 
 class UpscalerFindings(BaseModel):
@@ -42,23 +50,12 @@ class UpscalerFindings(BaseModel):
     ood: dict[str, Restoration]
 
 
-@dataclass(frozen=True)
-class Measurement:
-    """The figures of one image."""
-
-    squared_error: float
-    bicubic_squared_error: float
-    aleatoric_mean: float
-    epistemic_mean: float
-    maps: dict[str, tuple[float, float] | None]
-
-
 def shrink(large: Pixels, scale: int) -> Pixels:
     """Shrink an image as training does. Both sides must be multiples of `scale`."""
     return _bicubic(large, len(large) // scale, large.shape[1] // scale)
 
 
-def measure(tiler: Tiler, pixels: Pixels) -> Measurement:
+def measure(tiler: Tiler, pixels: Pixels) -> Figures:
     """Shrink an image, restore it and measure the result. Each side must be at least the scale."""
     rows, columns = (_centre(side, tiler.scale) for side in pixels.shape[:2])
     truth = pixels[rows, columns]
@@ -69,43 +66,38 @@ def measure(tiler: Tiler, pixels: Pixels) -> Measurement:
     error = _channel_mean(np.abs(difference))
     edges = np.hypot(*np.gradient(_channel_mean(image.astype(np.float32))))
     maps = {"aleatoric": np.sqrt(aleatoric), "epistemic": epistemic, "edge strength": edges}
-    return Measurement(
-        squared_error=mean_of(difference**2),
-        bicubic_squared_error=mean_of(bicubic_difference**2),
+    squared_error = mean_of(difference**2)
+    return Figures(
+        psnr=psnr(squared_error),
+        bicubic_psnr=psnr(mean_of(bicubic_difference**2)),
+        squared_error=squared_error,
         aleatoric_mean=mean_of(aleatoric),
         epistemic_mean=mean_of(epistemic),
         maps={name: _agreement(values.ravel(), error.ravel()) for name, values in maps.items()},
     )
 
 
-def summarise(measured: Sequence[Measurement], *, ood_gate: float) -> Restoration:
-    def column(name: str) -> Floats:
-        return np.array([getattr(each, name) for each in measured])
-
+def summarise(measured: Sequence[Figures], *, ood_gate: float) -> Restoration:
     maps = {}
     for name in measured[0].maps:
-        pairs = [pair for each in measured if (pair := each.maps[name])]
-        pearson, sparsification = np.mean(pairs, axis=0) if pairs else (None, None)
-        maps[name] = MapFigures(pearson=pearson, sparsification_error=sparsification)
-    return Restoration(
-        images=len(measured),
-        psnr=psnr(column("squared_error")),
-        bicubic_psnr=psnr(column("bicubic_squared_error")),
-        squared_error=column("squared_error").mean(),
-        aleatoric_mean=column("aleatoric_mean").mean(),
-        epistemic_mean=column("epistemic_mean").mean(),
-        flagged=int(np.sum(column("epistemic_mean") > ood_gate)),
-        maps=maps,
-    )
+        defined = [each.maps[name] for each in measured if each.maps[name].pearson is not None]
+        maps[name] = MapFigures(**_means(defined)) if defined else MapFigures()
+    flagged = sum(each.epistemic_mean > ood_gate for each in measured)
+    return Restoration(**_means(measured), maps=maps, images=len(measured), flagged=flagged)
 
 
-def psnr(squared_errors: Floats) -> float:
-    """The mean over images, from each one's mean squared error in 8-bit levels.
+def _means(records: Sequence[BaseModel]) -> dict[str, float]:
+    numbers = [name for name, value in records[0] if isinstance(value, float)]
+    return {name: fmean(getattr(each, name) for each in records) for name in numbers}
 
-    >>> psnr(np.array([650.25, 6.5025]))
+
+def psnr(squared_error: float) -> float:
+    """From an image's mean squared error in 8-bit levels.
+
+    >>> psnr(65.025)
     30.0
     """
-    return float(np.mean(10 * np.log10(255**2 / squared_errors.clip(_LEAST_SQUARED_ERROR))))
+    return 10 * math.log10(255**2 / max(squared_error, _LEAST_SQUARED_ERROR))
 
 
 def sparsification_error(*, score: Map, error: Map) -> float:
@@ -118,10 +110,13 @@ def sparsification_error(*, score: Map, error: Map) -> float:
     return float(np.mean(excess / np.arange(1, len(error) + 1))) / mean_of(error)
 
 
-def _agreement(score: Map, error: Map) -> tuple[float, float] | None:
+def _agreement(score: Map, error: Map) -> MapFigures:
     if not (np.ptp(score) and np.ptp(error)):
-        return None
-    return float(np.corrcoef(score, error)[0, 1]), sparsification_error(score=score, error=error)
+        return MapFigures()
+    return MapFigures(
+        pearson=np.corrcoef(score, error)[0, 1],
+        sparsification_error=sparsification_error(score=score, error=error),
+    )
 
 
 def _centre(side: int, scale: int) -> slice:
