@@ -10,7 +10,7 @@ from demur.workflows.publishing import BuildResult
 
 @command(
     demur.calibrate,
-    retune="Choose sources, gates and thresholds again, on 30% of the data.",
+    retune="Choose methods, gates and thresholds again, on 30% of the data.",
     outliers="Foreign images for --retune. Default: synthetic ones.",
 )
 def calibrate(run: Callable[[], BuildResult]) -> None:

@@ -14,7 +14,7 @@ SHARED_HELP = {
     "out": "The bundle folder to write.",
     "overwrite": "Replace a bundle that is at --out.",
     "seed": "Fixes the splits and every other random draw.",
-    "source": "The images' stratum, for a model certified with --strata COLUMN.",
+    "source": "The images' site, for a model certified with --strata COLUMN.",
     "runtime": "What runs the graph.",
     "device": "auto takes CUDA where it works.",
     "precision": "auto takes the int8 graph on a CPU, if the model has one.",

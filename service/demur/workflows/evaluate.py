@@ -89,10 +89,10 @@ def evaluate(
     new = task.require(Classifier)
     old = None if against is None else open_model(against, choice).require(Classifier)
     models = [each for each in (new, old) if each]
-    sources = {column: each.info.name for each in models if (column := _source_column(each))}
+    sites = {column: each.info.name for each in models if (column := _site_column(each))}
     classes = with_other(new.info.classes)
     read = partial(read_examples, data, options, progress, parts=["test"])
-    examples = _with_sources(read, by or (), sources)
+    examples = _with_sites(read, by or (), sites)
     if bias := selection_bias(each.name for each in examples):
         progress.warn(bias)
     by = list(examples[0].values)
@@ -103,7 +103,7 @@ def evaluate(
             check_series(examples)
         label_indices(examples, with_other(each.info.classes))
     for column in by:
-        divide(column, [each.values[column] for each in examples], binned=column not in sources)
+        divide(column, [each.values[column] for each in examples], binned=column not in sites)
     if prevalence:
         named_classes(prevalence, classes, option="--prevalence")
         complete_mix(prevalence, classes=classes, labels=label_indices(examples, classes))
@@ -127,11 +127,12 @@ def evaluate(
     if old:
         old_known, old_others = run_all(old)
         comparison = compare(known, old_known, old_figures=assess(old_known, ood=old_others))
-    found, site = assess(known, ood=others), reweight(known, prevalence) if prevalence else None
+    found = assess(known, ood=others)
+    reweighted = reweight(known, prevalence) if prevalence else None
     findings = Findings(
-        **dict(found) | {"warnings": concerns(found, known, site)},
+        **dict(found) | {"warnings": concerns(found, known, reweighted)},
         against=comparison,
-        prevalence=site,
+        prevalence=reweighted,
     )
     if report:
         page = ReportData(findings, known, others, pictured=examples if thumbnails else None)
@@ -143,20 +144,20 @@ def evaluate(
     return findings
 
 
-def _with_sources(
-    read: Callable[..., list[Example]], by: Sequence[str], sources: Mapping[str, str]
+def _with_sites(
+    read: Callable[..., list[Example]], by: Sequence[str], sites: Mapping[str, str]
 ) -> list[Example]:
-    """Read the columns `by`, and those that `sources` maps to the model that needs them."""
+    """Read the columns `by`, and the site columns, which `sites` maps to their models' names."""
     try:
-        return read(other_columns=[*by, *sources])
+        return read(other_columns=[*by, *sites])
     except (DatasetError, UsageError) as error:
-        if not sources:
+        if not sites:
             raise
         read(other_columns=by)  # Raises whatever has another cause.
-        needs = " and ".join(f"{name} is certified for each {c}" for c, name in sources.items())
+        needs = " and ".join(f"{name} is certified for each {c}" for c, name in sites.items())
         fix = error if isinstance(error, DatasetError) else "Name a CSV."
         raise DatasetError(f"{needs}, so the data must have that column. {fix}") from error
 
 
-def _source_column(model: Classifier) -> str | None:
+def _site_column(model: Classifier) -> str | None:
     return model.bundle.manifest.policy.strata if model.bundle.manifest.policy.sources else None
