@@ -1,4 +1,7 @@
-"""The README's and the walk-throughs' commands, run as written on small stand-in data."""
+"""The README's and the walk-throughs' commands, run on small stand-in data.
+
+No flag is taken away. To keep `demur train` quick, a smaller size and fewer epochs are added.
+"""
 
 import os
 import re
@@ -10,14 +13,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
-from support import server, tiny
+from support import pretrained, server, tiny
 from support.pictures import encode
 from support.programs import require, run
 
 ROOT = Path(__file__).parents[2]
 SMALL = " --size 16 --epochs 4"
-PRETRAINED = " --backbone dinov2-small --freeze --size 154x196"  # too slow to follow here
 ENVIRONMENT = {
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     # What was meant for the `make test` that runs this must not reach `make run`.
@@ -37,7 +40,7 @@ def steps(page):
         )
 
 
-def follow(page, folder, monkeypatch):
+def follow(page, folder, monkeypatch, *, small=SMALL):
     """Run each step, and return all that they printed. A server stays up for the later steps."""
     require("curl")
     monkeypatch.chdir(folder)
@@ -50,9 +53,9 @@ def follow(page, folder, monkeypatch):
                 monkeypatch.setattr(server, "COMMAND", shlex.split(step, comments=True))
                 url = servers.enter_context(server.serve(env=ENVIRONMENT)).url
                 continue
-            command = step.replace("http://127.0.0.1:8000", url or "").replace(PRETRAINED, "")
+            command = step.replace("http://127.0.0.1:8000", url or "")
             done = subprocess.run(
-                command + SMALL * step.startswith("demur train"),
+                command + small * step.startswith("demur train"),
                 shell=True,
                 env=server.environment(ENVIRONMENT),
                 capture_output=True,
@@ -97,6 +100,7 @@ def test_the_lab(tmp_path, monkeypatch):
 
 
 def test_skin(tmp_path, monkeypatch):
+    pretrained.require("facebook/dinov2-small")
     rng, images = np.random.default_rng(0), tmp_path / "skin/images"
     images.mkdir(parents=True)
     # A colour each: classes that look alike would leave the certificate to chance.
@@ -110,18 +114,27 @@ def test_skin(tmp_path, monkeypatch):
             rows.append(f"L{part}{row},{part}{row},{label},{row % 70}.0,clinic{row % 5}")
         (tmp_path / f"skin/{part}.csv").write_text("\n".join(rows))
     (tmp_path / "lesion.jpg").write_bytes((images / "test0.png").read_bytes())
-    printed = follow(ROOT / "docs/skin.md", tmp_path, monkeypatch)
+    small = " --size 14 --epochs 4 --cache features"  # one patch, and nothing left in ~/.cache
+    printed = follow(ROOT / "docs/skin.md", tmp_path, monkeypatch, small=small)
+    assert "dinov2-small" in (tmp_path / "runs/skin/card.md").read_text()
     assert '"miss_risk":0.05' in printed
     assert "dataset = clinic" in (tmp_path / "skin.html").read_text()
 
 
-def test_the_robot(tmp_path, monkeypatch):
-    files = write_images(tmp_path / "signs", ("01", "02", "14"), 1320, seed=0)
+def test_the_robot(tmp_path, monkeypatch, capsys):
+    files = write_images(tmp_path / "signs", signs := ("01", "02", "14"), 1320, seed=0)
     rows = [
         f"{f.parent.name}/{f.name},{f.parent.name},{f.parent.name}-{i // 6}"
         for i, f in enumerate(files)
     ]
     (tmp_path / "signs/train.csv").write_text("\n".join(["path,label,group", *rows]))
-    printed = follow(ROOT / "docs/robot.md", tmp_path, monkeypatch)
-    assert "risk 2% for series  within reach" in printed
-    assert printed.splitlines()[-1] == "ask for help"  # about black frames
+    printed = follow(page := ROOT / "docs/robot.md", tmp_path, monkeypatch)
+    assert printed.splitlines()[-1] == "ask for help"  # about the page's black frames
+
+    # The same code, shown new signs as OpenCV gives them. Red and blue would swap if read as RGB.
+    (code,) = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    code = re.sub(r"(?m)^track = .*$", "", code)
+    new = write_images(tmp_path / "new", signs, 30, seed=1)
+    for first, sign in enumerate(signs):
+        exec(code, {"track": [np.asarray(Image.open(f))[..., ::-1] for f in new[first::3]]})
+        assert capsys.readouterr().out == f"{sign}\n"
