@@ -7,11 +7,14 @@ import pytest
 import torch
 
 import demur
+from demur.bundle.probes import disagreement
 from demur.runtimes import open_runtime, torchscript
+from demur.runtimes.batches import cuda_sizes
 from demur.schema.errors import BundleError, DeviceError
 from demur_training.export.graphs import export_torchscript, freeze, save, trace
 from support import tiny
 from support.gpus import install_nvidia_smi, simulate_onnx_cuda
+from support.simulated_gpu import simulated_gpu
 
 
 @pytest.fixture
@@ -52,23 +55,38 @@ def test_a_gpu_that_misses_the_probes_is_left_by_auto_and_refused_by_name(monkey
         demur.load("blood", device="cuda")
 
 
-def test_cuda_sees_one_shape_and_each_image_keeps_its_outputs(tiny_bundle, monkeypatch):
-    on_cpu, shapes = demur.load(tiny_bundle, device="cpu"), simulate_onnx_cuda(monkeypatch)
-    on_cuda = demur.load(tiny_bundle)
-    assert on_cuda.info.device == "cuda"
-    for count in (1, 2, 16, 17, 70):
-        images = list(tiny.draw(count, seed=count)[0])
-        found, wanted = (model.predict_many(images, channels="rgb") for model in (on_cuda, on_cpu))
-        assert [a.confidence for a in found] == pytest.approx([a.confidence for a in wanted])
-    assert len(set(shapes)) == 1
+def test_each_session_sees_one_shape_and_each_image_keeps_its_outputs(monkeypatch):
+    graph = tiny.make_graph()
+    on_cpu, runs = open_runtime(graph, device="cpu"), simulate_onnx_cuda(monkeypatch)
+    on_cuda = open_runtime(graph, fixed_size=True)
+    for count in (1, 70, 4, 5, 256, 17, 260):
+        pixels = tiny.draw(count, seed=count)[0]
+        assert disagreement(on_cuda.run(pixels), on_cpu.run(pixels)) is None
+    assert [shape[0] for _, shape in runs] == [4, 256, 4, 16, 256, 64, 256, 4]
+    assert len(set(runs)) == len({session for session, _ in runs}) == 4
+
+
+def test_torchscript_is_padded_too():
+    graph = export_torchscript(Convolution(3, 2, 3).eval(), tiny.draw(3, seed=0)[0])
+    pixels = tiny.draw(20, seed=1)[0]
+    wanted = open_runtime(graph, runtime="torchscript", device="cpu").run(pixels)
+    with simulated_gpu() as card:
+        found = open_runtime(graph, runtime="torchscript", fixed_size=True).run(pixels)
+    assert card.script_batches == [64]
+    assert disagreement(found, wanted) is None
+
+
+@pytest.mark.parametrize(("side", "most"), [(28, 256), (154, 64), (1024, 4), (4000, 1)])
+def test_large_images_get_small_batches(side, most):
+    assert cuda_sizes((side, side))[-1] == most
 
 
 def test_an_upscaler_is_not_padded(monkeypatch):
-    shapes = simulate_onnx_cuda(monkeypatch)
+    runs = simulate_onnx_cuda(monkeypatch)
     model = demur.load("blood-x4")
-    shapes.clear()
+    runs.clear()
     model.upscale(tiny.flat(100, 24), channels="rgb")
-    assert {shape[0] for shape in shapes} == {1}
+    assert {shape[0] for _, shape in runs} == {1}
 
 
 def test_torch_leaves_a_gpu_that_it_has_no_kernels_for(monkeypatch, tmp_path, caplog):

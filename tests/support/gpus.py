@@ -24,16 +24,16 @@ def install_nvidia_smi(monkeypatch, folder, reply, *, code=0):
 def simulate_onnx_cuda(monkeypatch, *, fault=None, error=0.0):
     """CUDA sessions fail with `fault`, or add `error` to what the CPU gives.
 
-    Returns the list of the input shapes that they are given.
+    Returns a list with the session and the input's shape of each of their runs.
     """
-    real, shapes = ort.InferenceSession, []
+    real, runs = ort.InferenceSession, []
 
     class OnCuda(real):
         def get_providers(self):
             return [_CUDA, _CPU]
 
         def run(self, names, inputs):
-            shapes.append(inputs["pixels"].shape)
+            runs.append((self, inputs["pixels"].shape))
             return [output + error for output in super().run(names, inputs)]
 
     def open_graph(graph, options, providers, **rest):
@@ -44,4 +44,4 @@ def simulate_onnx_cuda(monkeypatch, *, fault=None, error=0.0):
     monkeypatch.setattr(ort, "get_available_providers", lambda: [_CUDA, _CPU])
     monkeypatch.setattr(ort, "preload_dlls", lambda: None)
     monkeypatch.setattr(ort, "InferenceSession", open_graph)
-    return shapes
+    return runs

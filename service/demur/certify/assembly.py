@@ -18,8 +18,6 @@ from demur.schema.arrays import Outputs, Pixels
 from demur.schema.manifest import Graph, Manifest, Policy, Precision
 from demur.scores.combine import combine
 
-_BATCH = 64
-
 
 def tune_draft(
     draft: Draft,
@@ -34,12 +32,12 @@ def tune_draft(
     familiar = data.without_other(draft.classes)
     for precision in draft.graphs:
         scorer = draft.scorer(precision)
-        score = scorer.score_all
+        score, size = scorer.score_all, scorer.batch_size(draft.preprocessing.shape)
         total = len(familiar) + sum(map(len, outliers.values()))
         with progress.steps(f"Tuning the {precision} graph", total) as advance:
-            known = score(counted(familiar.batches(_BATCH), advance))
+            known = score(counted(familiar.batches(size), advance))
             foreign = {
-                name: score(counted(np.split(pixels, range(_BATCH, len(pixels), _BATCH)), advance))
+                name: score(counted(np.split(pixels, range(size, len(pixels), size)), advance))
                 for name, pixels in outliers.items()
             }
         tuning = tune(
@@ -53,7 +51,7 @@ def tune_draft(
         for warning in blind_gates(scorer, tuning, familiar, critical=critical):
             progress.warn(warning if precision == "float32" else f"In {precision}: {warning}")
         # Images of no class set no gate, but their errors show where to start the tests.
-        every = known if len(familiar) == len(data) else score(data.batches(_BATCH))
+        every = known if len(familiar) == len(data) else score(data.batches(size))
         scores = combine(
             every, sources=tuning.sources, temperature=tuning.temperature, critical=critical
         )

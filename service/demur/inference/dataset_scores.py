@@ -17,8 +17,6 @@ from demur.scores.combine import Evidence, combine, ood_score
 from demur.scores.joint import JOINT
 from demur.scores.method_scores import MethodScores
 
-_BATCH = 64
-
 
 @dataclass(frozen=True)
 class ScoredImages:
@@ -40,9 +38,10 @@ def score_images(
     progress: Progress = SILENT,
 ) -> ScoredImages:
     evidence, probabilities, deferrals, ood_scores, per_class = [], [], [], [], []
+    size = scorer.batch_size(data.store.shape[1:])
     with progress.steps("Scoring images", len(data)) as advance:
-        for number, pixels in enumerate(data.batches(_BATCH)):
-            names = data.names[number * _BATCH : (number + 1) * _BATCH]
+        for number, pixels in enumerate(data.batches(size)):
+            names = data.names[number * size : (number + 1) * size]
             by_method = _score_naming_failures(scorer, pixels, names)
             scores = combine(
                 by_method, sources=tuning.sources, temperature=tuning.temperature, critical=critical

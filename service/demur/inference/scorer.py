@@ -7,16 +7,23 @@ import numpy as np
 
 from demur.runtimes import Runtime
 from demur.runtimes.base import run_checked
+from demur.runtimes.batches import cuda_sizes
 from demur.schema.arrays import Outputs, Pixels
 from demur.schema.errors import InferenceError
 from demur.scores import score_methods
 from demur.scores.method_scores import MethodScores
+
+_CPU_BATCH = 64
 
 
 @dataclass(frozen=True)
 class Scorer:
     runtime: Runtime
     methods: Sequence[str]
+
+    def batch_size(self, shape: Sequence[int]) -> int:
+        """How many images of this height and width to score at once."""
+        return cuda_sizes(shape)[-1] if self.runtime.device == "cuda" else _CPU_BATCH
 
     def score(self, pixels: Pixels) -> dict[str, MethodScores]:
         return self._score(run_checked(self.runtime, pixels))

@@ -1,6 +1,9 @@
 """Graph to named arrays, on ONNX Runtime or TorchScript, on the CPU or CUDA."""
 
+from functools import cache, partial
+
 from demur.runtimes.base import Runtime
+from demur.runtimes.batches import Padded
 from demur.runtimes.cpus import available_cpus
 from demur.schema.errors import UsageError
 from demur.schema.model_info import Device, RuntimeName
@@ -18,7 +21,7 @@ def open_runtime(
 ) -> Runtime:
     """Load a graph. `device="cuda"` fails without CUDA, where `"auto"` takes the CPU.
 
-    `fixed_size` promises that all images have one size, so that batches can be given one shape.
+    `fixed_size` promises that all images have one size, so that a GPU's batches can be padded.
     """
     if device not in ("auto", "cpu", "cuda"):
         raise UsageError(f"device must be auto, cpu or cuda, not {device!r}.")
@@ -26,7 +29,12 @@ def open_runtime(
     if runtime == "onnx":
         from demur.runtimes.onnx import OnnxRuntime
 
-        return OnnxRuntime(graph, device=device, threads=threads, fixed_size=fixed_size)
+        session = partial(OnnxRuntime, graph, threads=threads)
+        first = session(device=device)
+        if not (fixed_size and first.device == "cuda"):
+            return first
+        # A session keeps only its last plan (github.com/microsoft/onnxruntime/issues/23006).
+        return Padded(cache(lambda rank: session(device="cuda") if rank else first))
     if runtime != "torchscript":
         raise UsageError(f"runtime must be onnx or torchscript, not {runtime!r}.")
     try:
@@ -35,7 +43,8 @@ def open_runtime(
         raise UsageError(
             "The torchscript runtime needs torch. Install torch, or use the onnx runtime."
         ) from error
-    return TorchScriptRuntime(graph, device=device, threads=threads)
+    script = TorchScriptRuntime(graph, device=device, threads=threads)
+    return Padded(lambda rank: script) if fixed_size and script.device == "cuda" else script
 
 
 def onnx_stays_on_cpu(device: Device) -> bool:

@@ -3,7 +3,6 @@
 import logging
 from typing import Any
 
-import numpy as np
 import onnxruntime as ort
 
 from demur.runtimes.base import INPUT_NAME
@@ -18,13 +17,10 @@ _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 # TF32 would move the logits by more than a certificate allows. The default convolution search
 # times every algorithm, for each new shape.
 _CUDA_OPTIONS = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
-# On CUDA each convolution is planned again whenever its input's shape changes, which costs more
-# than the padding does (github.com/microsoft/onnxruntime/issues/23006).
-_CUDA_BATCH = 16
 
 
 class OnnxRuntime:
-    def __init__(self, graph: bytes, *, device: Device, threads: int, fixed_size: bool) -> None:
+    def __init__(self, graph: bytes, *, device: Device, threads: int) -> None:
         options = ort.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 3
@@ -48,21 +44,11 @@ class OnnxRuntime:
                 "or use --device cpu."
             )
             raise DeviceError(f"ONNX Runtime cannot use CUDA here. {advice}")
-        self._pads = fixed_size and self.device == "cuda"
         self._names = [output.name for output in self._session.get_outputs()]
 
     def run(self, pixels: Pixels) -> Outputs:
-        arrays = self._run_padded(pixels) if self._pads else self._run(pixels)
+        arrays = self._session.run(self._names, {INPUT_NAME: pixels})
         return dict(zip(self._names, arrays, strict=True))
-
-    def _run(self, pixels: Pixels) -> Any:
-        return self._session.run(self._names, {INPUT_NAME: pixels})
-
-    def _run_padded(self, pixels: Pixels) -> Any:
-        count = len(pixels)
-        padded = pixels[np.arange(count + -count % _CUDA_BATCH) % count]
-        runs = [self._run(batch) for batch in np.split(padded, len(padded) // _CUDA_BATCH)]
-        return [np.concatenate(parts)[:count] for parts in zip(*runs, strict=True)]
 
 
 def lists_cuda() -> bool:
