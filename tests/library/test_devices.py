@@ -8,9 +8,11 @@ import torch
 
 import demur
 from demur.bundle.probes import disagreement
+from demur.inference.classifier import Classifier
 from demur.runtimes import open_runtime, torchscript
 from demur.runtimes.batches import cuda_sizes
 from demur.schema.errors import BundleError, DeviceError
+from demur.server.settings import Settings
 from demur_training.export.graphs import export_torchscript, freeze, save, trace
 from support import tiny
 from support.gpus import install_nvidia_smi, simulate_onnx_cuda
@@ -59,10 +61,10 @@ def test_each_session_sees_one_shape_and_each_image_keeps_its_outputs(monkeypatc
     graph = tiny.make_graph()
     on_cpu, runs = open_runtime(graph, device="cpu"), simulate_onnx_cuda(monkeypatch)
     on_cuda = open_runtime(graph, fixed_size=True)
-    for count in (1, 70, 4, 5, 256, 17, 260):
+    for count in (1, 70, 2, 3, 128, 9, 130):
         pixels = tiny.draw(count, seed=count)[0]
         assert disagreement(on_cuda.run(pixels), on_cpu.run(pixels)) is None
-    assert [shape[0] for _, shape in runs] == [4, 256, 4, 16, 256, 64, 256, 4]
+    assert [shape[0] for _, shape in runs] == [2, 128, 2, 8, 128, 32, 128, 2]
     assert len(set(runs)) == len({session for session, _ in runs}) == 4
 
 
@@ -72,13 +74,17 @@ def test_torchscript_is_padded_too():
     wanted = open_runtime(graph, runtime="torchscript", device="cpu").run(pixels)
     with simulated_gpu() as card:
         found = open_runtime(graph, runtime="torchscript", fixed_size=True).run(pixels)
-    assert card.script_batches == [64]
+    assert card.script_batches == [32]
     assert disagreement(found, wanted) is None
 
 
-@pytest.mark.parametrize(("side", "most"), [(28, 256), (154, 64), (1024, 4), (4000, 1)])
+@pytest.mark.parametrize(("side", "most"), [(28, 128), (224, 32), (1024, 2), (4000, 1)])
 def test_large_images_get_small_batches(side, most):
     assert cuda_sizes((side, side))[-1] == most
+
+
+def test_a_full_batch_of_the_server_or_the_library_is_not_padded():
+    assert {Settings().batch_size, Classifier.batch_size} <= set(cuda_sizes((224, 224)))
 
 
 def test_an_upscaler_is_not_padded(monkeypatch):

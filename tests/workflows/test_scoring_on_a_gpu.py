@@ -30,7 +30,7 @@ def draft():
 def test_a_gpu_scores_large_batches_and_the_probes_stay_the_cpus(on_the_cpu, monkeypatch):
     runs = simulate_onnx_cuda(monkeypatch, error=1e-4)
     bundle = tiny.make_bundle(calibration=900)
-    assert [shape[0] for _, shape in runs[-4:]] == [256] * 4
+    assert [shape[0] for _, shape in runs[-8:]] == [128] * 7 + [8]
     assert bundle.files[PROBES] == on_the_cpu.files[PROBES]
     found, wanted = (b.scores("float32", "calibration").evidence.ood for b in (bundle, on_the_cpu))
     assert not np.array_equal(found, wanted)

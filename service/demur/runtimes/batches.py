@@ -12,7 +12,8 @@ import numpy as np
 from demur.runtimes.base import Runtime
 from demur.schema.arrays import Outputs, Pixels
 
-_SIZES = (4, 16, 64, 256)
+# A full batch of the server, or of `predict_many`, is 32 images, and needs no padding.
+_SIZES = (2, 8, 32, 128)
 # Enough to keep a large card busy, and little enough for a small one's memory.
 _MOST_PIXELS = 1 << 22
 
@@ -21,7 +22,7 @@ def cuda_sizes(shape: Sequence[int]) -> list[int]:
     """The sizes for images of this height and width, smallest first.
 
     >>> cuda_sizes((56, 56)), cuda_sizes((224, 224))
-    ([4, 16, 64, 256], [4, 16, 64])
+    ([2, 8, 32, 128], [2, 8, 32])
     """
     return [size for size in _SIZES if size * shape[0] * shape[1] <= _MOST_PIXELS] or [1]
 
