@@ -30,7 +30,8 @@ ENTRYPOINT ["demur"]
 
 FROM runtime AS train
 COPY --from=build-train /opt/demur /opt/demur
-ENV HF_HUB_DISABLE_TELEMETRY=1
+# On a GPU, torch would build some kernels with Triton, which needs a C compiler.
+ENV HF_HUB_DISABLE_TELEMETRY=1 TORCH_DISABLE_NATIVE_JIT=1
 WORKDIR /data
 CMD ["train", "--help"]
 

@@ -9,31 +9,38 @@ passes through `_Rules`, which checks where the arguments are and marks the resu
 raised where it happens, and again when the block ends, in case a fallback swallowed it.
 
 The card has its own random numbers, rounds convolutions to TF32 unless that is switched off, and
-autocasts to bfloat16. It says nothing about speed, memory, missing kernels or several cards.
+autocasts to bfloat16. Its machine has no C compiler. It says nothing about speed, memory, missing
+kernels or several cards.
 
-`python -m support.simulated_gpu ARGUMENTS` is `demur ARGUMENTS` on such a card.
+`DEMUR_ON_THE_CARD` starts the `demur` command in a process that has such a card.
 """
 
+import sys
 import threading
 import traceback
 from collections import Counter
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import pytest
 import torch
 import torch._dynamo  # Optimisers import it late, and it must not keep what is patched here.
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from demur.runtimes import torchscript
 
 CUDA = torch.device("cuda", 0)
+DEMUR_ON_THE_CARD = (sys.executable, "-m", "support.simulated_gpu")
+FINDS_THE_CARD = {"PYTHONPATH": str(Path(__file__).parents[1])}
+"""The environment in which that command finds this file."""
 _MEMORY = 80 << 30
 
 # These may be given tensors on both devices. Their result is where their first argument is.
 _ACROSS_DEVICES = {"copy_", "expand_as", "view_as", "reshape_as", "tensor_split"}
-_BOOKKEEPING = {"__set__", "_has_compatible_shallow_copy_type", "_parse_to", "backward"}
+_BOOKKEEPING = {"__set__", "_has_compatible_shallow_copy_type", "_parse_to"}
 # Elsewhere, a CPU tensor with no axes counts as a plain number.
 _JOINS = {"stack", "cat", "concat", "hstack", "vstack"}
 _PRODUCTS = {"matmul", "__matmul__", "mm", "bmm", "addmm", "linear"}
@@ -87,6 +94,9 @@ class _Rules(TorchFunctionMode):
         name, kwargs = getattr(function, "__name__", ""), dict(kwargs or {})
         if name == "__get__":
             return _attribute(function, args[0])
+        if name == "backward":
+            with _NoCompiler(self.card) if _on_card(next(_tensors(args))) else nullcontext():
+                return function(*args, **kwargs)
         if name in _BOOKKEEPING:
             return function(*args, **kwargs)
         if name in ("to", "cpu", "cuda", "type_as"):
@@ -119,6 +129,9 @@ class _Rules(TorchFunctionMode):
             self.card.refuse(f"{name} has no cuda kernel for whole numbers")
         if name == "conv2d" and torch.backends.cudnn.allow_tf32:
             args = (_as_tf32(args[0]), _as_tf32(args[1]), *args[2:])
+        if name in ("matmul", "__matmul__", "bmm", "einsum") and not torch.jit.is_tracing():
+            with _NoCompiler(self.card):
+                return function(*args, **kwargs)
         with _drawing_from(self.card.random) if name in _RANDOM else nullcontext():
             return function(*args, **kwargs)
 
@@ -170,6 +183,19 @@ class _Rules(TorchFunctionMode):
         if named and torch.jit.is_tracing():
             self.card.refuse("the trace has cuda baked in, so it cannot run on a CPU")
         return named
+
+
+class _NoCompiler(TorchDispatchMode):
+    """torch builds its kernel for a batch of outer products with Triton and a C compiler."""
+
+    def __init__(self, card):
+        super().__init__()
+        self.card = card
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if function is torch.ops.aten.bmm.default and args[0].shape[2] == 1:
+            self.card.refuse("a batch of outer products needs a C compiler")
+        return function(*args, **(kwargs or {}))
 
 
 def _attribute(getter, tensor):

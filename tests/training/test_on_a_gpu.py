@@ -1,5 +1,7 @@
 """Whole training jobs on the simulated card, through export and certification."""
 
+import tarfile
+
 import numpy as np
 import pytest
 import timm
@@ -7,13 +9,14 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
-import demur
+from demur import load
 from demur_training import train
 from demur_training.loop.checkpoint import Checkpoint
 from demur_training.methods import DEFAULT_METHODS, METHODS
-from support import tiny
+from support import server, tiny
 from support.pictures import picture
-from support.simulated_gpu import DeviceFaultError, simulated_gpu
+from support.simulated_gpu import DEMUR_ON_THE_CARD, FINDS_THE_CARD, DeviceFaultError, simulated_gpu
+from tests.conftest import ARCHIVES
 
 pytestmark = pytest.mark.slow
 
@@ -30,9 +33,9 @@ def images(tmp_path_factory):
 def check_that_it_serves(folder):
     """On the card as on the CPU."""
     pixels = tiny.draw(5, seed=9)[0]
-    wanted = demur.load(folder, device="cpu", precision="float32")
+    wanted = load(folder, device="cpu", precision="float32")
     with simulated_gpu():
-        model = demur.load(folder, runtime="torchscript", device="cuda")
+        model = load(folder, runtime="torchscript", device="cuda")
         found = model.predict_many(pixels, channels="rgb")
     for ours, theirs in zip(found, wanted.predict_many(pixels, channels="rgb"), strict=True):
         assert (ours.best_guess, ours.decision) == (theirs.best_guess, theirs.decision)
@@ -107,9 +110,40 @@ def test_the_upscaler_trains_and_resumes(tmp_path, monkeypatch):
     with simulated_gpu() as card:
         folder = train(images, resume=True, **options).folder
         assert card.calls["conv2d"]
-        models = [demur.load(folder, runtime="torchscript", device=on) for on in ("cuda", "cpu")]
+        models = [load(folder, runtime="torchscript", device=on) for on in ("cuda", "cpu")]
         found, wanted = (model.upscale(picture(12, 20), channels="rgb") for model in models)
     np.testing.assert_array_equal(found.image, wanted.image)
+
+
+@pytest.fixture
+def blood_cells(tmp_path):
+    """A quarter of the training cells of four classes, and 40 others."""
+    if not (archive := ARCHIVES / "blood-train-1.tar.gz").exists():
+        pytest.skip("needs the image archives: set DEMUR_TEST_DATA to their folder")
+    with tarfile.open(archive) as contents:
+        cells = [member for member in contents if member.isfile()]
+        contents.extractall(tmp_path / "known", cells[::4], filter="data")
+        contents.extractall(tmp_path / "new", cells[1::176], filter="data")
+    return tmp_path / "known/blood/train", sorted((tmp_path / "new").glob("blood/train/*/*"))
+
+
+def test_blood_cells_go_from_the_command_to_a_server(blood_cells, demur, tmp_path, monkeypatch):
+    (known, new), out = blood_cells, tmp_path / "cells"
+    flags = ("--size", 32, "--epochs", 4, "--split", "55,5,10,30", "--risk", 0.1, "--torchscript")
+    # In bfloat16, this many convolutions would take a CPU minutes.
+    with simulated_gpu(bfloat16=False) as card:
+        run = demur("train", known, "--out", out, "--augment", "flips", *flags)
+    assert run.code == 0, run.err
+    assert card.calls["conv2d"]
+    monkeypatch.setattr(server, "COMMAND", (*DEMUR_ON_THE_CARD, "serve"))
+    with server.serve(out, "--runtime", "torchscript", env=FINDS_THE_CARD) as running:
+        info = running.http.get("/v1/models/cells").json()
+        answers = [running.predict(file.read_bytes(), model="cells").json() for file in new]
+    assert info["device"] == "cuda"
+    accepted = [(a, file) for a, file in zip(answers, new, strict=True) if a["label"]]
+    assert len(accepted) > len(new) / 2
+    assert all(answer["guarantee"]["risk"] <= 0.1 for answer, _ in accepted)
+    assert np.mean([answer["label"] == file.parent.name for answer, file in accepted]) > 0.75
 
 
 def test_constants_that_stay_on_the_cpu_fail_the_job(images, tmp_path, monkeypatch):

@@ -80,6 +80,14 @@ def test_it_allows(card, case):
         assert (gpu.is_cuda, cpu.is_cuda) == (True, False)
 
 
+def test_an_outer_product_is_refused_in_a_backward_pass_too():
+    with pytest.raises(DeviceFaultError, match="C compiler"), simulated_gpu():
+        torch.ones(2, 3, 1, device="cuda") @ torch.ones(2, 1, 4, device="cuda")
+    with pytest.raises(DeviceFaultError, match="C compiler"), simulated_gpu():  # noqa: PT012
+        tokens = torch.ones(2, 3, 4, device="cuda", requires_grad=True)
+        (torch.ones(2, 1, 3, device="cuda") @ tokens).sum().backward()
+
+
 def test_a_fault_in_another_thread_that_is_swallowed_still_fails():
     def swallow():
         with suppress(RuntimeError):
