@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -12,7 +13,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
-import psutil
 
 DEMUR = (sys.executable, "-m", "demur.cli")
 _PATIENCE = 120
@@ -25,6 +25,8 @@ class Started:
     seconds_to_ready: float
 
     def signal_all(self, number: int) -> None:
+        import psutil  # Only the `dev` extra has it, and `make check-gpu` does without.
+
         leader = psutil.Process(self.pid)
         for process in (leader, *leader.children(recursive=True)):
             with suppress(psutil.NoSuchProcess):
@@ -46,20 +48,24 @@ def started(
         port = free.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
     headers = {"Content-Type": content_type(body)} if body else {}
-    with httpx.Client(base_url=url, headers=headers, trust_env=False) as client:
+    with (
+        httpx.Client(base_url=url, headers=headers, trust_env=False) as client,
+        tempfile.TemporaryFile("a+") as log,
+    ):
         begun = time.monotonic()
         process = subprocess.Popen(
             [str(part).replace("{port}", str(port)) for part in command],
             env=os.environ | dict(env or {}),
             cwd=cwd,
             stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
+            stderr=log,
             start_new_session=True,
         )
         try:
             while not _answers(client, probe, body):
                 if process.poll() is not None or time.monotonic() - begun > _PATIENCE:
-                    raise RuntimeError(f"This did not start; run it to see why: {process.args}")
+                    log.seek(0)
+                    raise RuntimeError(f"{process.args} did not start:\n{log.read()[-2000:]}")
                 time.sleep(0.02)
             yield Started(url, process.pid, time.monotonic() - begun)
         finally:
