@@ -8,7 +8,6 @@ import numpy as np
 from benchmarks.comparison.experiments import PREPROCESSING, Experiment
 from benchmarks.comparison.plan import SIZE, Entry
 from demur.certify.assembly import certify_draft
-from demur.policy.certificate import certificate_at
 from demur.policy.decision import decide
 from demur.schema.manifest import Policy
 from demur.scores.combine import combine
@@ -46,8 +45,8 @@ def train_and_score(entry: Entry, experiment: Experiment, out: Path) -> None:
 
     graph, scorer = bundle.manifest.graphs["float32"], draft.scorer("float32")
     tuning, critical = graph.tuning, policy.critical_mask(test.classes)
-    certificate = certificate_at(graph.calibration.certificates, policy.risk)
-    threshold = certificate.threshold if certificate else None
+    claims = graph.calibration.in_force("label", policy.risk)
+    threshold = claims[None].cuts["accept_from"] if claims else None
     arrays = {
         "labels": test.labels,
         "classes": np.array(test.classes),

@@ -68,7 +68,7 @@ def _heads(workload: Workload) -> dict[str, float]:
     classifier, tuning = workload.classifier, workload.classifier.graph.tuning
     pixels = np.stack([read_pixels(workload.jpeg, workload.info.preprocessing)] * _BATCH)
     bare = open_runtime(bare_backbone(workload.graph()), device=workload.device, threads=1)
-    queries = [Query("id", classifier.certificate())] * _BATCH
+    queries = [Query("id", classifier.terms())] * _BATCH
     calls = {
         "backbone": lambda: bare.run(pixels),
         "scores": lambda: combine(

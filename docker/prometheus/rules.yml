@@ -64,8 +64,10 @@ groups:
           ) > 0.1
           or
           abs(
+            demur:series_accepted:share - max by (model, version, source) (demur_series_accept_rate{source!=""})
+            or
             demur:series_accepted:share
-              - on (model, version) group_left max by (model, version) (demur_series_accept_rate)
+              - on (model, version) group_left max by (model, version) (demur_series_accept_rate{source=""})
           ) > 0.1
         for: 5m
         labels: { severity: warning }
@@ -143,7 +145,7 @@ groups:
       # Replicas of one store report the same values, so these take the highest, not the sum.
       - alert: DemurRefuted
         expr: |
-          max by (model, version, risk, bound) (demur_monitor_verdict{verdict="refuted"}) == 1
+          max by (model, version, risk, bound, stratum) (demur_monitor_verdict{verdict="refuted"}) == 1
         labels: { severity: critical }
         annotations:
           summary: "Reviewers' labels refute the bound on {{ $labels.bound }} of {{ $labels.model }}."
@@ -151,8 +153,8 @@ groups:
 
       - alert: DemurRecentFailures
         expr: |
-          max by (model, version, risk, bound) (demur_monitor_alarm) == 1
-            unless on (model, version, risk, bound) demur_monitor_verdict{verdict="refuted"} == 1
+          max by (model, version, risk, bound, stratum) (demur_monitor_alarm) == 1
+            unless on (model, version, risk, bound, stratum) demur_monitor_verdict{verdict="refuted"} == 1
         labels: { severity: critical }
         annotations:
           summary: "The latest labels show far more {{ $labels.bound }} than {{ $labels.model }} is certified for."

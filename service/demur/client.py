@@ -53,6 +53,7 @@ class Options(TypedDict, total=False):
     source: str | None
     channels: str | None
     frame: int | None
+    complete: bool | None
     id: str | None
 
 

@@ -68,7 +68,7 @@ def test_other_json_is_not_a_manifest(folder, text):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"format_version": 3, "novelty": 1}, "in format 3.*Upgrade demur"),
+        ({"format_version": 9, "novelty": 1}, "in format 9.*Upgrade demur"),
         ({"methods": ["dropout", "telepathy"]}, "telepathy.*Upgrade"),
         ({"files": {}}, "has no hash for model.onnx"),
         ({"classes": ["red", "red", "blue"]}, "repeated"),

@@ -7,7 +7,7 @@ from timeit import repeat
 import pytest
 from scipy.stats import beta
 
-from demur.monitoring.audit import accepted, draw
+from demur.monitoring.audit import draw, single_images
 from demur.monitoring.log_reader import read_logs
 from support.server import serve
 
@@ -46,6 +46,10 @@ def report(demur, log, tmp_path):
         return demur("audit", log, "--labels", sheet, "--json")
 
     return run
+
+
+def accepted(records):
+    return (case for case in single_images(records) if case.verdict.label)
 
 
 def records(log):
@@ -191,7 +195,10 @@ def test_format_1_is_read_whole_with_its_torn_last_line(demur, tmp_path):
 def test_one_certificate_is_audited_at_a_time(demur, tmp_path):
     run = demur("audit", FORMAT_1, "--sample", sheet := tmp_path / "sheet.csv")
     assert (run.code, "--risk 0.05" in run.err, "--risk 0.1" in run.err) == (2, True, True)
-    assert "No accepted" in demur("audit", FORMAT_1, "--sample", sheet, "--since", "2999-01-01").err
+    assert (
+        "No answer to audit"
+        in demur("audit", FORMAT_1, "--sample", sheet, "--since", "2999-01-01").err
+    )
     assert "It takes 29" in demur("audit", FORMAT_1, "--sample", sheet, "--risk", 0.1).err
     assert [row["id"] for row in read(sheet)] == ["second"]
 

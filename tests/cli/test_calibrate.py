@@ -7,7 +7,7 @@ import pytest
 from demur import load
 from demur.bundle.store import read_bundle, write_bundle
 from support import tiny
-from support.bundles import variant
+from support.bundles import certificates, variant
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def test_the_choices_are_kept_and_only_the_new_images_are_counted(
     assert run.code == 0
     assert "at most 5% are misclassified" in run.out
     assert graph(out).tuning == graph(tiny_bundle).tuning
-    assert {each.units for each in graph(out).calibration.certificates} == {600}
+    assert {each.units for each in certificates(graph(out).calibration)} == {600}
     answer, before = (load(f).predict(tiny.RED, channels="rgb") for f in (out, tiny_bundle))
     assert answer.label == "red"
     assert answer.version != before.version
@@ -49,7 +49,7 @@ def test_too_little_data_writes_a_bundle_without_the_old_certificates(calibrate,
     run = calibrate(medmnist, "--risk", 0.01)
     assert run.code == 3
     assert "there are 60, and 1% needs 299 accepted images with no error, 473 with one" in run.out
-    assert graph(out).calibration.certificates == ()
+    assert certificates(graph(out).calibration) == []
     assert load(out).predict(tiny.RED, channels="rgb").decision.reasons == ["uncertified"]
 
 
@@ -64,7 +64,7 @@ def test_the_working_directory_can_be_the_bundle(demur, tiny_bundle, medmnist, o
 
 def test_an_unusual_risk_is_certified_beside_the_standard_ones(calibrate, site, out):
     assert calibrate(site, "--risk", 0.07).code == 0
-    assert [each.risk for each in graph(out).calibration.certificates][-3:] == [0.05, 0.07, 0.1]
+    assert [each.risk for each in certificates(graph(out).calibration)][-3:] == [0.05, 0.07, 0.1]
 
 
 def test_each_claim_and_each_failed_stratum_has_its_own_line(calibrate, medmnist):
@@ -78,7 +78,7 @@ def test_groups_count_once(calibrate, site_table, out):
     run = calibrate(*site_table, "--risk", 0.1, "--critical", "")
     assert run.code == 0
     assert "1% is not certified. Too few groups: there are 200" in run.out
-    assert {(c.unit, c.units) for c in graph(out).calibration.certificates} == {("group", 200)}
+    assert {(c.unit, c.units) for c in certificates(graph(out).calibration)} == {("group", 200)}
 
 
 def test_seen_images_are_refused_and_nothing_is_written(calibrate, seen_images, out):
@@ -163,7 +163,7 @@ def test_new_critical_classes_drop_the_gate_and_keep_the_bound(calibrate, site, 
     assert run.code == 0
     assert "has no critical gate now" in run.err
     assert (graph(out).tuning.gates.critical, graph(out).tuning.sources.deferral) == (None, None)
-    bounds = {(c.critical_risk, c.critical_units) for c in graph(out).calibration.certificates}
+    bounds = {(c.critical_risk, c.critical_units) for c in certificates(graph(out).calibration)}
     assert bounds == {(0.1, 400)}
 
 

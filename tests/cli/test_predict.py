@@ -125,7 +125,7 @@ def test_a_wrong_call_exits_with_2_and_prints_no_answer(demur, tiny_bundle, imag
 def test_the_first_answer_comes_before_the_last_file_is_read(tiny_bundle, images):
     classifier = Classifier(read_bundle(tiny_bundle), name="tiny")
     files = [images / "a.png"] * 99 + [images / "late.png"]
-    results = answer_files(classifier, files, certificate=None, channels=None, frame=None)
+    results = answer_files(classifier, files, terms=classifier.terms(), channels=None, frame=None)
     next(results)
     (images / "late.png").write_bytes(tiny.encode(tiny.BLUE))
     assert list(results)[-1][1]["best_guess"] == "blue"

@@ -10,7 +10,7 @@ from demur.reporting.bundle_tables import null_fields
 from demur.reporting.card import model_card
 from demur.schema.manifest import Policy
 from support import tiny
-from support.bundles import variant
+from support.bundles import certificates, variant
 
 
 def test_the_stored_card_states_the_claim_with_its_counts(tiny_bundle):
@@ -22,7 +22,7 @@ def test_the_stored_card_states_the_claim_with_its_counts(tiny_bundle):
     assert "assumed to be independent" in card
     assert "| blue (critical) | 300 | 33.3% |" in card
     assert f"version {bundle.version('float32')}" in card
-    for each in bundle.manifest.graphs["float32"].calibration.certificates:
+    for each in certificates(bundle.manifest.graphs["float32"].calibration):
         assert f"| {each.accepted} of 900 | {each.accept_rate:.1%} | {each.errors} |" in card
 
 

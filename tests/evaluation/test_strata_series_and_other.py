@@ -54,7 +54,7 @@ def test_uncertified_and_unknown_strata_are_referred(by_clinic, evaluate):
     found, front = evaluate(by_clinic, [r for name in "acz" for r in healthy(2, clinic=name)])
     answered = {name: each.answered for name, each in found.served.strata.items()}
     assert answered == {"a": 1, "b": None, "c": 0, "z": 0}
-    assert "always referred: c, z" in front
+    assert "not certified for labels: c, z" in front
     assert list(found.subgroups) == ["clinic"]
 
 

@@ -13,6 +13,7 @@ from demur.schema.manifest import Policy
 from demur.scores.method_scores import Decomposition, MethodScores
 from demur.scores.numerics import softmax
 from support import tiny
+from support.bundles import certificates
 
 
 def test_the_usual_source_keeps_its_place_within_the_margin():
@@ -49,7 +50,7 @@ def test_calibration_counts_one_image_of_each_group(tiny_bundle):
     bundle = recalibrate(read_bundle(tiny_bundle), data, policy=Policy(risk=0.1), seed=0)
     calibration = bundle.manifest.graphs["float32"].calibration
     assert calibration.class_counts == (100, 100, 100)
-    assert {(each.unit, each.units) for each in calibration.certificates} == {("group", 300)}
+    assert {(each.unit, each.units) for each in certificates(calibration)} == {("group", 300)}
 
 
 def test_a_deferral_score_that_ignores_the_critical_classes_is_refitted_to_new_ones(tiny_bundle):

@@ -108,7 +108,7 @@ def test_sets_cover_and_p_values_are_uniform_on_new_images(model):
 )
 def test_answer_dicts_match_the_schema_exactly(changes):
     classifier = Classifier(variant(**changes), name="m")
-    for answer in classifier.answer(np.stack(SAMPLES), [Query("id", classifier.certificate())] * 5):
+    for answer in classifier.answer(np.stack(SAMPLES), [Query("id", classifier.terms())] * 5):
         text = json.dumps(answer, allow_nan=False)
         parsed = demur.Answer.model_validate_json(text, strict=True, extra="forbid")
         assert json.dumps(parsed.model_dump()) == text
@@ -143,7 +143,7 @@ def test_a_model_without_a_certificate_refers_everything():
 
 def test_nan_is_an_error_and_fails_alone():
     classifier = Classifier(tiny.make_bundle(nan_on_white=True, calibration=300), name="m")
-    queries = [Query(name, classifier.certificate(0.1)) for name in "abc"]
+    queries = [Query(name, classifier.terms(0.1)) for name in "abc"]
     first, poisoned, last = classifier.answer(np.stack([tiny.RED, tiny.POISON, tiny.BLUE]), queries)
     assert isinstance(poisoned, InferenceError)
     assert [(a["id"], a["label"]) for a in (first, last)] == [("a", "red"), ("c", "blue")]
@@ -154,8 +154,9 @@ def test_nan_is_an_error_and_fails_alone():
 def test_requests_in_one_batch_keep_their_own_risk(tiny_bundle):
     classifier = Classifier(read_bundle(tiny_bundle), name="m")
     certificates = [*classifier.info.certificates, None]
+    terms = [classifier.terms(usual_risk=each.risk if each else 1e-9) for each in certificates]
     pixels = np.stack([tiny.RED] * len(certificates))
-    answers = classifier.answer(pixels, [Query("id", each) for each in certificates])
+    answers = classifier.answer(pixels, [Query("id", each) for each in terms])
     thresholds = [answer["selection"]["threshold"] for answer in answers]
     assert thresholds == [each and each.threshold for each in certificates]
     assert [answer["label"] for answer in answers[-2:]] == ["red", None]

@@ -5,54 +5,55 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from demur.claims import binomial
-from demur.policy.certificate import (
-    OutcomeCounts,
-    candidate_thresholds,
-    certificate_at,
-    likeliest_pass,
-    pooled_sequence,
-)
-from demur.schema.manifest import Policy
+from demur.claims.binomial import ONE_SAMPLE
+from demur.policy.labels import candidate_thresholds
+from demur.policy.search import FixedSequence, Tally, likeliest_pass
+from demur.schema.manifest import BoundCount
 
 risks = st.floats(0.002, 0.5)
+BOTH = {"errors": 0.01, "critical_misses": 0.05}
 
 
 def counts(accepted, errors, *, misses=None, critical_units=0):
     """The counts at each candidate, of which the last accepts every unit."""
-    among = {"errors": accepted, "critical_misses": [critical_units] * len(errors)}
-    failures = {"errors": errors, "critical_misses": misses or [0] * len(errors)}
-    arrays = (
-        {name: np.array(row, float) for name, row in each.items()} for each in (among, failures)
-    )
-    return OutcomeCounts(accepted[-1], *arrays, {name: row[-1] for name, row in among.items()})
+    steps, units = len(errors), accepted[-1]
+    critical, misses = np.full(steps, critical_units), np.array(misses or [0] * steps)
+    return {
+        "errors": Tally(np.array(accepted), np.array(errors), units, units),
+        "critical_misses": Tally(critical, misses, units, critical_units),
+    }
 
 
 def pointing_at(step, found):
     """A tune split that is flawless at `step`, the first or the last, and hopeless elsewhere."""
-    steps = len(found.among["errors"])
+    steps = len(found["errors"].among)
     errors = [0 if each == step else 5000 for each in range(steps)]
     return counts([10_000] * steps, errors, critical_units=10_000)
 
 
-def certified(found, *, risk=0.01, critical_risk=None, tune=None):
-    """By default, the tune split starts the test at the strictest candidate."""
-    candidates = np.linspace(0.9, 0.1, len(found.among["errors"])).tolist()
-    policy = Policy(risk=risk, critical=("a",), critical_risk=critical_risk)
-    tune = tune or pointing_at(0, found)
-    return pooled_sequence(
-        found, tune=tune, candidates=candidates, policy=policy, unit="image"
-    ).certificate()
+def start(tune, found, levels):
+    return likeliest_pass(tune, found, levels, ONE_SAMPLE)
 
 
-def shortfall(found, **rest):
-    return pooled_sequence(found, candidates=range(len(found.among["errors"])), **rest).shortfall()
+def certified(found, *, critical_risk=None, tune=None):
+    """The errors at the last pass. By default, the test starts at the strictest candidate."""
+    levels = BOTH if critical_risk else {"errors": 0.01}
+    first = start(tune or pointing_at(0, found), found, levels)
+    if (step := FixedSequence(found, levels, first, ONE_SAMPLE).last_pass()) is None:
+        return None
+    failures, units = found["errors"].at(step)
+    return BoundCount(level=0.01, failures=failures, units=units)
+
+
+def shortfall(found, levels, unit, first=0):
+    return FixedSequence(found, levels, first, ONE_SAMPLE).shortfall(unit)
 
 
 @pytest.mark.parametrize(
     ("risk", "least"), [(0.01, [299, 473, 628]), (0.005, [598, 947, 1258]), (0.05, [59, 93, 124])]
 )
 def test_least_units_for_none_one_and_two_errors(risk, least):
-    assert [binomial.min_units(risk=risk, errors=errors) for errors in range(3)] == least
+    assert [ONE_SAMPLE.least_units(risk, errors) for errors in range(3)] == least
 
 
 @given(st.integers(0, 60), st.integers(0, 3000), risks)
@@ -63,9 +64,9 @@ def test_p_value_is_the_binomial_cdf(errors, more, risk):
 
 @given(st.integers(0, 40), risks)
 def test_least_units_most_errors_and_upper_bound_agree(errors, risk):
-    units = binomial.min_units(risk=risk, errors=errors)
-    assert binomial.max_errors(units=units, risk=risk) == errors
-    assert binomial.max_errors(units=units - 1, risk=risk) == errors - 1
+    units = ONE_SAMPLE.least_units(risk, errors)
+    assert ONE_SAMPLE.most_failures(units, risk) == errors
+    assert ONE_SAMPLE.most_failures(units - 1, risk) == errors - 1
     assert binomial.upper_bound(errors=errors, units=units) <= risk
     assert binomial.upper_bound(errors=errors, units=units - 1) > risk
 
@@ -73,7 +74,7 @@ def test_least_units_most_errors_and_upper_bound_agree(errors, risk):
 def test_no_units_prove_nothing():
     assert binomial.p_value(errors=0, units=0, risk=0.5) == 1
     assert binomial.upper_bound(errors=0, units=0) == 1
-    assert binomial.max_errors(units=0, risk=0.5) == -1
+    assert ONE_SAMPLE.most_failures(0, 0.5) == -1
 
 
 def test_beta_binomial_matches_scipy():
@@ -92,32 +93,32 @@ def test_tied_scores_give_one_candidate():
 
 
 def test_299_units_certify_one_percent_and_298_do_not():
-    assert certified(counts([299], [0])).accepted == 299
+    assert certified(counts([299], [0])).units == 299
     assert certified(counts([298], [0])) is None
 
 
 def test_the_last_pass_is_served():
     certificate = certified(counts([300, 480, 500], [0, 1, 2]))
-    assert (certificate.accepted, certificate.errors, certificate.units) == (480, 1, 500)
+    assert (certificate.units, certificate.failures) == (480, 1)
 
 
 def test_a_failure_is_never_followed_by_a_restart():
-    assert certified(counts([300, 400, 9000], [0, 1, 1])).accepted == 300
+    assert certified(counts([300, 400, 9000], [0, 1, 1])).units == 300
     assert certified(counts([400, 9000], [1, 1])) is None
 
 
 def test_the_tune_split_alone_says_where_the_test_starts():
     found = counts([300, 400, 9000], [0, 1, 1])  # passes, fails, passes
-    assert certified(found, tune=pointing_at(0, found)).accepted == 300
-    assert certified(found, tune=pointing_at(2, found)).accepted == 9000
+    assert certified(found, tune=pointing_at(0, found)).units == 300
+    assert certified(found, tune=pointing_at(2, found)).units == 9000
 
 
 def test_the_test_starts_past_the_thresholds_that_accept_too_few():
     accepted = [*range(10, 1010, 10)]
     tune = counts(accepted, [0] * 80 + [*range(5, 105, 5)])
     found = counts(accepted, [0] * 85 + [*range(20, 320, 20)])
-    assert 29 <= likeliest_pass(tune, 1000, Policy()) < 80
-    assert certified(found, tune=tune).accepted == 850
+    assert 29 <= start(tune, found, {"errors": 0.01}) < 80
+    assert certified(found, tune=tune).units == 850
     assert certified(found, tune=pointing_at(0, found)) is None
 
 
@@ -128,14 +129,8 @@ def test_the_critical_bound_needs_59_critical_units():
 
 def test_a_tune_split_without_critical_images_still_steers_clear_of_errors():
     tune = counts([*range(10, 1010, 10)], [0] * 80 + [*range(5, 105, 5)])
-    start = likeliest_pass(tune, 2000, Policy(critical=("a",), critical_risk=0.05))
-    assert start == likeliest_pass(tune, 2000, Policy()) < 80
-
-
-def test_a_request_takes_the_largest_risk_at_or_below_its_own():
-    certificates = [certified(counts([900], [0]), risk=risk) for risk in (0.01, 0.05)]
-    assert certificate_at(certificates, 0.009) is None
-    assert [certificate_at(certificates, r).risk for r in (0.01, 0.049, 0.5)] == [0.01, 0.01, 0.05]
+    found = counts([2000], [0])
+    assert start(tune, found, BOTH) == start(tune, found, {"errors": 0.01}) < 80
 
 
 @pytest.mark.parametrize(
@@ -155,8 +150,7 @@ def test_a_request_takes_the_largest_risk_at_or_below_its_own():
     ],
 )
 def test_a_failure_is_explained_by_its_one_cause(found, words):
-    policy = Policy(critical=("a",), critical_risk=0.05)
-    why = shortfall(found, tune=pointing_at(0, found), policy=policy, unit="group")
+    why = shortfall(found, BOTH, "group")
     assert words in why
     assert why.count(":") == 1
 
@@ -171,12 +165,11 @@ def test_a_failure_is_explained_by_its_one_cause(found, words):
 )
 def test_more_data_is_called_useless_only_if_no_threshold_shows_promise(accepted, words):
     found = counts([accepted, 900], [0, 20])
-    assert words in shortfall(found, tune=pointing_at(1, found), policy=Policy(), unit="image")
+    assert words in shortfall(found, {"errors": 0.01}, "image", first=1)
 
 
 @given(st.integers(0, 700), st.integers(0, 6), st.integers(0, 150), st.integers(0, 3))
 def test_there_is_an_explanation_exactly_when_there_is_no_certificate(right, wrong, safe, missed):
     found = counts([right + wrong], [wrong], misses=[missed], critical_units=safe + missed)
-    policy = Policy(critical=("a",), critical_risk=0.05)
-    why = shortfall(found, tune=pointing_at(0, found), policy=policy, unit="image")
+    why = shortfall(found, BOTH, "image")
     assert bool(why) == (certified(found, critical_risk=0.05) is None)

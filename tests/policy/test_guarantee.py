@@ -8,18 +8,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 
-from demur.policy.certificate import candidate_thresholds, count_at_thresholds, pooled_sequence
+from demur.policy.labels import candidate_thresholds, tallies
 from demur.policy.units import one_per_group, share_of_group
-from demur.schema.manifest import Gates, Policy
-from demur.scores.combine import Evidence
+from demur.schema.manifest import Policy
+from support import worlds
 
 pytestmark = pytest.mark.slow
 
-NO_GATES = Gates(ood=None, quality=None, critical=None)
-CRITICAL = np.array([False, True])
 TRIALS = 200
 # A procedure that fails exactly 5% of the time exceeds this in under 1% of runs.
 MOST_FAILURES_BY_CHANCE = 18
+
+
+@pytest.fixture(autouse=True)
+def _only_the_risk_asked(monkeypatch):
+    monkeypatch.setattr("demur.policy.labels.STANDARD_RISKS", ())
 
 
 @dataclass
@@ -43,38 +46,28 @@ class World:
         score, labels = rng.random(groups), (rng.random(groups) < 0.3).astype(np.intp)
         wrong = rng.random(groups) < self.worst * (1 - score) ** self.power
         group = np.arange(groups).repeat(self.frames)
-        return Evidence((labels ^ wrong)[group], score[group]), labels[group], group
+        return (labels ^ wrong)[group], score[group], labels[group], group
 
 
 def simulate(world, *, units, trials=TRIALS, by_group=True):
-    """Yield the tune and calibration counts of each trial, with the candidates."""
-    rng = np.random.default_rng(0)
+    """Yield the calibration and tune units of each trial."""
+    rng, policy = np.random.default_rng(0), Policy(critical=("critical",))
     for trial in range(trials):
         if trial % 10 == 0:
-            evidence, labels, groups = world.draw(units * 3 // 5, rng)
-            rule = {"candidates": candidate_thresholds(evidence.selection)}
-            rule |= {"gates": NO_GATES, "critical": CRITICAL}
-            weights = share_of_group(groups) if by_group else np.ones(len(groups))
-            tune = count_at_thresholds(evidence, labels, weights=weights, **rule)
-        evidence, labels, groups = world.draw(units, rng)
-        weights = one_per_group(groups, seed=trial) if by_group else np.ones(len(groups))
-        yield (
-            count_at_thresholds(evidence, labels, weights=weights, **rule),
-            tune,
-            rule["candidates"],
-        )
+            *drawn, groups = world.draw(units * 3 // 5, rng)
+            candidates = candidate_thresholds(drawn[1])
+            weights = share_of_group(groups) if by_group else None
+            tune = worlds.images(policy, *drawn, weights=weights, candidates=candidates)
+        *drawn, groups = world.draw(units, rng)
+        found = worlds.images(policy, *drawn, candidates=candidates)
+        yield found.take(one_per_group(groups, seed=trial) > 0) if by_group else found, tune
 
 
 def thresholds(runs, *, risk, critical_risk=None):
     """The certified threshold of each trial; 1, which accepts nothing, where there is none."""
-    policy = Policy(risk=risk, critical_risk=critical_risk)
-    certificates = (
-        pooled_sequence(
-            found, tune=tune, candidates=candidates, policy=policy, unit="image"
-        ).certificate()
-        for found, tune, candidates in runs
-    )
-    return np.array([each.threshold if each else 1.0 for each in certificates])
+    policy = Policy(risk=risk, critical=("critical",), critical_risk=critical_risk)
+    claims = (worlds.certified("label", policy, *each) for each in runs)
+    return np.nan_to_num([worlds.cuts(each, "accept_from")[0] for each in claims], nan=1)
 
 
 def outcome(broken, found):
@@ -108,9 +101,10 @@ def test_risk_holds_and_most_images_are_accepted(good_runs):
 
 def test_trusting_the_observed_error_rate_breaks_it(good_runs):
     found = []
-    for counts, _, candidates in good_runs:
-        looks_fine = counts.failures["errors"] <= 0.01 * counts.among["errors"]
-        found.append(candidates[np.flatnonzero(looks_fine)[-1]])
+    for units, _ in good_runs:
+        counts = tallies(units, ["errors"])["errors"]
+        looks_fine = counts.failures <= 0.01 * counts.among
+        found.append(units.candidates[np.flatnonzero(looks_fine)[-1]])
     found = np.array(found)
     assert outcome(GOOD.risk(found) > 0.01, found)[0] > 0.25
 

@@ -1,8 +1,10 @@
 """A bound is one small class: once it is listed, it is tested, stored and shown everywhere."""
 
 import json
+import re
 
 import pytest
+from starlette.testclient import TestClient
 
 import demur
 from demur.bundle.store import read_bundle, write_bundle
@@ -10,10 +12,14 @@ from demur.policy.bounds import BOUNDS
 from demur.policy.bounds.base import Bound
 from demur.reporting.card import model_card
 from demur.reporting.outlook import outlook
+from demur.schema.certificates import Certificate
 from demur.schema.manifest import Policy
+from demur.server.app import create_app
+from demur.server.settings import Settings
 from demur.text import percent
 from support import tiny
 from support.bundles import variant
+from support.review import fresh, label_all
 
 POLICY = Policy(risk=0.1)
 
@@ -43,7 +49,7 @@ def plug_in(monkeypatch):
 
 
 def served(bundle):
-    return bundle.manifest.graphs["float32"].calibration.certificates[-1]
+    return Certificate.of(bundle.manifest.graphs["float32"].calibration.in_force("label"))
 
 
 def test_it_tightens_the_threshold_and_is_stored_with_its_counts(plug_in, tmp_path):
@@ -81,6 +87,28 @@ def test_the_card_the_report_and_the_json_show_it(plug_in, demur, tmp_path):
         assert text in front
 
 
+def test_the_monitor_its_metrics_and_an_audit_check_it(plug_in, demur, tmp_path):
+    plug_in(0.04)
+    write_bundle(variant(policy=tiny.POLICY.model_copy(update={"risk": 0.1})), tmp_path / "model")
+    log, sheet = tmp_path / "log", tmp_path / "sheet.csv"
+    options = {"review": str(tmp_path / "cases.db"), "audit_share": 1, "review_keys": ("k" * 20,)}
+    app = create_app(Settings(models=(str(tmp_path / "model"),), decision_log=log, **options))
+    with TestClient(app) as http:
+        for _ in range(12):  # They look red, and the reviewer finds them green.
+            http.post("/v1/models/model/predict", content=fresh(tiny.RED)).raise_for_status()
+        key = {"headers": {"authorization": "Bearer " + "k" * 20}}
+        label_all(http, lambda _: "green", **key)
+        reading = http.get("/v1/models/model/monitor", **key).json()["bounds"]["missed_greens"]
+        metrics = http.get("/metrics").text
+    assert (reading["verdict"], reading["labels"], reading["errors"]) == ("refuted", 12, 12)
+    assert re.search(r'demur_monitor_verdict{.*"missed_greens".*"refuted".*} 1', metrics)
+
+    assert demur("audit", log, "--sample", sheet, "--critical", "blue").code == 0
+    sheet.write_text(re.sub(r"^(case-[^,]*),", r"\1,green", sheet.read_text(), flags=re.M))
+    found = json.loads(demur("audit", log, "--labels", sheet, "--json").out)
+    assert found["bounds"]["missed_greens"]["verdict"] == "refuted"
+
+
 def test_too_few_of_its_units_are_foreseen_and_explained(plug_in):
     plug_in(0.01)
     section, warnings = outlook(POLICY, tiny.labelled(600, seed=2))
@@ -89,11 +117,3 @@ def test_too_few_of_its_units_are_foreseen_and_explained(plug_in):
     assert warnings[0].endswith("Add green images.")
     card = model_card(variant(policy=POLICY))
     assert "10% is not certified. Too few green images: there are 200, and a green risk" in card
-
-
-def test_without_it_a_certificate_is_stored_with_the_fields_of_format_1(tiny_bundle, request):
-    def fields(folder):
-        graph = json.loads((folder / "bundle.json").read_text())["graphs"]["float32"]
-        return list(graph["calibration"]["certificates"][0])
-
-    assert fields(tiny_bundle) == fields(request.config.rootpath / "tests/fixtures/bundle-v1")

@@ -10,7 +10,6 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import pytest
 from PIL import Image
@@ -21,7 +20,6 @@ from demur.certify.recalibration import recalibrate
 from demur.monitoring.log_reader import read_logs
 from demur.reporting.card import model_card
 from demur.review import lookups
-from demur.review.audit_sample import AuditSample
 from demur.schema.decision_log import DecisionRecord
 from support import tiny
 from support.review import Store
@@ -61,7 +59,7 @@ def test_a_classifier_can_be_described_and_calibrated_again():
     bundle = read_bundle(FIXTURES / "bundle-v1")
     assert f"version {RECORDED[0]['answer']['version']}" in model_card(bundle)
     renewed = recalibrate(bundle, tiny.labelled(600, seed=7), policy=tiny.POLICY, seed=0)
-    assert renewed.manifest.graphs["float32"].calibration.certificates[-1].units == 600
+    assert renewed.manifest.graphs["float32"].calibration.in_force("label")[None].units == 600
 
 
 def test_strata_and_triage_give_the_recorded_answers():
@@ -107,14 +105,15 @@ def test_a_decision_log_is_read_whole():
     for record, line in zip(records, written, strict=True):
         whole = DecisionRecord.model_validate(line)
         assert_holds(whole.model_dump(mode="json"), line)
-        assert_holds(whole.model_dump(mode="json"), msgspec.to_builtins(record))
+        assert (record.id, record.answer.label) == (whole.id, whole.answer.label)
+        assert record.answer.guarantee.levels["errors"] == whole.answer.guarantee.risk
 
 
 def test_a_review_store_opens_whole_and_goes_on(tmp_path):
     with closing(sqlite3.connect(file := tmp_path / "cases.db")) as connection:
         connection.executescript((FIXTURES / "review_store_v1.sql").read_text())
     with Store(file, FIXTURES / "bundle-v1") as store:
-        database, info = store.database, store.model.info
+        database = store.database
         page = lookups.list_cases(database, state=None, after=0, limit=9)
         expired, audit, waiting = (lookups.read_case(database, case.id) for case in page.cases)
         assert (expired.state, waiting.state, audit.source) == ("expired", "open", "lab")
@@ -126,6 +125,5 @@ def test_a_review_store_opens_whole_and_goes_on(tmp_path):
         image = lookups.read_image(database, waiting.id).data
         assert np.array_equal(Image.open(io.BytesIO(image)), tiny.AMBIGUOUS)
         assert store.add(image) == [store.labelling.lease().id] == [waiting.id]
-        sample = AuditSample(database, model=info.name, version=info.version, critical=["blue"])
-        (monitor,) = sample.read([store.certificate])
+        monitor = store.monitor(store.sample())
         assert (monitor.risk.errors, monitor.critical.errors) == (1, 1)

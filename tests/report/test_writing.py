@@ -1,16 +1,18 @@
+import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+from demur.bundle.migrations import migrated
 from demur.bundle.store import read_bundle, write_bundle
-from demur.certify.recalibration import recalibrate
 from demur.reporting.bundle_tables import NEW_DATA
 from demur.schema.manifest import Policy
 from demur.workflows import publishing
 from support import tiny
-from support.bundles import variant
+from support.bundles import certificates, variant
 
 
 @pytest.fixture
@@ -84,10 +86,9 @@ def test_a_bare_uncertified_model_and_one_image_still_make_a_report(report, tmp_
     ids=["as the first release wrapped", "as it trained"],
 )
 def test_an_older_wrapped_bundle_is_known_by_its_splits(report, colours, tmp_path, splits, warned):
-    bundle = variant(provenance={"splits": splits})
-    renewed = recalibrate(bundle, tiny.labelled(90, seed=5), policy=tiny.POLICY, seed=0)
-    assert renewed.manifest.wrapped == warned
-    write_bundle(bundle, tmp_path / "old")
+    old = json.loads((Path(__file__).parents[1] / "fixtures/bundle-v1/bundle.json").read_text())
+    provenance = migrated(old | {"provenance": {"splits": splits}})["provenance"]
+    write_bundle(variant(provenance=provenance), tmp_path / "old")
     assert (NEW_DATA in report(tmp_path / "old", colours).partition("</footer>")[0]) == warned
 
 
@@ -124,7 +125,7 @@ def test_a_calibration_report_counts_what_the_certificate_counted(demur, tiny_bu
 
     page = (tmp_path / "site.report.html").read_text()
     bundle = read_bundle(tmp_path / "site")
-    certificate = bundle.manifest.graphs["float32"].calibration.certificates[-1]
+    certificate = certificates(bundle.manifest.graphs["float32"].calibration)[-1]
     assert "certified on these same 200 images" in page
     assert f"{certificate.errors}/{certificate.accepted} = " in page
     assert bundle.version("float32") in page

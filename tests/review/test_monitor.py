@@ -4,15 +4,14 @@ import numpy as np
 import pytest
 
 from demur.claims import sequential
-from demur.claims.outcomes import Outcome
+from demur.claims.outcomes import Marks
 from demur.claims.sequential import read_monitor
-from demur.review.audit_sample import AuditSample
 from support import tiny
 from support.review import fresh
 
 
-def outcomes(failed):
-    return np.where(failed, Outcome.FAILED, Outcome.PASSED).astype(np.uint8)
+def outcomes(failed, unlabelled=False):
+    return Marks(failed | unlabelled, ~failed | unlabelled, np.zeros_like(failed))
 
 
 def runs(rate, *, count, labels=5000):
@@ -89,8 +88,8 @@ def test_after_an_alarm_only_new_labels_confirm_again():
 
 def test_a_missing_label_helps_neither_verdict():
     """People skip the hard images, or label them first."""
-    clean, bad = outcomes(np.zeros(1000, bool)), outcomes(np.arange(1000) % 100 == 0)
-    clean[::20] = bad[bad == Outcome.PASSED] = Outcome.PASSED_OR_FAILED
+    place = np.arange(1000)
+    clean, bad = outcomes(place < 0, place % 20 == 0), outcomes(place % 100 == 0, place % 100 > 0)
     assert {read_monitor(each, level=0.01).verdict for each in (clean, bad)} == {"watching"}
 
 
@@ -100,13 +99,10 @@ def test_a_high_level_is_tested_too(level):
 
 
 def test_it_reads_each_audit_file_once_and_follows_corrections(store):
-    info, file = store.model.info, fresh(tiny.RED)
-
-    def sample(version=info.version):
-        return AuditSample(store.database, model=info.name, version=version, critical=["blue"])
+    sample, file = store.sample, fresh(tiny.RED)
 
     def counts(sample):
-        (monitor,) = sample.read([store.certificate])
+        monitor = store.monitor(sample)
         return [(each.labels, each.errors) for each in (monitor.risk, monitor.critical)]
 
     followed = sample()

@@ -117,7 +117,7 @@ def loosen(folder):
 
 
 def from_the_future(folder):
-    bundles.rewrite_manifest(folder, lambda manifest: manifest.update(format_version=3))
+    bundles.rewrite_manifest(folder, lambda manifest: manifest.update(format_version=9))
 
 
 def point_outside(folder):

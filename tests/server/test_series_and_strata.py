@@ -54,9 +54,16 @@ def test_it_keeps_no_state_and_reads_no_frame_after_the_verdict(served):
     for _ in range(tracks.FRAMES + 1):
         first = post(served, [UNCLEAR]).json()
         assert (first["label"], first["decision"]["action"], first["frames"]) == (None, "more", 1)
-    done = post(served, [FOREIGN, RED, b"not an image"], fields="best_guess").json()
-    assert (done["label"], done["frames"]) == ("red", 2)
-    assert done["answers"][1] == {"best_guess": "red"}
+    done = post(served, [FOREIGN, BLUE, b"not an image"], fields="best_guess").json()
+    assert (done["label"], done["triage"]["call"], done["frames"]) == ("blue", "urgent", 2)
+    assert done["answers"][1] == {"best_guess": "blue"}
+
+
+def test_a_short_series_is_cleared_only_when_declared_complete(served):
+    waiting, whole = (post(served, [RED, RED], **q).json() for q in ({}, {"complete": "true"}))
+    assert (waiting["label"], waiting["triage"]["call"]) == ("red", "unsure")
+    assert (waiting["triage"]["final"], whole["triage"]["final"]) == (False, True)
+    assert whole["triage"]["call"] == "clear"
 
 
 def test_a_bad_frame_is_named(served):
@@ -99,9 +106,9 @@ def test_frames_are_logged_as_such_and_counted_apart(served, log, demur, tmp_pat
     post(served, [UNCLEAR] * 6)
     assert [now - then for now, then in zip(counts(), before, strict=True)] == [1, 1, 1, 6, 0]
     logged = {each.id: each.series for each in read_logs([log], warn=pytest.fail)}
-    assert (logged["sign-0"]["decision"]["action"], logged["sign-1"]["label"]) == ("more", "red")
+    assert (logged["sign-0"].decision.action, logged["sign-1"].label) == ("more", "red")
     audit = demur("audit", log, "--model", "series", "--sample", tmp_path / "sheet.csv")
-    assert "No accepted answer" in audit.err
+    assert "No answer to audit" in audit.err
     assert served.metric("demur_certified_bound", bound="series_errors") == 0.05
     assert served.metric("demur_series_accept_rate") > 0.8
 
@@ -120,14 +127,15 @@ def test_a_request_names_its_stratum(served):
     north, south = ask(source=NORTH), ask(source=SOUTH)
     assert (north["label"], north["guarantee"]["stratum"]) == ("red", NORTH)
     assert south["guarantee"]["stratum"] == SOUTH
+    assert (north["triage"]["call"], north["triage"]["guarantee"]["stratum"]) == ("clear", NORTH)
     assert south["selection"]["threshold"] > north["selection"]["threshold"]
     for answer in (ask(), ask(source=SMALL)):
         assert (answer["decision"]["reasons"], answer["guarantee"]) == (["uncertified"], None)
-        assert answer["triage"]["call"] == "clear"
+        assert (answer["triage"]["call"], answer["triage"]["guarantee"]["bounds"]) == ("unsure", {})
     assert ask(source="west")["code"] == "invalid_request"
     assert served.metric("demur_stratum_accept_rate", stratum=NORTH) > 0.9
     assert served.metric("demur_stratum_accept_rate", stratum=SMALL) == 0
-    assert served.metric("demur_triage_total", source=SMALL, call="clear") == 1
+    assert served.metric("demur_triage_total", source=SMALL, call="unsure") == 1
 
 
 def test_the_open_inference_protocol_has_triage_and_the_stratum(served):

@@ -10,6 +10,7 @@ from demur.bundle.seen import Seen
 from demur.certify.assembly import certify_draft, tune_draft
 from demur.certify.draft import Draft
 from demur.datasets.synthetic.tuning_outliers import synthetic_outliers
+from demur.schema.certificates import Certificate
 from demur.schema.manifest import Preprocessing
 from support import tiny
 
@@ -48,3 +49,7 @@ def rewrite_manifest(folder, change):
     change(document)
     checksum = hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()
     (folder / "bundle.json").write_text(json.dumps(document | {"sha256": checksum}))
+
+
+def certificates(calibration):
+    return [Certificate.of(each) for each in calibration.certified("label")]

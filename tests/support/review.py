@@ -4,6 +4,8 @@ import hashlib
 import itertools
 
 from demur import load
+from demur.monitoring.monitor import Monitor
+from demur.review.audit_sample import AuditSample
 from demur.review.cases import NewCase, Upload
 from demur.review.database import Database
 from demur.review.hashes import case_id
@@ -51,6 +53,16 @@ class Store:
         cases = [*self.cases(*arguments, **options)]
         assert not any(self.intake.add(cases))
         return [case.id for case in cases]
+
+    def sample(self, version=None):
+        info, policy = self.model.info, self.model._task.policy
+        return AuditSample(self.database, info.name, version or info.version, info.classes, policy)
+
+    def monitor(self, sample):
+        terms = self.model._task.terms(0.05)
+        return Monitor.of(
+            "", "", sample.read([each for each in (terms.labels, terms.triage) if each])
+        )
 
     def label(self, ids, label):
         for id in ids:

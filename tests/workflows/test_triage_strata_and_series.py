@@ -8,6 +8,7 @@ from support.foreign_models import save_model
 
 NORTH, SOUTH, SMALL = tracks.SITES
 LAX = {"risk": 0.2, "critical": ["blue"], "critical_risk": 0.3, "false_alarm_risk": 0.2}
+NOTHING_CRITICAL = {"critical": [], "critical_risk": None, "false_alarm_risk": None}
 
 
 @pytest.fixture(scope="module")
@@ -70,14 +71,14 @@ def test_series_and_triage(jobs, table, job):
     card = (result.folder / "card.md").read_text()
     assert "### Triage" in card
     for claim in (result.summary[-1].note, card.partition("It does not cover")[0]):
-        assert "a whole series" in claim
+        assert "a series of up to 2 frames in the place of each image" in claim
     assert "### Series of up to 2 frames" in card
 
 
 @pytest.mark.parametrize("job", JOBS)
 def test_a_stratum_that_is_too_small_is_named_before_and_after(jobs, table, job):
     result = jobs[job](table, strata="site", risk=0.18)
-    before, after = (each for each in result.warnings if SMALL in each)
+    before, *_, after = (each for each in result.warnings if SMALL in each)
     assert " more)" in before
     assert "always referred" in after
     model, image = demur.load(result.folder), of_class("red")[-5]
@@ -118,10 +119,9 @@ def test_images_of_no_class_may_be_in_strata_and_series(jobs, with_others, polic
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"series": 2, "strata": "site"}, "does not combine"),
         ({"strata": "clinic"}, "clinic"),
         ({"strata": "group"}, "1 to 100 different values"),
-        ({"series": 2, "group_column": "site"}, "A series has one label"),
+        ({"series": 2, "group_column": "site", **NOTHING_CRITICAL}, "A series has one label"),
         ({"critical": [], "critical_risk": None}, "--false-alarm-risk needs critical classes"),
     ],
     ids=str,

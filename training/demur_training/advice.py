@@ -5,12 +5,10 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from demur.claims.binomial import DELTA, min_units, upper_bound
+from demur.certify.needs import needs
+from demur.claims.binomial import upper_bound
 from demur.datasets.labelled import LabelledImages
 from demur.datasets.splits import Splits, split_by_group
-from demur.policy.bounds import BOUNDS, levels
-from demur.policy.strata import stratum_delta
-from demur.policy.triage import SIDE_DELTA
 from demur.policy.units import share_of_group
 from demur.schema.manifest import Policy
 from demur.text import percent, some_of
@@ -86,12 +84,8 @@ def _other_splits(
 
 def _shortfall(policy: Policy, calibration: LabelledImages) -> float:
     """How many times larger the split must be, at best, for the bound that is furthest off."""
-    weights, critical = share_of_group(calibration.units), policy.critical_mask(calibration.classes)
-    deltas = {"label": stratum_delta(policy) if policy.strata else DELTA, "triage": SIDE_DELTA}
-    ratios = []
-    for name, level in (levels(policy) | levels(policy, "triage")).items():
-        bound = BOUNDS[name]
-        units = bound.most_units(calibration.labels, weights, critical)
-        needed = min_units(risk=level, delta=deltas[bound.decision])
-        ratios.append(needed / units if units else math.inf)
-    return max(ratios)
+    ratios: dict[object, list[float]] = {}
+    for each in needs(policy, calibration):
+        ratio = each.least / each.units if each.units else math.inf
+        ratios.setdefault((each.bound, each.series), []).append(ratio)
+    return max(map(min, ratios.values()))  # One stratum is enough for a certificate.

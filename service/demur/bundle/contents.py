@@ -2,17 +2,16 @@
 
 import hashlib
 import io
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from demur.policy.series import SeriesTable
-from demur.schema.arrays import Floats, Ints, Outputs
-from demur.schema.manifest import BaseManifest, Manifest, Precision, UpscaleManifest
-from demur.scores.combine import Evidence
+from demur.policy.scored import ScoreTable
+from demur.schema.arrays import Outputs
+from demur.schema.manifest import BaseManifest, Manifest, Precision, Scope, UpscaleManifest
 
 MANIFEST = "bundle.json"
 CARD = "card.md"
@@ -24,28 +23,6 @@ GRAPH_FILES: dict[Precision, str] = {"float32": "model.onnx", "int8": "model.int
 OWN_FILES = {MANIFEST, CARD, PROBES, SCORES, SEEN, TORCHSCRIPT, *GRAPH_FILES.values()}
 
 _Manifest = TypeVar("_Manifest", bound=BaseManifest)
-
-
-@dataclass(frozen=True)
-class ScoreTable:
-    """What the rule saw of one split, with the labels."""
-
-    evidence: Evidence
-    labels: Ints
-    weights: Floats
-    """How much of an independent unit each image is."""
-    sources: Sequence[str] | None = None
-    """Each image's cell in the column that names the strata."""
-    series: SeriesTable | None = None
-
-    def arrays(self) -> dict[str, NDArray[Any]]:
-        columns = {field.name: getattr(self.evidence, field.name) for field in fields(Evidence)}
-        present = {name: column for name, column in columns.items() if column is not None}
-        if self.sources is not None:
-            present["sources"] = np.array(self.sources, dtype=str)
-        if self.series is not None:
-            present |= {f"series_{name}": each for name, each in self.series._asdict().items()}
-        return present | {"labels": self.labels, "weights": self.weights}
 
 
 @dataclass(frozen=True)
@@ -79,36 +56,23 @@ class Bundle(_Contents[Manifest]):
         """
         manifest = self.manifest
         graph = manifest.graphs[precision]
-        tuning, calibration = graph.tuning, graph.calibration
+        scopes = {*Scope.model_fields, "cuts"}
         parts = (
             manifest.files[graph.file],
             manifest.classes,
             manifest.preprocessing.model_dump(exclude_defaults=True),
             manifest.policy.model_dump(exclude_defaults=True),
-            tuning.model_dump(include={"sources", "temperature", "gates"}, exclude_none=True),
-            [(each.risk, each.threshold) for each in calibration.certificates],
-            calibration.set_threshold,
-        )
-        triage = calibration.triage
-        added = [
-            triage and (triage.clear_below, triage.urgent_above),
+            graph.tuning.model_dump(include={"sources", "temperature", "gates"}, exclude_none=True),
             [
-                (each.risk, name, stratum.threshold)
-                for each in calibration.certificates
-                for name, stratum in (each.strata or {}).items()
+                each.model_dump(include=scopes, exclude_defaults=True)
+                for each in graph.calibration.claims
             ],
-            [(each.risk, each.threshold) for each in calibration.series_certificates],
-        ]
-        return hashlib.sha256(ascii((*parts, *filter(None, added))).encode()).hexdigest()[:8]
+            graph.calibration.set_threshold,
+        )
+        return graph.version or hashlib.sha256(ascii(parts).encode()).hexdigest()[:8]
 
     def scores(self, precision: Precision, split: Literal["tune", "calibration"]) -> ScoreTable:
-        columns = self.arrays(SCORES, f"{precision}/{split}/")
-        labels, weights = columns.pop("labels"), columns.pop("weights")
-        sources = columns.pop("sources").tolist() if "sources" in columns else None
-        series = None
-        if "series_labels" in columns:
-            series = SeriesTable(*(columns.pop(f"series_{name}") for name in SeriesTable._fields))
-        return ScoreTable(Evidence(**columns), labels, weights, sources, series)
+        return ScoreTable.from_arrays(self.arrays(SCORES, f"{precision}/{split}/"))
 
 
 class UpscaleBundle(_Contents[UpscaleManifest]):

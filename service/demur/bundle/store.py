@@ -22,6 +22,7 @@ from demur.bundle.contents import (
     UpscaleBundle,
 )
 from demur.bundle.interrupts import uninterrupted
+from demur.bundle.migrations import migrated
 from demur.schema.errors import BundleError, UsageError
 from demur.schema.manifest import FORMAT_VERSION, Manifest, UpscaleManifest
 
@@ -124,7 +125,11 @@ def _read_manifest(folder: Path) -> Manifest | UpscaleManifest:
         )
     kind = UpscaleManifest if document.get("task") == "upscale" else Manifest
     try:
-        return kind.model_validate(document)
+        return kind.model_validate(migrated(document))
+    except (LookupError, TypeError, AttributeError) as error:
+        raise BundleError(
+            f"{path} is not valid in format {version}: {error}. {_RESTORE}"
+        ) from error
     except ValidationError as error:
         faults = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
         raise BundleError(f"{path} is not valid: {faults}. {_RESTORE}") from error

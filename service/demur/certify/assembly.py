@@ -55,7 +55,7 @@ def tune_draft(
         scores = combine(
             every, sources=tuning.sources, temperature=tuning.temperature, critical=critical
         )
-        table = score_table(scores.evidence, scores.probabilities, data, tuning.gates, policy)
+        table = score_table(scores.evidence, scores.probabilities, data, policy)
         tuned[precision] = Tuned(tuning, table)
     return tuned
 

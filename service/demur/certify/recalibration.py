@@ -9,10 +9,10 @@ from demur.bundle.seen import Seen
 from demur.certify.assembly import certify_draft, tune_draft
 from demur.certify.calibration import Tuned
 from demur.certify.draft import Draft
+from demur.claims.outcomes import is_critical
 from demur.datasets.labelled import LabelledImages
 from demur.datasets.splits import Splits, split_by_group
 from demur.datasets.synthetic.tuning_outliers import synthetic_outliers
-from demur.policy.bounds.base import is_critical
 from demur.policy.gates import critical_gate
 from demur.progress import SILENT, Progress
 from demur.schema.errors import DatasetError
@@ -105,9 +105,7 @@ def _kept_tuning(bundle: Bundle, precision: Precision, policy: Policy) -> Tuned:
             sources = sources.model_copy(update={"deferral": None})
             table = replace(table, evidence=replace(table.evidence, deferral=None))
     if policy.strata != manifest.policy.strata:
-        table = replace(table, sources=None)
-    if policy.series != manifest.policy.series:
-        table = replace(table, series=None)
+        table = replace(table, sites=None)
     gate = None
     if table.evidence.deferral is not None and policy.critical_risk is not None:
         critical = policy.critical_mask(manifest.classes)

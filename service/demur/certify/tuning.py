@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from demur.policy.certificate import candidate_thresholds
 from demur.policy.gates import critical_gate, familiar_gate
+from demur.policy.labels import candidate_thresholds
 from demur.schema.arrays import Bools, Floats, Ints
 from demur.schema.manifest import Gates, Sources, Tuning
 from demur.scores.combine import Scores, combine, ood_score, selection_score

@@ -1,11 +1,16 @@
 """Exact binomial and beta-binomial results."""
 
+from bisect import bisect_left
+from dataclasses import dataclass, replace
+from typing import Self
+
 import numpy as np
 from scipy.special import betainc, betaincinv, betaln
 
-from demur.schema.arrays import Floats
+from demur.schema.arrays import Floats, Ints
+from demur.schema.certificates import CONFIDENCE
 
-DELTA = 0.05
+DELTA = round(1 - CONFIDENCE, 9)
 """Every certificate and bound holds with confidence 1 - DELTA."""
 
 
@@ -32,32 +37,45 @@ def lower_bound(*, successes: int, units: int, delta: float = DELTA) -> float:
     return 1 - upper_bound(errors=units - successes, units=units, delta=delta)
 
 
-def min_units(*, risk: float, errors: int = 0, delta: float = DELTA) -> int:
-    """The fewest accepted units that certify `risk` with this many errors among them.
+@dataclass(frozen=True)
+class BinomialTest:
+    """Certifies a rate from a sample whose size was fixed. It errs with chance `delta` at most."""
 
-    >>> [min_units(risk=0.01, errors=errors) for errors in range(3)]
-    [299, 473, 628]
-    """
-    low, high = errors, errors + 1
-    while p_value(errors=errors, units=high, risk=risk) > delta:
-        low, high = high, 2 * high
-    while high - low > 1:
-        middle = (low + high) // 2
-        passes = p_value(errors=errors, units=middle, risk=risk) <= delta
-        low, high = (low, middle) if passes else (middle, high)
-    return high
+    delta: float = DELTA
+
+    def shared(self, ways: int) -> Self:
+        """The test for each of several claims that must hold together."""
+        return replace(self, delta=self.delta / ways)
+
+    def p_values(self, failures: Ints, units: int, level: float) -> Floats:
+        found: Floats = betainc(units - failures, failures + 1, 1 - level)
+        return found
+
+    def passes(self, failures: int, units: int, level: float) -> bool:
+        return bool(
+            failures < units and self.p_values(np.array(failures), units, level) <= self.delta
+        )
+
+    def passing_p_values(self, units: int, level: float) -> Floats:
+        """The p-values of no failure, one failure and so on, for as long as they pass."""
+        found = self.p_values(np.arange(min(units, int(units * level) + 1)), units, level)
+        return found[found <= self.delta]
+
+    def most_failures(self, units: int, level: float) -> int:
+        """The most failures among `units` that still pass, or -1 if none would."""
+        return len(self.passing_p_values(units, level)) - 1
+
+    def least_units(self, level: float, failures: int = 0) -> int:
+        """The fewest units that pass with this many failures among them.
+
+        >>> [BinomialTest().least_units(0.01, failures) for failures in range(3)]
+        [299, 473, 628]
+        """
+        sizes = range(1 << 40)
+        return bisect_left(sizes, True, key=lambda units: self.passes(failures, units, level))
 
 
-def max_errors(*, units: int, risk: float, delta: float = DELTA) -> int:
-    """The most errors among `units` that still certify `risk`, or -1 if none would."""
-    return len(passing_p_values(units=units, risk=risk, delta=delta)) - 1
-
-
-def passing_p_values(*, units: int, risk: float, delta: float = DELTA) -> Floats:
-    """The p-values of no error, one error and so on, for as long as they certify `risk`."""
-    errors = np.arange(min(units, int(units * risk) + 1))
-    found: Floats = betainc(units - errors, errors + 1, 1 - risk)
-    return found[found <= delta]
+ONE_SAMPLE = BinomialTest()
 
 
 def beta_binomial_pmf(*, up_to: int, trials: int, a: float, b: float) -> Floats:

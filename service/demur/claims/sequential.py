@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 from scipy.special import logsumexp
 
 from demur.claims.binomial import DELTA
-from demur.claims.outcomes import Outcome
+from demur.claims.outcomes import Marks
 from demur.schema.arrays import Bools, Floats
 
 Verdict: TypeAlias = Literal["watching", "confirmed", "refuted"]
@@ -35,19 +35,15 @@ class Reading(BaseModel):
     alarm: bool = Field(description="The latest labels fail far more often than certified.")
 
 
-def read_monitor(outcomes: NDArray[np.uint8], *, level: float) -> Reading:
-    """Judge `Outcome`s in the order drawn. A missing label helps neither verdict.
+def read_monitor(marks: Marks, *, level: float, delta: float = DELTA) -> Reading:
+    """Judge units in the order drawn. A missing label helps neither verdict.
 
-    >>> clean = np.full(425, Outcome.PASSED, np.uint8)
-    >>> read_monitor(clean, level=0.01).verdict, read_monitor(clean[1:], level=0.01).verdict
-    ('confirmed', 'watching')
+    >>> clean = np.repeat([[False], [True], [False]], 425, axis=1)
+    >>> [read_monitor(Marks(*each), level=0.01).verdict for each in (clean, clean[:, 1:])]
+    ['confirmed', 'watching']
     """
-    failed, passed = outcomes == Outcome.FAILED, outcomes == Outcome.PASSED
-    open_ = outcomes == Outcome.PASSED_OR_FAILED
-    labelled = failed | passed
-    best_units = labelled | open_ | (outcomes == Outcome.PASSED_OR_OUTSIDE)
-    may_fail = failed | open_ | (outcomes == Outcome.FAILED_OR_OUTSIDE)
-    at_best, worst_units = failed[best_units], may_fail | passed
+    (best_units, failed), (worst_units, may_fail) = marks.at_best, marks.at_worst
+    labelled, at_best = best_units & ~marks.is_open, failed[best_units]
     # A backlog of unlabelled cases must not make an alarm look old.
     heard = np.flatnonzero(labelled[best_units]).max(initial=-1) + 1
     alarms = alarm_times(at_best[:heard], level=level)
@@ -56,15 +52,15 @@ def read_monitor(outcomes: NDArray[np.uint8], *, level: float) -> Reading:
     starts = {0, np.flatnonzero(best_units)[alarms[-1] - 1] + 1 if alarms else 0}
     support = min(peak_wealth_for(may_fail[at:][worst_units[at:]], level=level) for at in starts)
     verdict: Verdict = "watching"
-    if peak_wealth_against(at_best, level=level) >= 1 / DELTA:
+    if peak_wealth_against(at_best, level=level) >= 1 / delta:
         verdict = "refuted"
-    elif not alarm and support >= 1 / DELTA:
+    elif not alarm and support >= 1 / delta:
         verdict = "confirmed"
     return Reading(
         verdict=verdict,
         labels=labelled.sum(),
         errors=failed.sum(),
-        unlabelled=(outcomes >= Outcome.PASSED_OR_FAILED).sum(),
+        unlabelled=marks.is_open.sum(),
         level=level,
         alarm=alarm,
     )

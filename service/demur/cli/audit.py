@@ -10,6 +10,8 @@ from demur.cli.options import EXIT_NOT_CERTIFIED, Json
 from demur.cli.output import show_json
 from demur.cli.tables import show_section
 from demur.monitoring.audit import AuditReport, BoundAudit
+from demur.policy.bounds import BOUNDS
+from demur.policy.bounds.base import Bound
 from demur.workflows import audit as workflow
 
 _VERDICTS = {
@@ -26,7 +28,8 @@ _VERDICTS = {
     labels="Read that CSV back, labelled, and report the risk.",
     referred="Write the referred cases to this CSV.",
     critical="The model's critical classes. The sample then has withheld answers too, and also "
-    "tests the critical bound.",
+    "tests critical misses and triage.",
+    series="Audit the verdicts on whole series, and not single images.",
     size="Of the sample.",
     seed="Fixes the sample.",
     images="A folder in which to find each case's file. May be repeated.",
@@ -40,7 +43,7 @@ def audit(run: Callable[[], AuditReport | None], as_json: Json = False) -> None:
     """Check a certificate against labelled live traffic. If it fails, the exit code is 3."""
     if report := run():
         (show_json if as_json else _show)(report)
-        if "refuted" in (report.verdict, report.critical and report.critical.verdict):
+        if report.is_refuted:
             raise typer.Exit(EXIT_NOT_CERTIFIED)
 
 
@@ -48,19 +51,18 @@ def _show(report: AuditReport) -> None:
     if report.mistakes:
         rows = [[each.id, each.answered, each.truth] for each in report.mistakes]
         show_section("Wrong answers", (["Id", "Answered", "Truth"], rows))
-    title = f"{report.model} {report.version}, certified at {report.certified_risk:.2%}"
-    _show_bound(report, title, "labelled answers are wrong", "risk")
-    if critical := report.critical:
-        title = f"Critical misses, certified at {critical.certified_risk:.2%}"
-        failed = "truly critical images were accepted under a safe label"
-        _show_bound(critical, title, failed, "critical risk")
+    show_section(f"{report.model} {report.version}")
+    for stratum, bounds in [("", report.bounds), *report.strata.items()]:
+        for name, found in bounds.items():
+            _show_bound(found, BOUNDS[name], f" in {stratum}" if stratum else "")
     if report.unit == "group":
         show_section(note="The certificate weighs each group alike, and this audit each image.")
 
 
-def _show_bound(bound: BoundAudit, title: str, failed: str, name: str) -> None:
+def _show_bound(bound: BoundAudit, kind: Bound, where: str) -> None:
+    failed, name = f"{kind.population} cases were {kind.failed}", kind.level_name
     show_section(
-        title,
+        f"{kind.title}{where}, certified at {bound.certified_risk:.2%}",
         note=f"{bound.errors:,} of {bound.labelled:,} {failed} ({bound.risk:.2%}). The live {name} "
         f"is at least {bound.lower_bound:.2%} and at most {bound.upper_bound:.2%}, each with "
         f"{1 - DELTA:.0%} confidence.",

@@ -5,20 +5,17 @@ from typing import get_args
 
 import numpy as np
 
-from demur.claims.binomial import DELTA, p_value
+from demur.claims.binomial import p_value
 from demur.evaluation import intervals, metrics, results
-from demur.evaluation.cases import Cases
 from demur.evaluation.classes import classes
 from demur.evaluation.concerns import concerns
+from demur.evaluation.labels import at_each_risk, series_at_each_risk
 from demur.evaluation.model_run import ModelRun
-from demur.evaluation.series import series
 from demur.evaluation.subgroups import subgroups
 from demur.evaluation.triage import triage
-from demur.evaluation.verdicts import together, verdict
 from demur.policy.decision import REASONS
 from demur.schema.answer import Action
 from demur.schema.arrays import Floats, Ints
-from demur.schema.manifest import Certificate
 from demur.scores.ranking import auroc, fpr95
 
 _COVERAGES = np.arange(1, 101) / 100
@@ -54,9 +51,10 @@ def assess(run: ModelRun, *, ood: Mapping[str, ModelRun]) -> results.Evaluation:
         ausc=metrics.ausc(curve),
         risk_coverage=[results.CoveragePoint(coverage=c, risk=risk) for c, risk in points],
         prediction_sets=_sets(run, probabilities, labels),
-        certificates=[_at_risk(run, each) for each in info.certificates],
+        certificates=at_each_risk(run),
         triage=triage(run),
-        series=series(run),
+        series_triage=triage(run, series=True),
+        series=series_at_each_risk(run),
         decisions=decision_mix(run),
         classes=classes(run, run.served),
         deferral=_deferrals(run),
@@ -86,40 +84,6 @@ def compare(new: ModelRun, old: ModelRun, *, old_figures: results.Evaluation) ->
         newly_withheld=int(np.sum(accepted & ~accepts)),
         relabelled=int(np.sum(accepts & accepted & (says[here] != said[there]))),
     )
-
-
-def _at_risk(run: ModelRun, certificate: Certificate) -> results.RiskResult:
-    cases = run.under(certificate)
-    found, strata = cases.rates(), _strata(run, certificate, cases)
-    pooled = verdict(run, ((found[name], c.level) for name, c in certificate.bounds.items()))
-    return results.RiskResult(
-        risk=certificate.risk,
-        answered=float(cases.accepted.mean()),
-        verdict=together([pooled, *(each.verdict for each in strata.values() if each.verdict)]),
-        strata=strata,
-        **results.by_bound(found),
-    )
-
-
-def _strata(
-    run: ModelRun, certificate: Certificate, cases: Cases
-) -> dict[str, results.StratumResult]:
-    if not (certified := certificate.strata):
-        return {}
-    accepted, names = cases.accepted, np.asarray(run.strata)
-    found = {}
-    for name in dict.fromkeys([*run.policy.stratum_names, *run.strata]):
-        members = names == name
-        errors = cases.rate(cases.wrong, among=accepted & members)
-        # Tested one by one at DELTA, some of many sound strata would be contradicted by chance.
-        judged = verdict(run, [(errors, certificate.risk)], delta=DELTA / len(certified))
-        found[name] = results.StratumResult(
-            images=int(members.sum()),
-            answered=metrics.share(accepted, among=members),
-            errors=errors,
-            verdict=judged if name in certified else None,
-        )
-    return found
 
 
 def _estimates(run: ModelRun) -> dict[str, results.Estimate]:
@@ -189,11 +153,14 @@ def _foreign(run: ModelRun, *, known: ModelRun) -> results.OodResult:
     for name, scores in run.scored.ood_scores.items():
         sets = {"negatives": known.scored.ood_scores[name], "positives": scores}
         by_method[name] = results.Separation(auroc=auroc(**sets), fpr95=fpr95(**sets))
+    # Foreign images name no site, and might come from any.
+    anywhere = [run.at_site(site) for site in run.policy.sites] or [run]
+    cleared = max(float(each.served.outcomes.cleared.mean()) for each in anywhere)
     return results.OodResult(
         images=len(run.labels),
         seen=run.seen,
         served=by_method.get(run.classifier.info.sources.ood or ""),
         by_method=by_method,
-        decisions=decision_mix(run),
-        cleared=float(run.calls.cleared.mean()) if run.calls else None,
+        decisions=max(map(decision_mix, anywhere), key=lambda mix: mix.actions["accept"]),
+        cleared=cleared if run.terms.triage else None,
     )

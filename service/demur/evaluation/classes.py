@@ -13,16 +13,17 @@ def classes(run: ModelRun, cases: Cases) -> list[ClassResult]:
 
 
 def _of_class(run: ModelRun, cases: Cases, index: int) -> ClassResult:
-    members, accepted, critical = cases.labels == index, cases.accepted, run.critical
+    made, critical = cases.outcomes, run.critical
+    members, accepted = made.labels == index, made.accepted
     return ClassResult(
         name=run.classes[index],
         critical=bool(critical[index]),
         images=int(members.sum()),
-        recall=share(~cases.wrong, among=members),
+        recall=share(~made.wrong, among=members),
         answered=share(accepted, among=members),
-        errors=cases.rate(cases.wrong, among=accepted & members),
-        false_labels=cases.rate(cases.wrong, among=accepted & (cases.guesses == index)),
-        missed=int(np.sum(members & accepted & critical[index] & ~critical[cases.guesses])),
-        calls=cases.calls.counts(members) if cases.calls else None,
+        errors=cases.rate(made.wrong, among=accepted & members),
+        false_labels=cases.rate(made.wrong, among=accepted & (made.guesses == index)),
+        missed=int(np.sum(members & accepted & critical[index] & ~critical[made.guesses])),
+        calls=made.calls(members) if cases is run.served and run.terms.triage else None,
         bounds=cases.rates(within=members),
     )

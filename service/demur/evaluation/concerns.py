@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from demur.evaluation.breakdown import breakdowns, clearest, first_few
 from demur.evaluation.model_run import ModelRun
-from demur.evaluation.results import Concern, Evaluation, Rate, Reweighted
+from demur.evaluation.results import Concern, Evaluation, Rate, Reweighted, RiskResult
 from demur.evaluation.subgroups import BLANK
 from demur.evaluation.verdicts import is_over, is_under_half
 from demur.policy.bounds import BOUNDS, levels
@@ -21,7 +21,7 @@ def concerns(found: Evaluation, run: ModelRun, site: Reweighted | None = None) -
         "over_limit_at_prevalence": _over_limits_at(site, found, run) if site else (),
         "few_answers": _few_answers(found, run),
         "unchecked": _unchecked(found, run),
-        "stratum": _strata(found),
+        "stratum": _strata(found, run),
         **hidden,
         "foreign": _foreign(found),
         "absent_class": _absent_classes(found, run),
@@ -64,20 +64,29 @@ def _unchecked(found: Evaluation, run: ModelRun) -> Iterator[str]:
     for name in levels(run.policy, "triage"):
         if name not in run.limits:
             yield f"Triage is not fully certified: no image is {BOUNDS[name].failed}."
-    if run.policy.series and run.series_certificate is None:
+    if run.policy.series and not (run.series_certificate or found.series_triage):
         yield "No series is certified, so every one is referred."
-    elif run.policy.series and not found.series:
+    elif run.policy.series and run.series is None:
         yield "This data names no groups, so the claim on series was not checked."
+    elif run.series_certificate and not found.series:
+        yield "Some groups hold several classes, so the labels of series were not checked."
 
 
-def _strata(found: Evaluation) -> Iterator[str]:
-    if (served := found.served) is None:
-        return
-    errors = {name: each.errors for name, each in served.strata.items()}
-    if over := {name: rate for name, rate in errors.items() if is_over(rate, served.risk)}:
-        yield f"Strata with errors over {percent(served.risk)}: {clearest(over, served.risk)}."
-    if referred := [name or BLANK for name, each in served.strata.items() if not each.verdict]:
-        yield f"Strata that are not certified, and always referred: {first_few(referred)}."
+def _strata(found: Evaluation, run: ModelRun) -> Iterator[str]:
+    for decision, part in found.checked.items():
+        asked = levels(run.policy) | levels(run.policy, "triage")
+        for bound in part.bounds:
+            limit = (
+                part.risk if bound == "errors" and isinstance(part, RiskResult) else asked[bound]
+            )
+            rates = {
+                n: each.bounds[bound] for n, each in part.strata.items() if bound in each.bounds
+            }
+            if over := {name: rate for name, rate in rates.items() if is_over(rate, limit)}:
+                what = "errors" if bound == "errors" else BOUNDS[bound].title.lower()
+                yield f"Strata with {what} over {percent(limit)}: {clearest(over, limit)}."
+        if none := [name or BLANK for name, each in part.strata.items() if not each.verdict]:
+            yield f"Strata that are not certified for {decision}: {first_few(none)}."
 
 
 def _over_limits_at(site: Reweighted, found: Evaluation, run: ModelRun) -> Iterator[str]:

@@ -9,36 +9,38 @@ from typing import Self
 import numpy as np
 
 from demur.bundle.seen import Seen
+from demur.certify.calibration import score_table
 from demur.datasets.labelled import LabelledImages
 from demur.evaluation.cases import Cases
 from demur.evaluation.results import DataIdentity
 from demur.inference.classifier import Classifier
 from demur.inference.dataset_scores import ScoredImages, score_images
-from demur.policy import strata, triage
+from demur.inference.terms import Terms
 from demur.policy.bounds import levels
-from demur.policy.certificate import certificate_at
 from demur.policy.decision import Verdicts, decide
-from demur.policy.units import one_per_group
+from demur.policy.rules import outcomes_under
+from demur.policy.scored import ScoreTable
+from demur.policy.series import as_series, rows_of_series
+from demur.policy.strata import cuts_under
+from demur.policy.units import Setting, Units, one_per_group
 from demur.progress import SILENT, Progress
-from demur.schema.answer import OTHER, Unit
+from demur.schema.answer import OTHER, CertifiedBound, Unit
 from demur.schema.arrays import Bools, Floats, Ints
-from demur.schema.manifest import BoundCount, Certificate, Policy
+from demur.schema.certificates import Certificate
+from demur.schema.manifest import Certified, Policy
 
 
 @dataclass(frozen=True)
 class ModelRun:
     classifier: Classifier
-    certificate: Certificate | None
-    series_certificate: Certificate | None
+    terms: Terms
+    series_terms: Terms | None
     scored: ScoredImages
+    table: ScoreTable
     names: Sequence[str]
-    labels: Ints
     values: Mapping[str, Sequence[str]]
     """Each image's cell in the columns that divide it into subgroups."""
-    sources: Sequence[str] | None
-    """Each image's cell in the column of the model's strata."""
     unit: Unit
-    groups: Ints
     independent: Bools
     """Marks one random image of each group. Only these count towards a bound or a test."""
     seen: int
@@ -61,24 +63,38 @@ class ModelRun:
         """Run the model. No pixels are kept, so that one set of images is in memory at a time."""
         tuning, seen = model.graph.tuning, Seen.of(model.bundle)
         reused = seen.matches_calibration(data)
-        policy = model.bundle.manifest.policy
-        risk, column = risk or policy.risk, policy.strata if policy.sources else None
+        scored = score_images(model.scorer, tuning, data, model.critical, progress)
         return cls(
             classifier=model,
-            certificate=certificate_at(model.info.certificates, risk),
-            series_certificate=certificate_at(model.info.series_certificates, risk),
-            scored=score_images(model.scorer, tuning, data, model.critical, progress),
+            terms=model.terms(usual_risk=risk),
+            series_terms=model.terms(usual_risk=risk, series=True) if model.policy.series else None,
+            scored=scored,
+            table=score_table(scored.evidence, scored.probabilities, data, model.policy),
             names=data.names,
-            labels=data.labels,
             values={each: data.values[each] for each in by if each in data.values},
-            sources=data.values.get(column) if column else None,
             unit=data.unit,
-            groups=np.unique(np.asarray(data.units), return_inverse=True)[1],
             independent=one_per_group(data.units, seed=seed).astype(bool),
             seen=int(seen.matches(data).sum()),
             calibration_images=None if reused is None else int(reused.sum()),
             data=DataIdentity(name=name, fingerprint=_fingerprint(data), left_out=left_out),
         )
+
+    @property
+    def certificate(self) -> Certificate | None:
+        return self.terms.certificate
+
+    @property
+    def series_certificate(self) -> Certificate | None:
+        return self.series_terms.certificate if self.series_terms else None
+
+    @property
+    def labels(self) -> Ints:
+        return self.table.labels
+
+    @property
+    def groups(self) -> Ints:
+        assert self.table.groups is not None
+        return self.table.groups
 
     @property
     def guesses(self) -> Ints:
@@ -90,11 +106,13 @@ class ModelRun:
 
     @cached_property
     def verdicts(self) -> Verdicts:
-        return self.verdicts_under(self.certificate)
+        cut = cuts_under(self.terms.labels, self.images.undecided.strata)("accept_from")
+        gates, critical = self._setting.gates, self.classifier.critical
+        return decide(self.scored.evidence, gates=gates, threshold=cut, critical=critical)
 
     @property
     def policy(self) -> Policy:
-        return self.classifier.bundle.manifest.policy
+        return self.classifier.policy
 
     @cached_property
     def classes(self) -> list[str]:
@@ -120,20 +138,20 @@ class ModelRun:
 
     @cached_property
     def critical_score(self) -> Floats:
-        return triage.critical_score(self.scored.probabilities, self.classifier.critical)
+        return np.asarray(self.scored.probabilities.sum(1, where=self.classifier.critical))
 
     @cached_property
-    def calls(self) -> triage.Calls | None:
-        if (rule := self.classifier.info.triage) is None:
-            return None
-        return triage.calls(self.critical_score, gated=self.verdicts.gated, rule=rule)
+    def images(self) -> Units:
+        return Units.of_images(self.table, self._setting, self.unit)
 
     @cached_property
-    def strata(self) -> Sequence[str]:
-        return strata.stratum_of(self.policy, self.classes, self.guesses, self.sources)
+    def series(self) -> Units | None:
+        """Each group, replayed as one series. None without groups, or a model for series."""
+        is_possible = self.policy.series and self.unit == "group"
+        return as_series(self.table, self._setting) if is_possible else None
 
     @cached_property
-    def claimed(self) -> dict[str, BoundCount]:
+    def claimed(self) -> dict[str, CertifiedBound]:
         """Every bound that is claimed of single images, with its level and calibration counts."""
         labels, rule = self.certificate, self.classifier.info.triage
         return (labels.bounds if labels else {}) | (rule.bounds if rule else {})
@@ -145,37 +163,39 @@ class ModelRun:
     @cached_property
     def served(self) -> Cases:
         """The images as they are served, with the bounds on both labels and triage."""
-        cases = self.under(self.certificate)
-        return replace(cases, bounds=[*cases.bounds, *self.triaged.bounds])
+        cases = self.under(self.terms.labels, self.terms.triage)
+        return replace(cases, bounds=[*{**levels(self.policy), **self.claimed}])
 
-    @cached_property
-    def triaged(self) -> Cases:
-        rule = self.classifier.info.triage
-        return replace(self.under(self.certificate), bounds=list(rule.bounds if rule else ()))
-
-    def under(self, certificate: Certificate | None) -> Cases:
-        """The images as they are labelled under one certificate, with its bounds."""
+    def under(self, *certified: Certified, series: bool = False) -> Cases:
+        """The images, or the series, as these claims decide them."""
+        units, rows, independent = self.images, np.arange(len(self.labels)), self.independent
+        if series:
+            assert self.series
+            units, rows = self.series, np.array([each[0] for each in rows_of_series(self.groups)])
+            independent = np.ones(len(rows), bool)
         return Cases(
-            labels=self.labels,
-            guesses=self.guesses,
-            accepted=self.verdicts_under(certificate).accepted,
-            calls=self.calls,
-            rows=np.arange(len(self.labels)),
-            independent=self.independent,
-            critical=self.classifier.critical,
-            bounds=list(certificate.bounds if certificate else levels(self.policy)),
+            outcomes_under(self.policy, units, *certified),
+            rows,
+            independent,
+            bounds=[name for claims in certified if claims for name in claims[None].bounds],
+            flatters=bool(self.seen or self.calibration_images),
         )
 
-    def verdicts_under(self, certificate: Certificate | None) -> Verdicts:
-        thresholds = strata.thresholds(certificate, self.strata)
-        if certificate and certificate.strata and self.policy.sources and self.sources is None:
-            # Foreign images name no source, and might come from any.
-            thresholds[:] = min(each.threshold for each in certificate.strata.values())
-        return decide(
-            self.scored.evidence,
-            gates=self.classifier.graph.tuning.gates,
-            threshold=thresholds,
-            critical=self.classifier.critical,
+    def at_each_risk(self, *, series: bool = False) -> list[tuple[Certified, Cases]]:
+        """Each set of claims on labels that this data can check, and what it decides."""
+        if series and (self.series is None or self.series.labels_differ):
+            return []
+        certified = self.classifier.graph.calibration.certified("label", series=series)
+        return [(claims, self.under(claims, series=series)) for claims in certified]
+
+    def at_site(self, site: str) -> Self:
+        sites = np.full(len(self.labels), site, dtype=object)
+        return replace(self, table=replace(self.table, sites=sites))
+
+    @property
+    def _setting(self) -> Setting:
+        return Setting(
+            self.classifier.info.classes, self.policy, self.classifier.graph.tuning.gates, ()
         )
 
 

@@ -11,10 +11,10 @@ from demur.evaluation.assessment import decision_mix
 from demur.evaluation.cases import Cases
 from demur.evaluation.metrics import share
 from demur.evaluation.model_run import ModelRun
-from demur.evaluation.series import replayed
 from demur.evaluation.triage import screening
 from demur.schema.arrays import Bools, Floats, Ints
 from demur.schema.errors import UsageError
+from demur.schema.manifest import Certified
 
 # Shares are typed to a few digits, so they may miss 1 by this much.
 _ROUNDING = 0.02
@@ -43,20 +43,20 @@ def complete_mix(shares: Mapping[str, float], *, classes: Sequence[str], labels:
 
 
 def reweight(run: ModelRun, shares: Mapping[str, float]) -> results.Reweighted:
-    info, accepted = run.classifier.info, run.verdicts.accepted
+    accepted, triage = run.verdicts.accepted, run.terms.triage
     mix = complete_mix(shares, classes=run.classes, labels=run.labels)
     weights = _per_image(mix, run.labels)[run.labels]
     return results.Reweighted(
         mix=dict(zip(run.classes, mix.tolist(), strict=True)),
         accuracy=float(weights @ ~run.wrong),
-        certificates=[_at_risk(each.risk, run.under(each), mix) for each in info.certificates],
-        series=[_at_risk(each.risk, cases, mix) for each, cases, _ in replayed(run)],
+        certificates=[_at_risk(*each, mix) for each in run.at_each_risk()],
+        series=[_at_risk(*each, mix) for each in run.at_each_risk(series=True)],
         decisions=decision_mix(run, weights),
         false_labels={
             name: share(run.wrong, among=accepted & (run.guesses == index), weights=weights)
             for index, name in enumerate(run.classes)
         },
-        triage=screening(run, weights) if run.calls else None,
+        triage=screening(run.under(triage), run.groups, weights) if triage else None,
     )
 
 
@@ -79,13 +79,14 @@ def _per_image(mix: Floats, labels: Ints) -> Floats:
     return mix / np.maximum(np.bincount(labels, minlength=len(mix)), 1)
 
 
-def _at_risk(risk: float, cases: Cases, mix: Floats) -> results.ReweightedRisk:
-    weights, drawn = _per_image(mix, cases.labels)[cases.labels], cases.independent
+def _at_risk(claims: Certified, cases: Cases, mix: Floats) -> results.ReweightedRisk:
+    made = cases.outcomes
+    weights, drawn = _per_image(mix, made.labels)[made.labels], cases.independent
     return results.ReweightedRisk(
-        risk=risk,
-        answered=float(weights @ cases.accepted),
+        risk=claims[None].risk,
+        answered=float(weights @ made.accepted),
         upper_bound=weighted_upper_bound(
-            mix, cases.labels[drawn], cases.wrong[drawn], among=cases.accepted[drawn]
+            mix, made.labels[drawn], made.wrong[drawn], among=made.accepted[drawn]
         ),
         **results.by_bound(cases.shares(weights)),
     )

@@ -43,12 +43,17 @@ class DecisionMix(Record):
 class StratumResult(Record):
     images: int
     answered: float | None
-    errors: Rate
+    """The share that gets a label; or for triage, a call other than unsure."""
+    bounds: dict[str, Rate]
+    errors: Rate | None
+    critical_misses: Rate | None
     verdict: Verdict | None
-    """None if it is not certified, and so is always referred."""
+    """None if it is not certified, and so gets no decision."""
 
 
-class _CertificateResult(Record):
+class RiskResult(Record):
+    """Labels at one certified risk."""
+
     risk: float
     answered: float
     bounds: dict[str, Rate]
@@ -56,11 +61,6 @@ class _CertificateResult(Record):
     critical_misses: Rate | None
     verdict: Verdict
     """Whether these images alone prove the certificate's bounds, disprove one, or do neither."""
-
-
-class RiskResult(_CertificateResult):
-    """The whole rule at one certified risk."""
-
     strata: dict[str, StratumResult]
 
 
@@ -91,6 +91,7 @@ class TriageResult(Screening):
     bounds: dict[str, Rate]
     verdict: Verdict | None
     """None if neither side is certified."""
+    strata: dict[str, StratumResult]
     critical_calls: dict[Call, int]
     safe_calls: dict[Call, int]
     auroc: Estimate | None
@@ -128,7 +129,7 @@ class Subgroup(Record):
     critical_misses: Rate | None
 
 
-class SeriesResult(_CertificateResult):
+class SeriesResult(RiskResult):
     """The stopping rule at one certified risk. Its rates, and every `images`, count series."""
 
     mean_frames: float
@@ -218,6 +219,7 @@ class Evaluation(Record):
     certificates: list[RiskResult]
     triage: TriageResult | None
     series: list[SeriesResult]
+    series_triage: TriageResult | None
     decisions: DecisionMix
     classes: list[ClassResult]
     deferral: dict[str, DeferralResult]
@@ -243,8 +245,14 @@ class Evaluation(Record):
     @property
     def verdicts(self) -> dict[str, Verdict]:
         """On each decision that is certified and could be checked."""
+        return {name: part.verdict for name, part in self.checked.items() if part.verdict}
+
+    @property
+    def checked(self) -> dict[str, RiskResult | TriageResult]:
+        """What was found of each decision as it is served, by the decision's name."""
         parts = {"labels": self.served, "series": self.served_series, "triage": self.triage}
-        return {name: part.verdict for name, part in parts.items() if part and part.verdict}
+        parts["triage of series"] = self.series_triage
+        return {name: part for name, part in parts.items() if part}
 
     @property
     def seen_in_all_sets(self) -> int:

@@ -68,20 +68,23 @@ def subgroups(run: ModelRun, cases: Cases) -> dict[str, dict[str, results.Subgro
     A series belongs where its first frame does.
     """
     found, known = {}, run.known[cases.rows]
+    has_triage = cases is run.served and bool(run.terms.triage)
     for column, cells in run.values.items():
         parts = divide(
             column, [cells[row] for row in cases.rows], binned=column != run.policy.strata
         )
-        found[column] = {value: _of(cases, members, known) for value, members in parts.items()}
+        found[column] = {
+            value: _of(cases, members, known, has_triage) for value, members in parts.items()
+        }
     return found
 
 
-def _of(cases: Cases, members: Bools, known: Bools) -> results.Subgroup:
+def _of(cases: Cases, members: Bools, known: Bools, has_triage: bool) -> results.Subgroup:
     return results.Subgroup(
         images=int(members.sum()),
         units=int(members[cases.independent].sum()),
-        accuracy=share(~cases.wrong, among=members & known),
-        answered=float(cases.accepted[members].mean()),
-        cleared=share(cases.calls.cleared, among=members) if cases.calls else None,
+        accuracy=share(~cases.outcomes.wrong, among=members & known),
+        answered=float(cases.outcomes.accepted[members].mean()),
+        cleared=share(cases.outcomes.cleared, among=members) if has_triage else None,
         **results.by_bound(cases.rates(within=members)),
     )

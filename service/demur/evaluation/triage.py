@@ -5,37 +5,42 @@ from typing import get_args
 import numpy as np
 
 from demur.evaluation import intervals, results
+from demur.evaluation.cases import Cases
 from demur.evaluation.model_run import ModelRun
-from demur.evaluation.verdicts import verdict
+from demur.policy.series import rows_of_series
 from demur.schema.answer import Call
-from demur.schema.arrays import Bools, Floats
+from demur.schema.arrays import Bools, Floats, Ints
 
 _ROC_STEPS = 50
 
 
-def triage(run: ModelRun) -> results.TriageResult | None:
-    if (rule := run.classifier.info.triage) is None:
+def triage(run: ModelRun, *, series: bool = False) -> results.TriageResult | None:
+    terms = run.series_terms if series else run.terms
+    if not terms or not terms.triage or (series and not run.series):
         return None
-    assert run.calls is not None
-    truly, found = run.truly_critical, run.triaged.rates()
-    claims = [(found[name], count.level) for name, count in rule.bounds.items()]
-    return results.TriageResult(
-        **dict(screening(run)),
-        bounds=found,
-        verdict=verdict(run, claims) if claims else None,
-        critical_calls=run.calls.counts(truly),
-        safe_calls=run.calls.counts(~truly),
-        auroc=intervals.auroc(run.critical_score, truly, run.groups),
-        roc=roc(run.critical_score, truly),
-    )
+    cases, scores = run.under(terms.triage, series=series), run.critical_score
+    if series:
+        scores = np.array(
+            [scores[rows[: run.policy.series]].max() for rows in rows_of_series(run.groups)]
+        )
+    truly, groups = cases.outcomes.truly_critical, run.groups[cases.rows]
+    fields = {
+        "bounds": cases.rates(),
+        "critical_calls": cases.outcomes.calls(truly),
+        "safe_calls": cases.outcomes.calls(~truly),
+        "auroc": intervals.auroc(scores, truly, groups),
+        "roc": roc(scores, truly),
+    }
+    judged = cases.judge(terms.triage, run.policy.sites)
+    return results.TriageResult.model_validate(dict(screening(cases, groups)) | fields | judged)
 
 
-def screening(run: ModelRun, at_site: Floats | None = None) -> results.Screening:
-    """The figures on these images, or when each counts as much as its weight `at_site`."""
-    weights = np.ones(len(run.labels)) if at_site is None else at_site
+def screening(cases: Cases, groups: Ints, at_site: Floats | None = None) -> results.Screening:
+    """The figures on these cases, or when each counts as much as its weight `at_site`."""
+    weights = np.ones(len(groups)) if at_site is None else at_site
 
     def estimate(events: Bools, among: Bools) -> results.Estimate | None:
-        return intervals.share(events, weights * among, run.groups)
+        return intervals.share(events, weights * among, groups)
 
     def predictive(truth: Bools, called: Bools) -> results.Estimate | None:
         right, wrong = estimate(called, truth), estimate(called, ~truth)
@@ -43,13 +48,13 @@ def screening(run: ModelRun, at_site: Floats | None = None) -> results.Screening
             return intervals.posterior(np.average(truth, weights=weights), right, wrong)
         return found
 
-    assert run.calls is not None
-    (cleared, urgent), truly = run.calls, run.truly_critical
+    outcomes = cases.outcomes
+    cleared, urgent, truly = outcomes.cleared, outcomes.urgent, outcomes.truly_critical
     made = zip(get_args(Call), (cleared, ~cleared & ~urgent, urgent), strict=True)
     return results.Screening(
         prevalence=np.average(truly, weights=weights),
         calls={name: np.average(called, weights=weights) for name, called in made},
-        shares=run.triaged.shares(weights),
+        shares=cases.shares(weights),
         sensitivity=estimate(~cleared, truly),
         specificity=estimate(cleared, ~truly),
         npv=predictive(~truly, cleared),

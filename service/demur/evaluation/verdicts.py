@@ -3,26 +3,13 @@
 from collections.abc import Iterable
 
 from demur.claims.binomial import DELTA, p_value
-from demur.evaluation.model_run import ModelRun
 from demur.evaluation.results import Rate, Verdict
 
 
-def verdict(
-    run: ModelRun, claims: Iterable[tuple[Rate, float]], *, delta: float = DELTA
-) -> Verdict:
-    """Whether the rates alone prove their limits, disprove one, or do neither."""
-    claims = list(claims)
-    # Images that flatter a model can still disprove its claim, but never support it.
-    if any(chance_of_as_many(each, limit) <= delta for each, limit in claims):
-        return "contradicted"
-    if run.seen or run.calibration_images:
-        return "not_independent"
-    return "confirmed" if all(each.upper_bound <= limit for each, limit in claims) else "consistent"
-
-
-def together(verdicts: Iterable[Verdict]) -> Verdict:
-    """The verdict on claims that must all hold."""
-    return min(verdicts, key=("contradicted", "not_independent", "consistent", "confirmed").index)
+def together(verdicts: Iterable[Verdict]) -> Verdict | None:
+    """The verdict on claims that must all hold. None if there are none."""
+    gravest_first = "contradicted", "not_independent", "consistent", "confirmed"
+    return min(verdicts, key=gravest_first.index, default=None)
 
 
 def chance_of_as_many(found: Rate, limit: float) -> float:

@@ -13,9 +13,8 @@ import numpy as np
 from demur.inference.task import AnswerDict, Query
 from demur.policy.conformal import p_values
 from demur.policy.decision import Verdicts, decide
-from demur.policy.triage import call
 from demur.schema.arrays import Bools, Floats
-from demur.schema.manifest import Certificate, Graph
+from demur.schema.manifest import Graph
 from demur.scores.combine import Scores
 
 _Field: TypeAlias = Iterable[dict[str, Any] | None]
@@ -29,22 +28,13 @@ class AnswerWriter:
     critical: Bools
     graph: Graph
     sorted_ood_reference: Floats | None
-    has_label_strata: bool
-
-    def __post_init__(self) -> None:
-        calibration = self.graph.calibration
-        self._guarantees = {
-            (each.risk, each.stratum): each.guarantee().model_dump()
-            for whole in calibration.certificates
-            for each in (whole.strata.values() if whole.strata else [whole])
-        }
-        self._triage_guarantee = calibration.triage and calibration.triage.guarantee().model_dump()
 
     def write(self, scores: Scores, queries: Sequence[Query]) -> list[AnswerDict]:
         classes, tuning, calibration = self.classes, self.graph.tuning, self.graph.calibration
         guesses = scores.evidence.guess.tolist()
-        certificates = list(map(self._in_force, queries, guesses))
-        thresholds = [each.threshold if each else None for each in certificates]
+        terms = [query.terms for query in queries if query.terms]
+        in_force = [each.by_guess[guess] for each, guess in zip(terms, guesses, strict=True)]
+        thresholds = [threshold for threshold, _ in in_force]
         verdicts = decide(
             scores.evidence,
             gates=tuning.gates,
@@ -92,37 +82,13 @@ class AnswerWriter:
                     "review_case": None,
                 }
             )
-        for answer, used, triage in zip(
-            answers, certificates, self._triage(scores, verdicts), strict=False
-        ):
-            answer["guarantee"] = used and self._guarantees[used.risk, used.stratum]
-            answer["triage"] = triage
+        for answer, (_, guarantee) in zip(answers, in_force, strict=True):
+            answer["guarantee"] = guarantee
+        if (score := scores.deferrals.get("critical_probability")) is not None:
+            triaged = zip(answers, terms, score.tolist(), verdicts.gated.tolist(), strict=True)
+            for answer, each, value, gated in triaged:
+                answer["triage"] = each.triaged(value, usable=not gated, clearable=not gated)
         return answers
-
-    def _in_force(self, query: Query, guess: int) -> Certificate | None:
-        """A request that names its stratum already has that stratum's certificate."""
-        certificate = query.certificate
-        if certificate is None or certificate.strata is None:
-            return certificate
-        return certificate.strata.get(self.classes[guess]) if self.has_label_strata else None
-
-    def _triage(self, scores: Scores, verdicts: Verdicts) -> _Field:
-        if (rule := self.graph.calibration.triage) is None:
-            return repeat(None)
-        score = scores.deferrals["critical_probability"]
-        return [
-            {
-                "call": call(each, gated=ood or quality, rule=rule),
-                "score": each,
-                "guarantee": self._triage_guarantee,
-            }
-            for each, ood, quality in zip(
-                score.tolist(),
-                verdicts.ood_flag.tolist(),
-                verdicts.quality_flag.tolist(),
-                strict=True,
-            )
-        ]
 
     def _uncertainty(self, scores: Scores) -> _Field:
         if (parts := scores.uncertainty) is None:

@@ -12,10 +12,11 @@ from demur.inference.graph_choice import AUTO, RuntimeChoice, open_graph
 from demur.inference.scorer import Scorer
 from demur.inference.series import SeriesState
 from demur.inference.task import AnswerDict, Query, Task
-from demur.policy.certificate import certificate_at
+from demur.inference.terms import Terms
 from demur.schema.arrays import Floats, Pixels
+from demur.schema.certificates import Certificate, TriageCertificate
 from demur.schema.errors import BundleError, InferenceError, RiskError, UsageError
-from demur.schema.manifest import BY_LABEL, Certificate
+from demur.schema.manifest import BY_LABEL, Certified
 from demur.schema.model_info import ModelInfo
 from demur.scores import METHODS
 from demur.scores.combine import combine
@@ -40,7 +41,13 @@ class Classifier(Task):
         ood = self._calibration_scores.evidence.ood
         self.ood_reference = None if ood is None else np.sort(ood)
         calibration = self.graph.calibration
-        policy = manifest.policy
+        self.policy = policy = manifest.policy
+        if policy.sites and len(calibration.in_force("triage")) == 1:
+            logger.warning(
+                "%s has one triage for all its sites together. To certify it for each, run "
+                "demur calibrate.",
+                name,
+            )
         self.info = ModelInfo(
             name=name,
             version=bundle.version(chosen),
@@ -51,85 +58,80 @@ class Classifier(Task):
             sources=self.graph.tuning.sources,
             preprocessing=manifest.preprocessing,
             risk=manifest.policy.risk,
-            certificates=list(calibration.certificates),
+            certificates=[*map(Certificate.of, calibration.certified("label"))],
             class_counts=calibration.class_mix(manifest.classes),
             runtime=choice.runtime,
             device=opened.device,
             precision=chosen,
-            triage=calibration.triage,
+            triage=_triage(calibration.in_force("triage")),
             strata=policy.strata,
             stratum_names=list(policy.stratum_names),
             series=policy.series,
-            series_certificates=list(calibration.series_certificates),
+            series_certificates=[*map(Certificate.of, calibration.certified("label", series=True))],
+            series_triage=_triage(calibration.in_force("triage", series=True)),
         )
-        self._default = certificate_at(calibration.certificates, manifest.policy.risk)
+        self._terms: dict[object, Terms] = {}
         self._writer = AnswerWriter(
-            name,
-            self.info.version,
-            manifest.classes,
-            self.critical,
-            self.graph,
-            self.ood_reference,
-            has_label_strata=policy.strata == BY_LABEL,
+            name, self.info.version, manifest.classes, self.critical, self.graph, self.ood_reference
         )
 
     def read(self, image: ImageSource, *, channels: Channels | None, frame: int | None) -> Pixels:
         return read_pixels(image, self.info.preprocessing, channels=channels, frame=frame)
 
-    def certificate(self, risk: float | None = None) -> Certificate | None:
-        """None if no risk is named and the bundle's own is not certified."""
-        return self._default if risk is None else self._at_risk(self.info.certificates, risk)
+    def terms(
+        self,
+        risk: float | None = None,
+        site: str | None = None,
+        *,
+        series: bool = False,
+        usual_risk: float | None = None,
+    ) -> Terms:
+        """Choose a request's claims. This is the only place that does.
 
-    def for_source(self, certificate: Certificate | None, source: str | None) -> Certificate | None:
-        """The part of `certificate` for the stratum that a request names, if it has one."""
-        if source is None:
-            return certificate
-        if source not in (known := self.bundle.manifest.policy.sources):
+        A `risk` that is named must be certified. Without one, `usual_risk` or else the model's own
+        applies, and if that is not certified every image is referred.
+        """
+        name, policy, calibration = self.info.name, self.policy, self.graph.calibration
+        if series and not policy.series:
             raise UsageError(
-                f"{self.info.name} has no stratum named {source[:50]!r}. "
-                + (f"It has: {', '.join(known)}." if known else "Leave the source out.")
+                f"{name} is not certified for series. Run demur calibrate with --series N."
             )
-        return certificate.strata.get(source) if certificate and certificate.strata else None
+        if site is not None and site not in policy.sites:
+            known = (
+                f"It has: {', '.join(policy.sites)}." if policy.sites else "Leave the source out."
+            )
+            raise UsageError(f"{name} has no stratum named {site[:50]!r}. {known}")
+        if risk is not None and not 0 < risk < 1:
+            raise UsageError(f"risk must be between 0 and 1, got {risk}. For 5%, pass 0.05.")
+        labels = calibration.in_force("label", risk or usual_risk or policy.risk, series=series)
+        if risk and not labels:
+            risks = (
+                f"{each[None].risk:g}" for each in calibration.certified("label", series=series)
+            )
+            raise RiskError(
+                f"{name} has no certificate{' for series' * series} at or below a risk of "
+                f"{risk:g}. Certified risks: {', '.join(risks) or 'none'}."
+            )
+        if (key := (labels[None].risk if labels else None, site, series)) not in self._terms:
+            classes = self.info.classes
+            strata = classes if policy.strata == BY_LABEL else [site] * len(classes)
+            triage = calibration.in_force("triage", series=series)
+            self._terms[key] = Terms(labels, triage, site, strata)
+        return self._terms[key]
 
-    def series(self, risk: float | None = None) -> SeriesState:
-        """Start a series. If no risk is named and the bundle's own is not certified, it refers."""
-        info = self.info
-        if not info.series:
-            raise UsageError(
-                f"{info.name} is not certified for series. Run demur calibrate with --series N."
-            )
-        if risk is None:
-            certificate = certificate_at(info.series_certificates, info.risk)
-        else:
-            certificate = self._at_risk(
-                info.series_certificates, risk, what="certificate for series"
-            )
-        return SeriesState(
-            classes=info.classes,
-            cap=info.series,
-            certificate=certificate,
-            frame_certificate=certificate_at(info.certificates, risk or info.risk),
-        )
+    def series(
+        self, risk: float | None = None, site: str | None = None, *, usual_risk: float | None = None
+    ) -> SeriesState:
+        terms = self.terms(risk, site, series=True, usual_risk=usual_risk)
+        return SeriesState(self.policy, terms, self.terms(site=site, usual_risk=risk or usual_risk))
 
-    def _familiar(self, source: str | None) -> tuple[Floats, float]:
+    def _familiar(self, site: str | None) -> tuple[Floats, float]:
         table = self._calibration_scores
         assert table.evidence.ood is not None
         # A site that is always the odd one out is certified as it is, and has not drifted.
-        own = [row for row, name in enumerate(table.sources or ()) if name == source]
-        return table.evidence.ood[own or slice(None)], self.graph.calibration.group_size
-
-    def _at_risk(
-        self, certificates: Sequence[Certificate], risk: float, what: str = "certificate"
-    ) -> Certificate:
-        if not 0 < risk < 1:
-            raise UsageError(f"risk must be between 0 and 1, got {risk}. For 5%, pass 0.05.")
-        if certificate := certificate_at(certificates, risk):
-            return certificate
-        certified = ", ".join(f"{each.risk:g}" for each in certificates) or "none"
-        raise RiskError(
-            f"{self.info.name} has no {what} at or below a risk of {risk:g}. "
-            f"Certified risks: {certified}."
-        )
+        has_own = table.sites is not None and site in table.sites
+        own = table.evidence.ood[table.sites == site if has_own else slice(None)]
+        return own, self.graph.calibration.group_size
 
     def answer(
         self, images: Sequence[Pixels], queries: Sequence[Query]
@@ -149,3 +151,7 @@ class Classifier(Task):
             critical=self.critical,
         )
         return [*self._writer.write(scores, queries)]
+
+
+def _triage(claims: Certified) -> TriageCertificate | None:
+    return TriageCertificate.of(claims) if claims else None

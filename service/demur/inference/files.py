@@ -7,10 +7,10 @@ from pathlib import Path
 
 from demur.images import Channels
 from demur.inference.task import AnswerDict, Query, Task
+from demur.inference.terms import Terms
 from demur.runtimes import available_cpus
 from demur.schema.arrays import Pixels
 from demur.schema.errors import DemurError, ImageError
-from demur.schema.manifest import Certificate
 
 _MAX_DECODERS = 4  # Each may hold a full-size picture.
 
@@ -19,7 +19,7 @@ def answer_files(
     task: Task,
     files: Sequence[Path],
     *,
-    certificate: Certificate | None,
+    terms: Terms | None,
     channels: Channels | None = None,
     frame: int | None = None,
 ) -> Iterator[tuple[Path, AnswerDict | DemurError]]:
@@ -36,7 +36,7 @@ def answer_files(
             batch = files[start : start + task.batch_size]
             decoded = list(decoders.map(read, batch))
             good = [each for each in decoded if not isinstance(each, ImageError)]
-            queries = [Query(uuid.uuid4().hex, certificate) for _ in good]
+            queries = [Query(uuid.uuid4().hex, terms) for _ in good]
             answers = iter(task.answer(good, queries) if good else [])
             for file, each in zip(batch, decoded, strict=True):
                 yield file, each if isinstance(each, ImageError) else next(answers)

@@ -5,54 +5,63 @@ from typing import Any
 import numpy as np
 
 from demur.inference.task import AnswerDict
+from demur.inference.terms import Terms
 from demur.policy.series import frame_scores, leads
-from demur.schema.answer import SeriesAction
-from demur.schema.manifest import Certificate
+from demur.schema.manifest import BY_LABEL, Policy
 
 _GATES = ("poor_quality", "out_of_distribution")
 
 
 class SeriesState:
-    def __init__(
-        self,
-        *,
-        classes: list[str],
-        cap: int,
-        certificate: Certificate | None,
-        frame_certificate: Certificate | None,
-    ) -> None:
-        self.cap, self.certificate = cap, certificate
-        self.frame_certificate = frame_certificate
+    def __init__(self, policy: Policy, terms: Terms, frame_terms: Terms) -> None:
+        assert policy.series
+        self.cap, self._terms = policy.series, terms
+        self.frame_terms = frame_terms
         """What each frame's own Answer is given under. The verdict does not depend on it."""
         self.verdict: dict[str, Any] = {}
         """The fields of a SeriesVerdict, after the latest frame."""
-        self._classes, self._sums = classes, np.zeros((1, len(classes)))
+        self._stops_early = policy.strata != BY_LABEL
+        self._sums, self._worst = np.zeros((1, len(terms.strata))), 0.0
         self._frames = self._usable = 0
-        self._guarantee = certificate and certificate.guarantee().model_dump()
 
     @property
     def is_final(self) -> bool:
+        """Whether no further frame could change the label or triage."""
+        triage = self.verdict.get("triage")
+        return self._has_label and (not triage or triage["final"])
+
+    @property
+    def _has_label(self) -> bool:
         return bool(self.verdict) and self.verdict["decision"]["action"] != "more"
 
-    def add(self, answer: AnswerDict) -> dict[str, Any]:
+    def add(self, answer: AnswerDict, *, complete: bool = False) -> None:
+        """`complete` says that no frame follows."""
         self._frames += 1
         if not (gates := [each for each in answer["decision"]["reasons"] if each in _GATES]):
             self._usable += 1
             self._sums += frame_scores(np.array([*answer["probabilities"].values()]))
-        (guess,), (margin,) = leads(self._sums, np.array([self._usable]))
-        action, reasons = self._decide(margin, gates)
-        self.verdict = {
-            "label": self._classes[guess] if action == "accept" else None,
-            "decision": {"action": action, "abstain": action != "accept", "reasons": reasons},
-            "frames": self._frames,
-            "margin": float(margin) if self._usable else None,
-            "guarantee": self._guarantee,
-        }
-        return self.verdict
+            self._worst = max(self._worst, answer["triage"]["score"] if answer["triage"] else 0)
+        is_last = complete or self._frames >= self.cap
+        label = self.verdict if self._has_label else self._label(answer, gates, is_last)
+        clearable = is_last and self._usable == self._frames
+        triage = self._terms.triaged(self._worst, usable=self._usable > 0, clearable=clearable)
+        if triage:
+            is_settled = is_last or triage["call"] == "urgent" or not triage["guarantee"]["bounds"]
+            triage["final"] = is_settled
+        self.verdict = label | {"frames": self._frames, "triage": triage}
 
-    def _decide(self, margin: float, gates: list[str]) -> tuple[SeriesAction, list[str]]:
-        if self.certificate is None:
-            return "refer", [*gates, "uncertified"]
-        if margin >= self.certificate.threshold:
-            return "accept", []
-        return "more" if self._frames < self.cap else "refer", [*gates, "low_confidence"]
+    def _label(self, answer: AnswerDict, gates: list[str], is_last: bool) -> dict[str, Any]:
+        (guess,), (margin,) = leads(self._sums, np.array([self._usable]))
+        cut, guarantee = self._terms.by_guess[guess]
+        action, reasons = "refer" if is_last else "more", [*gates, "low_confidence"]
+        if is_last or self._stops_early or not self._terms.labels:
+            if cut is None:
+                action, reasons = "refer", [*gates, "uncertified"]
+            elif margin >= cut:
+                action, reasons = "accept", []
+        return {
+            "label": [*answer["probabilities"]][guess] if action == "accept" else None,
+            "decision": {"action": action, "abstain": action != "accept", "reasons": reasons},
+            "margin": float(margin) if self._usable else None,
+            "guarantee": guarantee,
+        }

@@ -6,11 +6,11 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 from demur.bundle.contents import AnyBundle
 from demur.images import Channels, ImageSource
+from demur.inference.terms import Terms
 from demur.policy.conformal import p_values
 from demur.policy.drift import ONE_LOOK, drift_limit
 from demur.schema.arrays import Floats, Pixels
 from demur.schema.errors import InferenceError, WrongTaskError
-from demur.schema.manifest import Certificate
 from demur.schema.model_info import AnyInfo
 
 AnswerDict: TypeAlias = dict[str, Any]
@@ -21,7 +21,7 @@ class Query(NamedTuple):
     """What differs between the requests in one batch, apart from their pixels."""
 
     id: str
-    certificate: Certificate | None
+    terms: Terms | None
 
 
 class Task(ABC):
@@ -43,9 +43,9 @@ class Task(ABC):
     def read(self, image: ImageSource, *, channels: Channels | None, frame: int | None) -> Pixels:
         """Decode an image to the pixels that `answer` takes."""
 
-    @abstractmethod
-    def certificate(self, risk: float | None = None) -> Certificate | None:
-        """The certificate for a request that asks for `risk`, or names none."""
+    def terms(self) -> Terms | None:
+        """What a plain request is answered under. None for a task that makes no claims."""
+        return None
 
     @abstractmethod
     def answer(
@@ -53,15 +53,15 @@ class Task(ABC):
     ) -> list[AnswerDict | InferenceError]:
         """Answer in order. An image that the graph fails on fails alone."""
 
-    def drift_limit(self, *, source: str | None = None, chance: float = ONE_LOOK) -> float:
+    def drift_limit(self, *, site: str | None = None, chance: float = ONE_LOOK) -> float:
         """The highest share of low OOD p-values that is not drift. It needs an `ood_reference`."""
         assert self.ood_reference is not None
-        scores, group_size = self._familiar(source)
+        scores, group_size = self._familiar(site)
         found = p_values(scores, sorted_reference=self.ood_reference)
         return drift_limit(found, group_size=group_size, chance=chance)
 
-    def _familiar(self, source: str | None) -> tuple[Floats, float]:
-        """The OOD scores that the images of `source` should have, and the size of their groups."""
+    def _familiar(self, site: str | None) -> tuple[Floats, float]:
+        """The OOD scores that the images of `site` should have, and the size of their groups."""
         assert self.ood_reference is not None
         return self.ood_reference, 1
 

@@ -20,26 +20,30 @@ from demur.upscale.upscaler import Upscaler
 class Series:
     """What `Model.series` returns. Use it from one thread."""
 
-    def __init__(self, classifier: Classifier, risk: float | None) -> None:
-        self._classifier, self._state = classifier, classifier.series(risk)
+    def __init__(self, classifier: Classifier, risk: float | None, site: str | None) -> None:
+        self._classifier, self._state = classifier, classifier.series(risk, site)
         self._answers: list[Answer] = []
 
     def add(
-        self, image: ImageSource, *, channels: Channels | None = None, frame: int | None = None
+        self,
+        image: ImageSource,
+        *,
+        channels: Channels | None = None,
+        frame: int | None = None,
+        complete: bool = False,
     ) -> SeriesAnswer:
-        """The verdict after this frame. Once it is not `more`, further frames are not read.
+        """The verdict after this frame. `complete` says that it is the last.
 
-        A frame that raises an error does not count.
+        Once the label and triage are both final, further frames are not read. A frame that raises
+        an error does not count.
         """
         classifier, state = self._classifier, self._state
         if not state.is_final:
             pixels = classifier.read(image, channels=channels, frame=frame)
-            (answer,) = classifier.answer(
-                [pixels], [Query(uuid.uuid4().hex, state.frame_certificate)]
-            )
+            (answer,) = classifier.answer([pixels], [Query(uuid.uuid4().hex, state.frame_terms)])
             if isinstance(answer, InferenceError):
                 raise answer
-            state.add(answer)
+            state.add(answer, complete=complete)
             self._answers.append(Answer.model_validate(answer))
         return SeriesAnswer.model_validate(state.verdict | {"answers": self._answers})
 
@@ -89,20 +93,20 @@ class Model:
         # Each of these can be iterated, and an image's rows would pass for grey images.
         if isinstance(images, str | bytes) or getattr(images, "ndim", 4) < 4:
             raise UsageError("predict_many takes a list of images. For one, call predict().")
-        certificate = classifier.for_source(classifier.certificate(risk), source)
+        terms = classifier.terms(risk, source)
         decoded = (classifier.read(i, channels=channels, frame=frame) for i in images)
         answers = []
         while batch := list(islice(decoded, classifier.batch_size)):
-            queries = [Query(uuid.uuid4().hex, certificate) for _ in batch]
+            queries = [Query(uuid.uuid4().hex, terms) for _ in batch]
             for result in classifier.answer(batch, queries):
                 if isinstance(result, InferenceError):
                     raise result
                 answers.append(Answer.model_validate(result))
         return answers
 
-    def series(self, *, risk: float | None = None) -> Series:
+    def series(self, *, risk: float | None = None, source: str | None = None) -> Series:
         """Start one decision for a track or a lesion, in a model certified with `--series`."""
-        return Series(self._task.require(Classifier), risk)
+        return Series(self._task.require(Classifier), risk, source)
 
     def upscale(
         self, image: ImageSource, *, channels: Channels | None = None, frame: int | None = None

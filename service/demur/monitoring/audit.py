@@ -5,40 +5,53 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
+import numpy as np
 from pydantic import BaseModel, Field
 
-from demur.claims.binomial import DELTA, upper_bound
-from demur.claims.outcomes import Outcome, critical_outcome, error_outcome
-from demur.monitoring.log_reader import LoggedGuarantee, LoggedRecord
+from demur.claims.outcomes import Outcomes
+from demur.monitoring.log_reader import LoggedRecord, LoggedVerdict
+from demur.policy.bounds import BOUNDS
+from demur.policy.checks import Check, Limits, checks
 from demur.schema.answer import Unit
+from demur.schema.certificates import CONFIDENCE
 from demur.schema.errors import DatasetError, UsageError
 
 
-class Claim(NamedTuple):
-    """One certificate in service. An audit tests one at a time."""
+class Serving(NamedTuple):
+    """One model version at one risk. An audit tests one at a time."""
 
     model: str
     version: str
-    risk: float
+    risk: float | None
+    """None for an answer that had no certificate for its label."""
 
     def __str__(self) -> str:
-        return f"--model {self.model} --version {self.version} --risk {self.risk:g}"
+        risk = f" --risk {self.risk:g}" if self.risk else ""
+        return f"--model {self.model} --version {self.version}{risk}"
 
 
 class Case(NamedTuple):
+    """One image, or one series with its last record."""
+
     record: LoggedRecord
-    guarantee: LoggedGuarantee
+    hashes: Sequence[str]
+    """Of its images."""
 
     @property
-    def claim(self) -> Claim:
-        return Claim(self.record.model, self.record.version, self.guarantee.risk)
+    def verdict(self) -> LoggedVerdict:
+        return self.record.series or self.record.answer
+
+    @property
+    def serving(self) -> Serving:
+        guarantee = self.verdict.guarantee
+        return Serving(
+            self.record.model, self.record.version, guarantee.risk if guarantee else None
+        )
 
     @property
     def key(self) -> str:
         """Identifies the case. An image that was sent twice has one key."""
-        record = self.record
-        claim = f"{record.model}\n{record.version}\n{self.guarantee.risk}"
-        text = f"{claim}\n{record.image_sha256}\n{record.answer.label}"
+        text = "\n".join(map(str, (*self.serving, *self.hashes, self.verdict.label)))
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
@@ -70,30 +83,56 @@ class BoundAudit(BaseModel):
 
 
 class AuditReport(BoundAudit):
-    """Its own figures are of wrong labels, among accepted images."""
+    """Its own figures are those of its first bound: wrong labels, if any are certified."""
 
     model: str
     version: str
     unit: Unit
-    confidence_level: float = 1 - DELTA
+    confidence_level: float = CONFIDENCE
     mistakes: list[Mistake]
-    critical: BoundAudit | None = Field(
-        default=None, description="Misses among truly critical images, if it was drawn for that."
-    )
+    critical: BoundAudit | None = Field(description="Critical misses, if it was drawn for that.")
+    bounds: dict[str, BoundAudit] = Field(description="Every bound that the sample can test.")
+    strata: dict[str, dict[str, BoundAudit]] = Field(description="Each stratum's own bounds.")
+
+    @property
+    def is_refuted(self) -> bool:
+        every = (self.bounds, *self.strata.values())
+        return any(each.verdict == "refuted" for bounds in every for each in bounds.values())
 
 
-def certified(records: Iterable[LoggedRecord]) -> Iterator[Case]:
-    """The answers that were given under a certificate, withheld ones too."""
-    return (Case(record, record.answer.guarantee) for record in records if record.answer.guarantee)
+def single_images(records: Iterable[LoggedRecord]) -> Iterator[Case]:
+    """A series' frames are no random sample, and none is acted on."""
+    return (Case(each, [each.image_sha256]) for each in records if each.series is None)
 
 
-def accepted(records: Iterable[LoggedRecord]) -> Iterator[Case]:
-    return (case for case in certified(records) if case.record.answer.decision.action == "accept")
+def whole_series(records: Iterable[LoggedRecord]) -> Iterator[Case]:
+    """A series is sent again with each new frame, so only its last request counts."""
+    requests: dict[str, list[str]] = {}
+    by_first_frame: dict[object, Case] = {}
+    for record in records:
+        if record.series:
+            request, _, place = record.id.rpartition("-")
+            earlier = requests.get(request, [])[: int(place)]
+            hashes = requests[request] = [*earlier, record.image_sha256]
+            by_first_frame[record.model, record.version, hashes[0]] = Case(record, hashes)
+    return (each for each in by_first_frame.values() if each.verdict.decision.action != "more")
+
+
+def limits_of(cases: Iterable[Case], *, all_decisions: bool) -> Limits:
+    """The bounds that these answers promised. A sample of accepted ones can test only some."""
+    limits: dict[str | None, dict[str, float]] = {None: {}}
+    for each in (each for case in cases for each in case.verdict.guarantees):
+        for name, level in each.levels.items():
+            if (bound := BOUNDS.get(name)) and (all_decisions or not bound.counts_all):
+                limits[None][name] = level
+                if each.stratum and (bound.rule == "triage" or not bound.counts_all):
+                    limits.setdefault(each.stratum, {})[name] = level
+    return limits | {None: {name: limits[None][name] for name in BOUNDS if name in limits[None]}}
 
 
 def check_critical(cases: Sequence[Case], critical: Collection[str]) -> None:
     """A log does not name the critical classes, but triage's score is their summed probability."""
-    if cases[0].guarantee.critical_risk is None:
+    if limits_of(cases, all_decisions=True)[None].keys() <= {"errors"}:
         raise UsageError("These answers have no critical bound. Leave out --critical.")
     for answer in (case.record.answer for case in cases):
         summed = sum(answer.probabilities[name] for name in critical)
@@ -109,58 +148,65 @@ def draw(cases: Iterable[Case], *, size: int, seed: int) -> list[Case]:
 
     With the same seed, a larger sample begins with the smaller one.
     """
-    claims: Counter[Claim] = Counter()
+    claims: Counter[Serving] = Counter()
     kept: dict[bytes, Case] = {}
     cut_off = b"\xff" * 33  # Above every digest.
     for case in cases:
-        claims[case.claim] += 1
+        claims[case.serving] += 1
         if (rank := hashlib.sha256(f"{seed} {case.key}".encode()).digest()) < cut_off:
             kept.setdefault(rank, case)
         if len(kept) > 2 * size:
             kept = {rank: kept[rank] for rank in sorted(kept)[:size]}
             cut_off = max(kept)
     if not claims:
-        raise DatasetError("No accepted answer matches. Name another log, or narrow it less.")
-    if len(claims) > 1:
+        raise DatasetError("No answer to audit matches. Name another log, or narrow it less.")
+    if not is_one_certificate(claims):
         choices = "".join(f"\n  {claim}  ({n:,} answers)" for claim, n in claims.most_common())
         raise UsageError(f"The logs hold answers under several certificates. Choose one:{choices}")
     return [kept[rank] for rank in sorted(kept)[:size]]
 
 
+def is_one_certificate(servings: Collection[Serving]) -> bool:
+    """Answers with no certificate for their label still count for triage, and as withheld."""
+    risks = {each.risk for each in servings} - {None}
+    return len({(each.model, each.version) for each in servings}) == 1 and len(risks) <= 1
+
+
 def assess(sample: Sample) -> AuditReport:
-    given = [(case.record.answer.label, truth) for case, truth in sample.truths]
-    deleted = [Outcome.PASSED_OR_FAILED] * (sample.size - len(given))
-    first, critical = sample.truths[0][0], None
-    if sample.critical and (level := first.guarantee.critical_risk):
-        misses = [critical_outcome(*each, sample.critical) for each in given]
-        critical = _test_bound(misses + deleted, level=level)
-    errors = [error_outcome(*each) for each in given]
+    cases = [case for case, _ in sample.truths]
+    record, classes = cases[0].record, [*cases[0].record.answer.probabilities]
+    critical = np.array([name in sample.critical for name in classes])
+    units = (case.verdict.unit(truth) for case, truth in sample.truths)
+    limits = limits_of(cases, all_decisions=bool(sample.critical))
+    found: dict[str | None, dict[str, BoundAudit]] = {}
+    for check in checks(limits, Outcomes.of_live(units, classes, critical)):
+        audited = _test_bound(check, deleted=sample.size - len(cases))
+        found.setdefault(check.stratum, {})[check.bound] = audited
+    if not (bounds := found.pop(None, None)):
+        raise DatasetError("None of the sheet's cases was answered under a certificate.")
     return AuditReport(
-        **dict(_test_bound(errors + deleted, level=first.claim.risk)),
-        model=first.claim.model,
-        version=first.claim.version,
-        unit=first.guarantee.unit,
+        **dict(next(iter(bounds.values()))),
+        model=record.model,
+        version=record.version,
+        unit=next(each.unit for case in cases for each in case.verdict.guarantees),
         mistakes=[
-            Mistake(id=case.record.id, answered=case.record.answer.best_guess, truth=truth)
-            for (case, truth), outcome in zip(sample.truths, errors, strict=True)
-            if truth and outcome == Outcome.FAILED
+            Mistake(id=case.record.id, answered=label, truth=truth)
+            for case, truth in sample.truths
+            if truth and (label := case.verdict.label) and label != truth
         ],
-        critical=critical,
+        critical=bounds.get("critical_misses"),
+        bounds=bounds,
+        strata={str(name): each for name, each in found.items()},
     )
 
 
-def _test_bound(outcomes: Sequence[Outcome], *, level: float) -> BoundAudit:
-    """People skip hard images, so an unlabelled case helps neither verdict."""
-    count = Counter(outcomes)
-    errors, labelled = count[Outcome.FAILED], count[Outcome.FAILED] + count[Outcome.PASSED]
-    may_fail = count[Outcome.PASSED_OR_FAILED] + count[Outcome.FAILED_OR_OUTSIDE]
-    at_best = labelled + count[Outcome.PASSED_OR_FAILED] + count[Outcome.PASSED_OR_OUTSIDE]
-    high = upper_bound(errors=errors + may_fail, units=labelled + may_fail)
-    low = 1 - upper_bound(errors=at_best - errors, units=at_best)
+def _test_bound(check: Check, *, deleted: int) -> BoundAudit:
+    marks, level, (low, high) = check.marks, check.level, check.interval(missing=deleted)
+    labelled, errors = int(np.sum(~marks.outside & ~marks.is_open)), int(marks.at_best[1].sum())
     return BoundAudit(
         verdict="confirmed" if high <= level else "refuted" if low > level else "inconclusive",
         certified_risk=level,
-        sampled=len(outcomes) - count[Outcome.OUTSIDE],
+        sampled=int(np.sum(marks.fails | marks.passes)) + deleted,
         labelled=labelled,
         errors=errors,
         risk=errors / labelled if labelled else 0,

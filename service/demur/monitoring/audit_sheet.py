@@ -6,18 +6,18 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
-from demur.claims.binomial import max_errors, min_units
+from demur.claims.binomial import ONE_SAMPLE
 from demur.datasets import find_images
 from demur.datasets.examples import composed, loosely, one_error
 from demur.datasets.table import read_labels
-from demur.monitoring.audit import Case, Sample
-from demur.monitoring.log_reader import LoggedRecord
+from demur.monitoring.audit import Case, Sample, is_one_certificate, limits_of
+from demur.policy.bounds import BOUNDS
 from demur.progress import Progress
+from demur.schema.answer import OTHER
 from demur.schema.errors import DatasetError
 from demur.text import csv_writer
 
 KEY_COLUMN = "case"
-NO_CLASS = "other"
 _WHICH_IMAGE = ("file", "id", "time", "source", "image_sha256")
 _NAME = re.compile(
     r"case-\d{1,9}-of-(?P<size>\d{1,9})-(?P<critical>(?:c\d{1,6}-)*)(?P<key>[0-9a-f]{16})"
@@ -49,7 +49,10 @@ def read_sheet(file: Path, cases: Iterable[Case]) -> Sample:
         if (key := case.key) in keys:
             found.setdefault(key, case)
     if keys and not found:
-        raise DatasetError(f"No case in {file} is in these logs. Name those it was drawn from.")
+        raise DatasetError(
+            f"No case in {file} is in these logs. Name those it was drawn from, "
+            "with --series if that was given."
+        )
 
     truths: dict[str, str] = {}
     for line, key, label in rows:
@@ -68,7 +71,7 @@ def read_sheet(file: Path, cases: Iterable[Case]) -> Sample:
     if not truths:
         raise DatasetError(f"{file} has no labels. Fill in its label column, and save it as CSV.")
     size, places = draws.pop()
-    if draws or len(keys) > size or len({case.claim for case in found.values()}) > 1:
+    if draws or len(keys) > size or not is_one_certificate([c.serving for c in found.values()]):
         raise DatasetError(f"{file} mixes the rows of several samples. Audit each on its own.")
     classes = enumerate(found[rows[0][1]].record.answer.probabilities)
     critical = [name for place, name in classes if f"c{place}-" in places]
@@ -77,14 +80,14 @@ def read_sheet(file: Path, cases: Iterable[Case]) -> Sample:
 
 
 def class_of(label: str, classes: Collection[str]) -> str:
-    for names in (classes, [NO_CLASS]):
+    for names in (classes, [OTHER]):
         for spelling in (composed, loosely):
             matches = [name for name in names if spelling(name) == spelling(label)]
             if len(matches) == 1:
                 return matches[0]
             if matches:
                 raise DatasetError(f"{label!r} may be {' or '.join(matches)}; spell it exactly")
-    raise DatasetError(f"{label[:60]!r} is not one of {', '.join([*classes, NO_CLASS])}")
+    raise DatasetError(f"{label[:60]!r} is not one of {', '.join([*classes, OTHER])}")
 
 
 def write_sample(
@@ -99,41 +102,48 @@ def write_sample(
     files, size = _by_hash(images), len(cases)
     name = partial(case_name, size=size, critical=critical)
     rows = [
-        [name(case, number=number), None, *_which_image(case.record, files)]
+        [name(case, number=number), None, *_which_image(case, files)]
         for number, case in enumerate(cases, 1)
     ]
     _write(file, [KEY_COLUMN, "label", *_WHICH_IMAGE], rows)
-    if images and (lost := sum(case.record.image_sha256 not in files for case in cases)):
+    if images and (lost := sum(not {*case.hashes} <= files.keys() for case in cases)):
         progress.warn(
             f"{lost:,} of the cases have no file under --images. Find them by id or time."
         )
     classes = ", ".join(cases[0].record.answer.probabilities)
-    progress.note(f"Wrote {size:,} cases to {file}. Label each as {classes} or {NO_CLASS}.")
-    risk, answered = cases[0].claim.risk, sum(bool(case.record.answer.label) for case in cases)
-    if (allowed := max_errors(units=answered, risk=risk)) >= 0:
-        progress.note(
-            f"They confirm a risk of {risk:g} if at most {allowed} of the answers are wrong."
-        )
-    else:
-        progress.warn(
-            f"It takes {min_units(risk=risk)} accepted cases to confirm a risk of {risk:g}."
-        )
-    if critical and (level := cases[0].guarantee.critical_risk):
-        expected = sum(c.record.answer.probabilities[each] for c in cases for each in critical)
-        (progress.note if expected >= min_units(risk=level) else progress.warn)(
-            f"It takes {min_units(risk=level)} truly critical cases to confirm a critical risk of "
-            f"{level:g}. The model expects {expected:.0f} among these."
-        )
+    progress.note(f"Wrote {size:,} cases to {file}. Label each as {classes} or {OTHER}.")
+    expected = sum(c.record.answer.probabilities[each] for c in cases for each in critical)
+    sizes = {"accepted": sum(bool(case.verdict.label) for case in cases)}
+    sizes |= {"critical": round(expected), "non-critical": size - round(expected)}
+    tested = limits_of(cases, all_decisions=bool(critical))[None]
+    for bound, level in ((BOUNDS[each], level) for each, level in tested.items()):
+        units, claim = sizes.get(bound.population, size), f"a {bound.level_name} of {level:g}"
+        about = f"about {units:,} {bound.population}" if bound.counts_all else f"{units:,} accepted"
+        if (allowed := ONE_SAMPLE.most_failures(units, level)) >= 0:
+            progress.note(
+                f"Its {about} cases confirm {claim} if at most {allowed} are {bound.failed}."
+            )
+        else:
+            least = ONE_SAMPLE.least_units(level)
+            progress.warn(
+                f"It takes {least} {bound.population} cases to confirm {claim}. It has {about}."
+            )
+    if left := [
+        BOUNDS[n].title.lower()
+        for n in limits_of(cases, all_decisions=True)[None]
+        if n not in tested
+    ]:
+        progress.note(f"It does not test: {', '.join(left)}. For those, draw it with --critical.")
 
 
 def write_referred(
-    file: Path, records: Iterable[LoggedRecord], images: Sequence[Path], progress: Progress
+    file: Path, cases: Iterable[Case], images: Sequence[Path], progress: Progress
 ) -> None:
     files = _by_hash(images)
     rows = [
-        [*_which_image(r, files), r.model, r.version, r.answer.best_guess, "|".join(d.reasons)]
-        for r in records
-        if (d := r.answer.decision).action == "refer"
+        [*_which_image(c, files), *c.serving[:2], c.record.answer.best_guess, "|".join(d.reasons)]
+        for c in cases
+        if (d := c.verdict.decision).action == "refer"
     ]
     _write(file, [*_WHICH_IMAGE, "model", "version", "best_guess", "reasons"], rows)
     progress.note(f"Wrote {len(rows):,} referred cases to {file}.")
@@ -144,9 +154,11 @@ def _by_hash(folders: Sequence[Path]) -> dict[str, str]:
     return {hashlib.sha256(file.read_bytes()).hexdigest(): str(file) for file in files}
 
 
-def _which_image(record: LoggedRecord, files: dict[str, str]) -> list[str | None]:
+def _which_image(case: Case, files: dict[str, str]) -> list[str | None]:
+    """A series lists all of its frames."""
+    record, paths = case.record, "|".join(filter(None, map(files.get, case.hashes)))
     time = record.time.isoformat(timespec="seconds")
-    return [files.get(record.image_sha256), record.id, time, record.source, record.image_sha256]
+    return [paths, record.id, time, record.source, "|".join(case.hashes)]
 
 
 def _write(file: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -30,13 +30,15 @@ class DriftReport(BaseModel):
 
 
 def measure_drift(
-    classifier: Classifier, answers: Iterable[AnswerDict], *, source: str | None = None
+    classifier: Classifier, answers: Iterable[AnswerDict], *, site: str | None = None
 ) -> DriftReport:
-    info, certificate = classifier.info, classifier.for_source(classifier.certificate(), source)
-    if source is None and (sources := classifier.bundle.manifest.policy.sources):
+    info, certificate = classifier.info, classifier.terms().certificate
+    if certificate and site:
+        certificate = (certificate.strata or {}).get(site)
+    if site is None and (sites := classifier.policy.sites):
         raise UsageError(
             f"{info.name} is certified for each {info.strata} apart. Name one with --source: "
-            f"{', '.join(sources)}."
+            f"{', '.join(sites)}."
         )
     if classifier.ood_reference is None:
         raise UsageError(
@@ -52,7 +54,7 @@ def measure_drift(
         accepted += answer["decision"]["action"] == "accept"
     if not (images := guesses.total()):
         raise DatasetError("None of the files could be read as an image.")
-    limit = classifier.drift_limit(source=source)
+    limit = classifier.drift_limit(site=site)
     calibrated = sum(info.class_counts.values())
     expected = certificate.expected_accept_rate if certificate else 0.0
     return DriftReport(

@@ -5,38 +5,72 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 
-from demur.schema.answer import Action, Unit
+from demur.claims.outcomes import LiveUnit
+from demur.schema.answer import Action, Call, SeriesAction, Unit
 from demur.schema.errors import DatasetError
 
 _BUFFER_BYTES = 1 << 20
 
 
 class LoggedDecision(msgspec.Struct):
-    action: Action
+    action: Literal[Action, SeriesAction]
     reasons: list[str]
 
 
+class LoggedBound(msgspec.Struct):
+    level: float
+
+
 class LoggedGuarantee(msgspec.Struct):
-    risk: float
-    critical_risk: float | None
+    """Of a label or of triage."""
+
     unit: Unit
+    stratum: str | None = None
+    bounds: dict[str, LoggedBound] = {}
+    risk: float | None = None
+    critical_risk: float | None = None
+    miss_risk: float | None = None
+    false_alarm_risk: float | None = None
+
+    @property
+    def levels(self) -> dict[str, float]:
+        """Each bound's. Logs of earlier releases have only the named fields."""
+        named = {"errors": self.risk, "critical_misses": self.critical_risk}
+        named |= {"triage_misses": self.miss_risk, "false_alarms": self.false_alarm_risk}
+        listed = {name: each.level for name, each in self.bounds.items()}
+        return listed or {name: level for name, level in named.items() if level}
 
 
 class LoggedTriage(msgspec.Struct):
+    call: Call
     score: float
+    guarantee: LoggedGuarantee
 
 
-class LoggedAnswer(msgspec.Struct):
+class LoggedVerdict(msgspec.Struct, kw_only=True):
+    """What was decided of one image, or of a series."""
+
     label: str | None
     decision: LoggedDecision
-    best_guess: str
-    probabilities: dict[str, float]
     guarantee: LoggedGuarantee | None
     triage: LoggedTriage | None = None
+
+    @property
+    def guarantees(self) -> list[LoggedGuarantee]:
+        return [each for each in (self.guarantee, self.triage and self.triage.guarantee) if each]
+
+    def unit(self, truth: str | None) -> LiveUnit:
+        stratum = next((each.stratum for each in self.guarantees if each.stratum), None)
+        return LiveUnit(self.label, self.triage.call if self.triage else None, stratum, truth)
+
+
+class LoggedAnswer(LoggedVerdict):
+    best_guess: str
+    probabilities: dict[str, float]
 
 
 class LoggedRecord(msgspec.Struct):
@@ -50,7 +84,7 @@ class LoggedRecord(msgspec.Struct):
     version: str
     source: str | None
     answer: LoggedAnswer
-    series: dict[str, Any] | None = None
+    series: LoggedVerdict | None = None
 
 
 def read_logs(files: Iterable[Path], *, warn: Callable[[str], None]) -> Iterator[LoggedRecord]:

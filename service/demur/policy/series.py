@@ -1,30 +1,23 @@
-"""One decision for a series of frames. The whole stopping rule is certified, by replaying it.
+"""Series: the frames of a group become one unit, which any rule can then decide and certify.
 
-After t usable frames, each class scores the sum of its log probabilities over the root of t. The
-series stops at the first frame where the best class leads the next by the certified margin.
+After t usable frames, each class scores the sum of its log probabilities over the root of t. A
+label is accepted at the first frame where the best class leads the next by the certified margin.
+Triage goes by the worst frame. The whole stopping rule is certified, by replaying it.
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from demur.policy.bounds.base import Outcomes
-from demur.policy.certificate import (
-    SMALL_TUNE_SLACK,
-    FixedSequence,
-    OutcomeCounts,
-    likeliest_pass,
-    tally,
-)
+from demur.claims.outcomes import Outcomes, is_critical
+from demur.policy.decision import gated
+from demur.policy.scored import ScoreTable
+from demur.policy.units import Setting, Units, strata_of
 from demur.schema.arrays import Bools, Floats, Ints
-from demur.schema.manifest import Certificate, Policy
+from demur.schema.manifest import BY_LABEL
 
 _FLOOR = 0.01  # No one frame can veto a class.
 _STEP = 0.25
-_HIGHEST_FIXED_START = 6.0
 
 
 def running_margins(probabilities: Floats, gated: Bools) -> tuple[Ints, Floats]:
@@ -50,68 +43,45 @@ def leads(sums: Floats, usable: Ints) -> tuple[Ints, Floats]:
     return sums.argmax(axis=1), np.where(usable > 0, margins, -np.inf)
 
 
-class SeriesTable(NamedTuple):
-    """A row for each series. `guesses` and `margins` have a column for each frame."""
-
-    labels: Ints
-    lengths: Ints
-    guesses: Ints
-    margins: Floats
-
-    def stop(self, margin: float) -> tuple[Ints, Bools, Ints]:
-        """Each series' guess, whether it is accepted, and how many frames it takes."""
-        sure = self.margins >= margin
-        accepted = np.asarray(sure.any(axis=1))
-        last = np.where(accepted, sure.argmax(axis=1), self.lengths - 1)
-        return self.guesses[np.arange(len(last)), last], accepted, last + 1
-
-    def outcome_counts(self, candidates: Sequence[float], critical: Bools) -> OutcomeCounts:
-        # Errors do not rise or fall with the margin, so each one is replayed.
-        stops = map(self.stop, candidates)
-        steps = [Outcomes(self.labels, guesses, sure, critical) for guesses, sure, _ in stops]
-        return tally(steps, np.ones(len(self.labels)))
+def rows_of_series(groups: Ints) -> list[Ints]:
+    """Each group's rows, in the order given."""
+    return np.split(np.argsort(groups, kind="stable"), np.bincount(groups).cumsum()[:-1])
 
 
-def replay(
-    probabilities: Floats, gated: Bools, labels: Ints, groups: Sequence[str], *, cap: int
-) -> SeriesTable:
-    """Run each group's first `cap` images, in the order given, as one series."""
-    rows_of = defaultdict(list)
-    for row, group in enumerate(groups):
-        rows_of[group].append(row)
-    series = [rows[:cap] for rows in rows_of.values()]
-    lengths = np.array([len(rows) for rows in series])
-    shape = len(series), int(lengths.max())
+def as_series(table: ScoreTable, setting: Setting) -> Units:
+    """Run each group's first images as one series. It is at the site of its first image."""
+    policy, critical, probabilities = setting.policy, setting.critical, table.probabilities
+    assert policy.series
+    assert probabilities is not None
+    assert table.groups is not None
+    whole, stopped = rows_of_series(table.groups), gated(table.evidence, setting.gates)
+    series = [rows[: policy.series] for rows in whole]
+    frames = np.array([len(rows) for rows in series])
+    shape = len(series), int(frames.max())
     guesses, margins = np.zeros(shape, np.intp), np.full(shape, -np.inf)
     for place, rows in enumerate(series):
-        found = running_margins(probabilities[rows], gated[rows])
+        found = running_margins(probabilities[rows], stopped[rows])
         guesses[place, : len(rows)], margins[place, : len(rows)] = found
-    return SeriesTable(labels[[rows[0] for rows in series]], lengths, guesses, margins)
-
-
-def candidate_margins(cap: int) -> tuple[float, ...]:
-    """From the highest margin that `cap` frames can reach, downwards."""
-    highest = -math.log(_FLOOR) * math.sqrt(cap)
-    return tuple(step * _STEP for step in range(int(highest / _STEP), 0, -1))
-
-
-def series_sequence(
-    calibration: SeriesTable, *, tune: SeriesTable | None, critical: Bools, policy: Policy
-) -> FixedSequence:
-    assert policy.series
-    candidates = candidate_margins(policy.series)
-    counts = calibration.outcome_counts(candidates, critical)
-    if tune is None:  # As if every frame gave odds of ten to one, but within reach of short series.
-        fixed = min(candidates[0] / 2, _HIGHEST_FIXED_START)
-        start = next(step for step, margin in enumerate(candidates) if margin <= fixed)
-    else:
-        expected = tune.outcome_counts(candidates, critical)
-        start = likeliest_pass(expected, counts.units, policy, slack=SMALL_TUNE_SLACK)
-    return FixedSequence(counts, candidates, start, policy, "group")
-
-
-def certify_series(calibration: SeriesTable, sequence: FixedSequence) -> Certificate | None:
-    if (certificate := sequence.certificate()) is None:
-        return None
-    *_, frames = calibration.stop(certificate.threshold)
-    return certificate.model_copy(update={"mean_frames": float(frames.mean())})
+        guesses[place, len(rows) :] = found[0][-1]
+    if policy.strata == BY_LABEL:
+        # If it stopped early, one class's margin would change which series reach another's.
+        guesses, margins = guesses[:, -1:], margins[np.arange(len(series)), frames - 1, None]
+    scores = np.where(stopped, np.nan, probabilities.sum(1, where=critical))
+    truly = is_critical(table.labels, critical)
+    labels = table.labels[[rows[truly[rows].argmax()] for rows in whole]]  # Critical if any is.
+    sites = None if table.sites is None else table.sites[[rows[0] for rows in whole]]
+    highest = -math.log(_FLOOR) * math.sqrt(policy.series)
+    return Units(
+        Outcomes.undecided(
+            critical, labels, strata_of(policy, setting.classes, guesses[:, -1], sites)
+        ),
+        weights=np.ones(len(series)),
+        guesses=guesses,
+        sureness=margins,
+        candidates=[step * _STEP for step in range(int(highest / _STEP), 0, -1)],
+        worst=np.array([np.fmax.reduce(scores[rows]) for rows in series]),
+        clearable=np.array([not stopped[rows].any() for rows in series]),
+        unit="group",
+        frames=frames,
+        labels_differ=bool((table.labels != labels[table.groups]).any()),
+    )

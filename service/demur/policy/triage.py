@@ -1,118 +1,95 @@
-"""Triage: clear, unsure or urgent, by the summed probability of the critical classes.
+"""The rule for triage: clear, unsure or urgent, by the summed probability of the critical classes.
 
-Each threshold is an order statistic of the calibration scores (Tong, Feng and Li, 2018), so it
-needs no tune data.
+Each cut is an order statistic of the calibration scores (Tong, Feng and Li, 2018), so it needs no
+tune data.
 """
 
 import math
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from demur.claims.binomial import DELTA, p_value, passing_p_values
+from demur.claims.binomial import BinomialTest
+from demur.claims.outcomes import Outcomes
 from demur.policy.bounds import BOUNDS, levels
-from demur.policy.bounds.base import Outcomes, is_critical
-from demur.schema.answer import Call, Unit
-from demur.schema.arrays import Bools, Floats, Ints
-from demur.schema.manifest import BoundCount, Policy, TriageRule
+from demur.policy.rule import Attempt, Cuts, Rule
+from demur.schema.answer import Call
+from demur.schema.arrays import Bools
 
-SIDE_DELTA = DELTA / 2
-"""An even share. A side with too few units to pass at this is never called."""
+SIDES = {"triage_misses": "clear_below", "false_alarms": "urgent_above"}
 _LEAST_GAIN = 1.05
 
 
-class Calls(NamedTuple):
-    cleared: Bools
-    urgent: Bools
-
-    def counts(self, among: Bools) -> dict[Call, int]:
-        clear, urgent = (int(each[among].sum()) for each in self)
-        return {"clear": clear, "unsure": int(among.sum()) - clear - urgent, "urgent": urgent}
-
-
-def critical_score(probabilities: Floats, critical: Bools) -> Floats:
-    total: Floats = probabilities.sum(1, where=critical)
-    return total
+def call(
+    worst: float, clearable: bool, clear_below: float = math.nan, urgent_above: float = math.nan
+) -> Call:
+    """A unit that meets both cuts or neither is unsure. NaN meets no cut, and no cut is met."""
+    low, high = worst < clear_below, worst > urgent_above
+    return "urgent" if high and not low else "clear" if low and clearable and not high else "unsure"
 
 
-def call(score: float, *, gated: bool, rule: TriageRule) -> Call:
-    """An image that is gated, or meets both thresholds or neither, is unsure."""
-    low = rule.clear_below is not None and score < rule.clear_below
-    high = rule.urgent_above is not None and score > rule.urgent_above
-    return "unsure" if gated or low == high else "clear" if low else "urgent"
+class Triage(Rule):
+    name, tests_in_a_search = "triage", len(SIDES)
+
+    @property
+    def strata(self) -> Sequence[str]:
+        return self.policy.sites
+
+    def search(self, stratum: str | None, test: BinomialTest) -> Iterator[Attempt]:
+        units, asked = self.units.within(stratum), levels(self.policy, self.name)
+        truly = units.undecided.truly_critical
+        # A gated unit stays in the denominator, at the end of the scale where it is never called.
+        worst_first = {
+            "triage_misses": np.sort(np.where(units.clearable, units.worst, 1)[truly]),
+            "false_alarms": np.sort(np.nan_to_num(units.worst)[~truly])[::-1],
+        }
+        sizes = {name: (len(worst_first[name]), level) for name, level in asked.items()}
+        allowed = allowances(sizes, test)
+        lacking = [
+            f"{BOUNDS[name].too_few(*size, units.unit, test.shared(2))} "
+            f"No {units.unit} is {BOUNDS[name].decided}. {BOUNDS[name].remedy}"
+            for name, size in sizes.items()
+            if name not in allowed
+        ]
+        cuts = {SIDES[name]: float(worst_first[name][most]) for name, most in allowed.items()}
+        yield Attempt(None, cuts, {name: asked[name] for name in allowed}, " ".join(lacking))
+
+    def decide(self, cuts: Cuts, outcomes: Outcomes) -> Outcomes:
+        columns = self.units.worst, self.units.clearable, *map(cuts, SIDES.values())
+        made = np.array([*map(call, *(each.tolist() for each in columns))], dtype=str)
+        return replace(outcomes, cleared=made == "clear", urgent=made == "urgent")
+
+    def describe(self, cuts: Cuts, outcomes: Outcomes, members: Bools) -> dict[str, Any]:
+        truly = outcomes.truly_critical
+        return {
+            "critical_calls": outcomes.calls(members & truly),
+            "safe_calls": outcomes.calls(members & ~truly),
+        }
 
 
-def calls(score: Floats, *, gated: Bools, rule: TriageRule) -> Calls:
-    rows = zip(score.tolist(), gated.tolist(), strict=True)
-    made = np.array([call(each, gated=stopped, rule=rule) for each, stopped in rows], dtype=str)
-    return Calls(made == "clear", made == "urgent")
-
-
-def certify_triage(
-    score: Floats, labels: Ints, *, gated: Bools, critical: Bools, policy: Policy, unit: Unit
-) -> TriageRule | None:
-    """Set both thresholds on independent units. None if `policy` asks for no triage."""
-    if not (asked := levels(policy, "triage")):
-        return None
-    truly = is_critical(labels, critical)
-    # A gated image stays in the denominator, at the end of the scale where it is never called.
-    worst_first = {
-        "triage_misses": np.sort(np.where(gated, 1, score)[truly]),
-        "false_alarms": np.sort(np.where(gated, 0, score)[~truly])[::-1],
-    }
-    allowed = allowances({name: (len(worst_first[name]), level) for name, level in asked.items()})
-    cuts = {name: float(worst_first[name][most]) for name, most in allowed.items()}
-    rule = TriageRule(
-        clear_below=cuts.get("triage_misses"),
-        urgent_above=cuts.get("false_alarms"),
-        confidence_level=1 - DELTA,
-        unit=unit,
-        bounds={},
-        critical_calls={},
-        safe_calls={},
-    )
-    made = calls(score, gated=gated, rule=rule)
-    outcomes = Outcomes(labels, labels, np.zeros_like(gated), critical, *made)
-    bounds = {}
-    for name in allowed:
-        among, fails = BOUNDS[name].count(outcomes)
-        failures, units = int(fails[among].sum()), int(among.sum())
-        bounds[name] = BoundCount(level=asked[name], failures=failures, units=units)
-    counts = {"critical_calls": made.counts(truly), "safe_calls": made.counts(~truly)}
-    return rule.model_copy(update={"bounds": bounds, **counts})
-
-
-def allowances(sides: Mapping[str, tuple[int, float]]) -> dict[str, int]:
+def allowances(sides: Mapping[str, tuple[int, float]], test: BinomialTest) -> dict[str, int]:
     """How many failures each side may have, from its units and its level alone.
 
     A cut that allows k failures breaks its level with a chance of at most their p-value, and the
-    two chances must add up to DELTA at most. One more failure is worth most to the scarcer side,
-    so the shares are uneven where that raises the product of the cuts' ranks by over 5%.
+    two chances must add up to the test's at most. A side with too few units to pass at half of
+    that is never called. One more failure is worth most to the scarcer side, so the shares are
+    uneven where that raises the product of the cuts' ranks by over 5%.
 
-    >>> allowances({"triage_misses": (300, 0.05), "false_alarms": (2000, 0.01)})
-    {'triage_misses': 7, 'false_alarms': 11}
-    >>> allowances({"triage_misses": (130, 0.05), "false_alarms": (700, 0.05)})  # evenly, 1 and 23
-    {'triage_misses': 2, 'false_alarms': 21}
+    >>> allowances({"misses": (300, 0.05), "alarms": (2000, 0.01)}, BinomialTest())
+    {'misses': 7, 'alarms': 11}
+    >>> allowances({"misses": (130, 0.05), "alarms": (700, 0.05)}, BinomialTest())  # evenly 1, 23
+    {'misses': 2, 'alarms': 21}
     """
-    chances = {name: passing_p_values(units=n, risk=level) for name, (n, level) in sides.items()}
-    even = {name: int(np.sum(each <= SIDE_DELTA)) for name, each in chances.items()}
+    chances = {name: test.passing_p_values(*size) for name, size in sides.items()}
+    even = {name: int(np.sum(each <= test.delta / 2)) for name, each in chances.items()}
     ranks = {name: len(chances[name]) for name in sides if even[name]}
     if len(ranks) == 2:
         first, second = chances.values()
-        pairs = np.array([np.arange(len(first)) + 1, second.searchsorted(DELTA - first, "right")])
+        left = second.searchsorted(test.delta - first, "right")
+        pairs = np.array([np.arange(len(first)) + 1, left])
         best = pairs[:, pairs.prod(axis=0).argmax()].tolist()
         gains = math.prod(best) > _LEAST_GAIN * math.prod(even.values())
         ranks = dict(zip(sides, best, strict=True)) if gains else even
     return {name: rank - 1 for name, rank in ranks.items()}
-
-
-def deltas_of(rule: TriageRule) -> dict[str, float]:
-    """Each certified side's share of DELTA: the one at which to bound its calibration counts."""
-    sides = {name: (each.units, each.level) for name, each in rule.bounds.items()}
-    spent = {
-        name: p_value(errors=most, units=sides[name][0], risk=sides[name][1])
-        for name, most in allowances(sides).items()
-    }
-    spare = DELTA - sum(spent.values())
-    return {name: chance + spare / len(spent) for name, chance in spent.items()}

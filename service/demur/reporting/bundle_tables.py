@@ -6,22 +6,15 @@ Nothing here is escaped: class names are the user's text, which the caller must 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
-from demur.bundle.contents import Bundle
-from demur.certify.calibration import Tests
 from demur.certify.tuning import CRITERIA
-from demur.policy.bounds import BOUNDS
-from demur.policy.certificate import certificate_at, policies_to_certify
 from demur.schema.answer import Unit
 from demur.schema.manifest import (
-    BY_LABEL,
-    Certificate,
     Graph,
     Manifest,
     Precision,
     Preprocessing,
     Tuning,
 )
-from demur.text import percent
 
 NOT_COVERED = (
     "Any single image: the bound is on the average over accepted images.",
@@ -57,27 +50,9 @@ def served_on_cpu(manifest: Manifest) -> Precision:
     return "int8" if "int8" in manifest.graphs else "float32"
 
 
-def claim(manifest: Manifest, precision: Precision, *, risk: float | None = None) -> str:
-    """State what is certified at `risk`, which defaults to the model's own."""
-    policy, certificates = manifest.policy, manifest.graphs[precision].calibration.certificates
-    if (certificate := certificate_at(certificates, risk or policy.risk)) is None:
-        return (
-            f"The risk asked for, {percent(policy.risk)}, is not certified, so every image is "
-            "referred as uncertified"
-            + (" unless the request names a certified risk." if certificates else ".")
-        )
-    claims = (BOUNDS[name].claim(each.level, policy) for name, each in certificate.bounds.items())
-    scope = ""
-    if certificate.strata:
-        kind = "predicted class" if policy.strata == BY_LABEL else f"source ({policy.strata})"
-        scope = (
-            f" The bound on errors holds within each certified {kind}: "
-            f"{', '.join(certificate.strata)}. Any other image is referred."
-        )
-    return (
-        f"With {percent(certificate.confidence_level)} confidence over the draw of the calibration "
-        f"set: {'. Also, '.join(claims)}.{scope}"
-    )
+def not_covered(manifest: Manifest) -> list[str]:
+    series = "Series at another frame rate, or that are started again once referred."
+    return [*NOT_COVERED, *[series] * bool(manifest.policy.series)]
 
 
 def unit_note(unit: Unit) -> str:
@@ -90,32 +65,6 @@ def unit_note(unit: Unit) -> str:
         "The unit is the image. No groups were given, so the images are assumed to be "
         "independent; several from one patient, slide or track would weaken the claim."
     )
-
-
-def certificate_table(certificates: Sequence[Certificate]) -> Table:
-    return Table.of(
-        {
-            "Risk": percent(each.risk),
-            "Threshold": "by stratum" if each.strata else f"{each.threshold:.6g}",
-            f"Accepted {each.unit}s": f"{each.accepted:,} of {each.units:,}",
-            "Answered": f"{each.accept_rate:.1%}",
-            "Errors": f"{each.errors:,}",
-        }
-        | {BOUNDS[n].title: f"{c.failures:,} of {c.units:,}" for n, c in [*each.bounds.items()][1:]}
-        for each in certificates
-    )
-
-
-def shortfalls(bundle: Bundle, precision: Precision, *, risk: float | None = None) -> list[str]:
-    """Explain each risk that was tested and failed, or only `risk` if it is given."""
-    policy, tests = bundle.manifest.policy, Tests.of(bundle, precision)
-    passed = {each.risk for each in bundle.manifest.graphs[precision].calibration.certificates}
-    return [
-        f"{percent(each.risk)} is not certified"
-        + (" in any stratum." if policy.strata else f". {tests.pooled(each).shortfall()}")
-        for each in policies_to_certify(policy)
-        if each.risk not in passed and risk in (None, each.risk)
-    ]
 
 
 def class_mix_table(manifest: Manifest, graph: Graph) -> Table:

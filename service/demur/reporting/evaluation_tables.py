@@ -13,12 +13,13 @@ from demur.evaluation.results import (
     ReweightedRisk,
     Screening,
     Subgroup,
+    TriageResult,
 )
 from demur.evaluation.subgroups import BLANK
 from demur.policy.bounds import BOUNDS
-from demur.policy.bounds.base import Decides
 from demur.reporting.bundle_tables import Section, Table
 from demur.schema.answer import Call, Unit
+from demur.schema.manifest import RuleName
 from demur.text import percent
 
 _ESTIMATES = {
@@ -46,9 +47,10 @@ def sections(findings: Findings, style: Style = TERMINAL) -> list[Section]:
         overview(findings, style),
         *([changes(findings.against)] if findings.against else []),
         certificates(findings, style),
-        strata(findings, style),
         series(findings, style),
         triage(findings, style),
+        series_triage(findings, style),
+        *strata(findings, style),
         triage_by_class(findings, style),
         _decisions(findings),
         *classes_and_subgroups(findings, style),
@@ -140,16 +142,24 @@ def certificates(found: Evaluation, style: Style) -> Section:
     return Section("At each certified risk", table, note)
 
 
-def strata(found: Evaluation, style: Style) -> Section:
-    table = Table.of(
-        {"Stratum": name or BLANK, "Images": f"{each.images:,}"}
-        | {"Answered": share_text(each.answered)}
-        | rate_cells({"errors": each.errors}, style)
-        | {"Verdict": each.verdict or "not certified"}
-        for name, each in (found.served.strata if found.served else {}).items()
-    )
+def strata(found: Evaluation, style: Style) -> list[Section]:
     note = "To be contradicted, a stratum must be over its limit beyond the chance of any being so."
-    return Section("Each stratum, at the served risk", table, note)
+    made = []
+    for decision, part in found.checked.items():
+        own = [name for name in part.bounds if any(name in e.bounds for e in part.strata.values())]
+        table = Table.of(
+            {
+                "Stratum": name or BLANK,
+                "Series" if "series" in decision else "Images": f"{each.images:,}",
+            }
+            | {"Called" if "triage" in decision else "Answered": share_text(each.answered)}
+            | {BOUNDS[bound].title: "-" for bound in own}
+            | rate_cells(each.bounds, style)
+            | {"Verdict": each.verdict or "not certified"}
+            for name, each in part.strata.items()
+        )
+        made.append(Section(f"Each stratum: {decision}, as served", table, note))
+    return made
 
 
 def series(found: Evaluation, style: Style) -> Section:
@@ -171,14 +181,25 @@ def triage(findings: Findings, style: Style) -> Section:
     if findings.prevalence and findings.prevalence.triage:
         mixes["At your class mix"] = findings.prevalence.triage
     columns = [_screening(each) for each in mixes.values()]
-    columns[0] |= rate_cells(found.bounds, style) | {"AUROC": estimate_text(found.auroc)}
-    columns[0]["Verdict"] = found.verdict or "not certified"
+    columns[0] |= _triage_bounds(found, style)
     for each, column in zip([*mixes.values()][1:], columns[1:], strict=True):
         column |= {BOUNDS[name].title: share_text(share) for name, share in each.shares.items()}
     rows = [[name, *(column.get(name, "") for column in columns)] for name in columns[0]]
     note = "Predictive values change with the share of critical images"
     note += "." if findings.prevalence else ": --prevalence gives them for your site."
     return Section("Triage", Table(["Figure", *mixes], rows), note)
+
+
+def series_triage(findings: Evaluation, style: Style) -> Section:
+    found = findings.series_triage
+    cells = _screening(found) | _triage_bounds(found, style) if found else {}
+    note = "A series is critical if any of its images is."
+    return Section("Triage of series", Table(["Figure", "These series"], [*cells.items()]), note)
+
+
+def _triage_bounds(found: TriageResult, style: Style) -> dict[str, str]:
+    cells = {"AUROC": estimate_text(found.auroc), "Verdict": found.verdict or "not certified"}
+    return rate_cells(found.bounds, style) | cells
 
 
 def _screening(found: Screening) -> dict[str, str]:
@@ -231,17 +252,17 @@ def _subgroups(
 ) -> list[Section]:
     """Triage has a table of its own, because four bounds do not fit across a page."""
 
-    def row(value: str, each: Subgroup, decision: Decides) -> dict[str, str]:
+    def row(value: str, each: Subgroup, decision: RuleName) -> dict[str, str]:
         cells = {"Value": value, what.capitalize(): f"{each.images:,}"}
         if decision == "triage":
             cells["Cleared"] = share_text(each.cleared)
         else:
             cells |= {"Accuracy": share_text(each.accuracy), "Answered": share_text(each.answered)}
-        own = {name: each.bounds[name] for name in bounds if BOUNDS[name].decision == decision}
+        own = {name: each.bounds[name] for name in bounds if BOUNDS[name].rule == decision}
         return cells | rate_cells(own, style)
 
-    titles: dict[Decides, str] = {"label": _BY[what]}
-    if any(BOUNDS[name].decision == "triage" for name in bounds):
+    titles: dict[RuleName, str] = {"label": _BY[what]}
+    if any(BOUNDS[name].rule == "triage" for name in bounds):
         titles["triage"] = "Triage by"
     return [
         Section(f"{title} {column}", Table.of(row(*pair, decision) for pair in values.items()))

@@ -1,134 +1,176 @@
-"""A graph's triage, strata and series in words and tables. Nothing here is escaped."""
+"""A graph's claims in words and tables. Nothing here is escaped."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from demur.bundle.contents import Bundle
-from demur.certify.calibration import Tests
-from demur.policy.bounds import BOUNDS, levels
-from demur.policy.certificate import certificate_at
-from demur.policy.strata import stratum_delta
-from demur.policy.triage import SIDE_DELTA
+from demur.policy.bounds import BOUNDS
 from demur.reporting.bundle_tables import Section, Table
-from demur.schema.manifest import Calibration, Policy, Precision, TriageRule
+from demur.schema.answer import Call
+from demur.schema.certificates import CONFIDENCE, Certificate
+from demur.schema.manifest import BY_LABEL, Calibration, Certified, Claim, Policy, RuleName
 from demur.text import percent, some_of
 
 
-def sections(bundle: Bundle, precision: Precision) -> list[Section]:
-    policy, calibration = bundle.manifest.policy, bundle.manifest.graphs[precision].calibration
-    found = [triage_section(calibration.triage, policy)] if calibration.triage else []
-    if policy.strata or policy.series:
-        describe = _strata if policy.strata else _series
-        found.append(describe(Tests.of(bundle, precision), calibration))
-    return found
+def claim(claims: Certified, policy: Policy) -> str:
+    """What a set of claims promises. Empty if it promises nothing."""
+    if not claims or not (whole := claims[None]).bounds:
+        return ""
+    clauses = (BOUNDS[name].claim(each.level, policy) for name, each in whole.bounds.items())
+    given = " over the draw of the calibration set" * (whole.rule == "label")
+    if whole.series:
+        given = f", and a series of up to {policy.series} frames in the place of each image"
+    words = f"With {percent(CONFIDENCE)} confidence{given}: {'. Also, '.join(clauses)}."
+    if not (strata := [name for name, each in claims.items() if name and each.cuts]):
+        return words
+    kind = "predicted class" if policy.strata == BY_LABEL else f"source ({policy.strata})"
+    scope = f"within each certified {kind}: {', '.join(strata)}"
+    if whole.rule == "triage":
+        return f"{words} This holds {scope}. Anywhere else, the call is unsure."
+    return f"{words} The bound on errors holds {scope}. Any other image is referred."
+
+
+def all_claims(
+    policy: Policy, calibration: Calibration, risk: float | None = None
+) -> dict[str, str]:
+    """What is claimed of each decision at `risk` or the model's own, by the decision's name."""
+
+    def said(rule: RuleName, *, series: bool) -> str:
+        return claim(calibration.in_force(rule, risk or policy.risk, series=series), policy)
+
+    unless = " unless the request names a certified risk" * bool(calibration.certified("label"))
+    no_labels = f"The risk asked for, {percent(policy.risk)}, is not certified, so every image is "
+    no_triage = "Triage is not certified, so every image is called unsure."
+    found = {
+        "Series": said("label", series=True),
+        "Triage of series": said("triage", series=True),
+        "Single images" if policy.series else "Claim": said("label", series=False)
+        or f"{no_labels}referred as uncertified{unless}.",
+        "Triage": said("triage", series=False) or no_triage * bool(policy.false_alarm_risk),
+    }
+    return {name: words for name, words in found.items() if words}
+
+
+def shortfalls(
+    calibration: Calibration, *, series: bool = False, risk: float | None = None
+) -> list[str]:
+    """Explain each risk at which labels were tested and failed, or only `risk` if it is given."""
+    passed = {each[None].risk for each in calibration.certified("label", series=series)}
+    failed = (
+        f"{percent(each.risk)} is not certified{' for series' * series}"
+        + (" in any stratum." if each.stratum else f". {each.reason}")
+        for each in calibration.shortfalls
+        if each.risk
+        and each.series == series
+        and each.risk not in passed
+        and risk in (None, each.risk)
+    )
+    return list(dict.fromkeys(failed))
+
+
+def certificate_table(certificates: Iterable[Certificate]) -> Table:
+    def row(each: Certificate) -> dict[str, str]:
+        cut, units = ("Margin", "series") if each.mean_frames else ("Threshold", f"{each.unit}s")
+        cells = {
+            "Risk": percent(each.risk),
+            cut: "by stratum" if each.strata else f"{each.threshold:.6g}",
+            f"Accepted {units}": f"{each.accepted:,} of {each.units:,}",
+            "Answered": f"{each.accept_rate:.1%}",
+            **({"Mean frames": f"{each.mean_frames:.1f}"} if each.mean_frames else {}),
+            "Errors": f"{each.errors:,}",
+        }
+        others = [*each.bounds.items()][1:]
+        return cells | {BOUNDS[n].title: f"{c.failures:,} of {c.units:,}" for n, c in others}
+
+    return Table.of(map(row, certificates))
+
+
+def labels_section(title: str, calibration: Calibration, *, series: bool = False) -> Section:
+    certificates = map(Certificate.of, calibration.certified("label", series=series))
+    why = shortfalls(calibration, series=series)
+    return Section(title, certificate_table(certificates), "\n\n".join(why))
+
+
+def sections(policy: Policy, calibration: Calibration) -> Iterator[Section]:
+    """All but the labels of single images at each risk."""
+    for series in (False, True)[: 1 + bool(policy.series)]:
+        if series:
+            yield labels_section(
+                f"Series of up to {policy.series} frames", calibration, series=True
+            )
+        if policy.strata:
+            yield _strata(policy, calibration, series)
+        if triage := calibration.in_force("triage", series=series):
+            notes = [claim(triage, policy), *_reasons(calibration, "triage", series)]
+            notes += [" ".join(_calls_made(each)) for each in triage.values()]
+            title = "Triage" + " of series" * series
+            yield Section(title, _calls(triage), "\n\n".join(filter(None, notes)))
 
 
 def warnings(policy: Policy, calibration: Calibration) -> Iterator[str]:
     """What was asked for and is not certified, though the job as a whole may have passed."""
-    if (rule := calibration.triage) and (why := triage_shortfalls(rule, policy)):
-        yield f"Triage is not {'fully ' * bool(rule.bounds)}certified. {' '.join(why)}"
-    served = certificate_at(calibration.certificates, policy.risk)
-    if served and served.strata:
-        if failed := [name for name in policy.stratum_names if name not in served.strata]:
-            yield f"These strata are not certified, and are always referred: {some_of(failed)}."
-    elif not served and certificate_at(calibration.series_certificates, policy.risk):
+    for series, what in ((False, ""), (True, " of series")):
+        if why := _reasons(calibration, "triage", series):
+            fully = "fully " * bool(calibration.in_force("triage", series=series)[None].bounds)
+            yield f"Triage{what} is not {fully}certified. {' '.join(why)}"
+        served = calibration.in_force("label", policy.risk, series=series)
+        if served and (failed := [name for name in policy.stratum_names if name not in served]):
+            yield f"These strata get no labels{what}, and are always referred: {some_of(failed)}."
+    if served and not calibration.in_force("label", policy.risk):
         yield f"{percent(policy.risk)} is certified for series only. A single image is referred."
 
 
-def triage_claim(rule: TriageRule, policy: Policy) -> str:
-    claims = [BOUNDS[name].claim(each.level, policy) for name, each in rule.bounds.items()]
-    if not claims:
-        return "Triage is not certified, so every image is called unsure."
-    return f"With {percent(rule.confidence_level)} confidence: {'. Also, '.join(claims)}."
-
-
-def series_claim(policy: Policy, calibration: Calibration) -> str:
-    """Empty if series are not certified at the model's risk."""
-    if not (served := certificate_at(calibration.series_certificates, policy.risk)):
-        return ""
-    claims = (BOUNDS[name].claim(each.level, policy) for name, each in served.bounds.items())
-    return (
-        f"With {percent(served.confidence_level)} confidence, and a whole series in the place "
-        f"of each image: {'. Also, '.join(claims)}. It holds for the frame rate and tracker "
-        "of the calibration data, if a referred series is never started again."
-    )
-
-
-def triage_shortfalls(rule: TriageRule, policy: Policy) -> list[str]:
-    """Why a side is never called."""
-    units = {"triage_misses": rule.critical_calls, "false_alarms": rule.safe_calls}
+def _reasons(
+    calibration: Calibration, rule: RuleName, series: bool, risk: float | None = None
+) -> list[str]:
     return [
-        BOUNDS[name].too_few(sum(units[name].values()), level, rule.unit, delta=SIDE_DELTA)
-        + f" {BOUNDS[name].remedy}"
-        for name, level in levels(policy, "triage").items()
-        if name not in rule.bounds
+        f"{each.stratum}: {each.reason}" if each.stratum else each.reason
+        for each in calibration.shortfalls
+        if (each.rule, each.series, each.risk) == (rule, series, risk)
     ]
 
 
-def triage_section(rule: TriageRule, policy: Policy) -> Section:
-    truths = {"Critical": rule.critical_calls, "Not critical": rule.safe_calls}
-    table = Table.of(
-        {"Truly": truth, f"Calibration {rule.unit}s": f"{sum(calls.values()):,}"}
-        | {call.capitalize(): f"{count:,}" for call, count in calls.items()}
-        for truth, calls in truths.items()
-    )
-    notes = triage_claim(rule, policy), *triage_shortfalls(rule, policy), *_calls_made(rule)
-    return Section("Triage", table, " ".join(notes))
-
-
-def _calls_made(rule: TriageRule) -> Iterator[str]:
-    """The scores at which each call is made, and how often it is made where it should be."""
-    # Where the thresholds overlap, an image between them meets both, and is unsure.
-    cuts = [each for each in (rule.clear_below, rule.urgent_above) if each is not None]
-    for call, cut, side, pick, truth, calls in (
-        ("clear", rule.clear_below, "below", min, "non-critical", rule.safe_calls),
-        ("urgent", rule.urgent_above, "above", max, "critical", rule.critical_calls),
-    ):
-        if cut is not None and (units := sum(calls.values())):
-            share = calls["clear" if call == "clear" else "urgent"] / units
-            yield (
-                f"A score {side} {pick(cuts):.3g} is {call}, as {share:.1%} of the {truth} "
-                f"{rule.unit}s were."
-            )
-
-
-def _strata(tests: Tests, calibration: Calibration) -> Section:
-    policy, unit = tests.policy, calibration.unit
-    served = certificate_at(calibration.certificates, policy.risk)
-    asked = policy.model_copy(update={"risk": served.risk}) if served else policy
-    rows, why = [], []
-    for name, test in tests.of_strata(asked).items():
-        if own := served and served.strata and served.strata.get(name):
-            counts = f"{own.accepted:,} of {own.units:,}", f"{own.errors:,}"
-            rows.append([name, f"{own.threshold:.6g}", *counts])
-        else:
-            rows.append([name, "referred", f"0 of {round(test.counts.units):,}", "-"])
-            why.append(f"{name}: {test.shortfall()}")
-    note = (
-        f"Each stratum is tested at a level of {stratum_delta(policy):.3g}, so that all the bounds "
-        "hold together."
-    )
-    table = Table(["Stratum", "Threshold", f"Accepted {unit}s", "Errors"], rows)
+def _strata(policy: Policy, calibration: Calibration, series: bool) -> Section:
+    served = calibration.in_force("label", policy.risk, series=series)
+    risk, rows = (served and served[None].risk) or policy.risk, []
+    for name in policy.stratum_names:
+        cells = ["referred", "-", "-"]
+        if own := served.get(name):
+            errors, cut = own.bounds["errors"], own.cuts["accept_from"]
+            cells = [f"{cut:.6g}", f"{errors.units:,} of {own.units:,}", f"{errors.failures:,}"]
+        rows.append([name, *cells])
+    header = [
+        "Stratum",
+        "Margin" if series else "Threshold",
+        f"Accepted {calibration.unit}s",
+        "Errors",
+    ]
+    note = "The strata share the chance of error, so that all their bounds hold together."
     return Section(
-        f"Strata by {policy.strata}, at a risk of {percent(asked.risk)}",
-        table,
-        "\n\n".join([note, *why]),
+        f"{'Series' if series else 'Strata'} by {policy.strata}, at a risk of {percent(risk)}",
+        Table(header, rows),
+        "\n\n".join([note, *_reasons(calibration, "label", series, risk)]),
     )
 
 
-def _series(tests: Tests, calibration: Calibration) -> Section:
-    policy, certificates = tests.policy, calibration.series_certificates
-    table = Table.of(
-        {
-            "Risk": percent(each.risk),
-            "Margin": f"{each.threshold:g}",
-            "Accepted series": f"{each.accepted:,} of {each.units:,}",
-            "Mean frames": f"{each.mean_frames:.1f}",
-            "Errors": f"{each.errors:,}",
-        }
-        | {BOUNDS[n].title: f"{c.failures:,} of {c.units:,}" for n, c in [*each.bounds.items()][1:]}
-        for each in certificates
+def _calls(triage: Certified) -> Table:
+    return Table.of(
+        ({"Stratum": name or "(all)"} if len(triage) > 1 else {})
+        | {"Truly": truth, f"Calibration {each.unit}s": f"{sum(calls.values()):,}"}
+        | {call.capitalize(): f"{count:,}" for call, count in calls.items()}
+        for name, each in triage.items()
+        for truth, calls in (("Critical", each.critical_calls), ("Not critical", each.safe_calls))
     )
-    note = series_claim(policy, calibration) or (
-        f"{percent(policy.risk)} is not certified for series. {tests.of_series(policy).shortfall()}"
-    )
-    return Section(f"Series of up to {policy.series} frames", table, note)
+
+
+def _calls_made(claim: Claim) -> Iterator[str]:
+    """The scores at which each call is made, and how often it is made where it should be."""
+    # Where the cuts overlap, a unit between them meets both, and is unsure.
+    low, high = min(claim.cuts.values(), default=0), max(claim.cuts.values(), default=0)
+    sides: dict[str, tuple[Call, str, str, dict[Call, int]]] = {
+        "clear_below": ("clear", f"below {low:.3g}", "non-critical", claim.safe_calls),
+        "urgent_above": ("urgent", f"above {high:.3g}", "critical", claim.critical_calls),
+    }
+    for call, side, truth, calls in map(sides.__getitem__, claim.cuts):
+        if units := sum(calls.values()):
+            score = f"In {claim.stratum}, a score" if claim.stratum else "A score"
+            share = calls[call] / units
+            yield f"{score} {side} is {call}, as {share:.1%} of the {truth} {claim.unit}s were."

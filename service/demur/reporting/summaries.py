@@ -21,11 +21,7 @@ def written(bundle: Bundle, out: object) -> list[Section]:
     manifest = bundle.manifest
     served, policy = bundle_tables.served_on_cpu(manifest), manifest.policy
     calibration = manifest.graphs[served].calibration
-    others = [
-        rule_tables.triage_claim(calibration.triage, policy) if calibration.triage else None,
-        rule_tables.series_claim(policy, calibration),
-    ]
-    claim = "\n\n".join([bundle_tables.claim(manifest, served), *filter(None, others)])
+    claim = "\n\n".join(rule_tables.all_claims(policy, calibration).values())
     graphs = (section for each in manifest.graphs for section in _certificates(bundle, each))
     return [*graphs, Section(f"Wrote {out}", _NO_TABLE, claim)]
 
@@ -41,7 +37,9 @@ def tuned(tuning: Tuning, figures: Mapping[str, float], *, images: int) -> Secti
 def classifier(bundle: Bundle, precision: Precision) -> Iterator[Section]:
     manifest, graph = bundle.manifest, bundle.manifest.graphs[precision]
     unit_note = bundle_tables.unit_note(graph.calibration.unit)
-    yield from _paragraphs(bundle_tables.claim(manifest, precision), unit_note)
+    yield from _paragraphs(
+        *rule_tables.all_claims(manifest.policy, graph.calibration).values(), unit_note
+    )
     yield from _certificates(bundle, precision)
     mix = bundle_tables.class_mix_table(manifest, graph)
     yield Section("The class mix that the certificates hold for", mix)
@@ -57,13 +55,10 @@ def classifier(bundle: Bundle, precision: Precision) -> Iterator[Section]:
 
 
 def _certificates(bundle: Bundle, precision: Precision) -> Iterator[Section]:
-    certificates = bundle.manifest.graphs[precision].calibration.certificates
-    yield Section(
-        f"Certificates of the {precision} graph, version {bundle.version(precision)}",
-        bundle_tables.certificate_table(certificates) if certificates else _NO_TABLE,
-    )
-    yield from _paragraphs(*bundle_tables.shortfalls(bundle, precision))
-    yield from rule_tables.sections(bundle, precision)
+    calibration = bundle.manifest.graphs[precision].calibration
+    title = f"Certificates of the {precision} graph, version {bundle.version(precision)}"
+    yield rule_tables.labels_section(title, calibration)
+    yield from rule_tables.sections(bundle.manifest.policy, calibration)
 
 
 def _paragraphs(*texts: object) -> Iterator[Section]:

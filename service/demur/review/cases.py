@@ -7,7 +7,7 @@ from pydantic import AwareDatetime, BaseModel, Field
 
 from demur.images import Channels
 from demur.inference.task import AnswerDict
-from demur.schema.manifest import Certificate
+from demur.schema.certificates import Certificate
 from demur.schema.model_info import ModelInfo
 
 State: TypeAlias = Literal["open", "labelled", "expired"]

@@ -111,6 +111,10 @@ class TriageGuarantee(Document):
     false_alarm_risk: float | None = Field(description="Highest share of the rest called urgent.")
     confidence_level: float
     unit: Unit
+    stratum: str | None = Field(default=None, description="The site that the bounds hold within.")
+    bounds: dict[str, CertifiedBound] = Field(
+        default={}, description="Every bound that holds together, by name."
+    )
 
 
 class Triage(Document):
@@ -154,14 +158,24 @@ class SeriesDecision(Document):
     reasons: list[str] = Field(description="As in an Answer's decision.")
 
 
+class SeriesTriage(Triage):
+    """Whether any image of the series is of a critical class."""
+
+    score: float = Field(description="The highest score of a frame that is not gated, or 0.")
+    final: bool = Field(description="Until this is true, the call is unsure. Send more frames.")
+
+
 class SeriesVerdict(Document):
     """One decision for the frames of a track or a lesion."""
 
     label: str | None = Field(description="Null unless the series is accepted.")
     decision: SeriesDecision
-    frames: int = Field(description="How many frames it took.")
+    frames: int = Field(description="How many frames were read.")
     margin: float | None = Field(description="The best class's lead; null with no usable frame.")
     guarantee: Guarantee | None = Field(description="A bound on the average over accepted series.")
+    triage: SeriesTriage | None = Field(
+        default=None, description="It goes on reading frames after the label is final."
+    )
 
 
 class SeriesAnswer(SeriesVerdict):

@@ -12,5 +12,6 @@ Floats: TypeAlias = NDArray[np.float64]
 Vectors: TypeAlias = NDArray[np.float32]
 Ints: TypeAlias = NDArray[np.intp]
 Bools: TypeAlias = NDArray[np.bool_]
+Names: TypeAlias = NDArray[np.object_]
 Outputs: TypeAlias = Mapping[str, NDArray[Any]]
 """A graph's outputs by name, each with the batch as its first axis."""

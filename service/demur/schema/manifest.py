@@ -1,20 +1,21 @@
 """`bundle.json`: everything about a stored model but its arrays."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Final, Literal, Self, TypeAlias
+from typing import Annotated, Final, Literal, Self, TypeAlias
 
 import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, model_validator
 
-from demur.schema.answer import OTHER, Call, Guarantee, TriageGuarantee, Unit
+from demur.schema.answer import OTHER, Call, Unit
 from demur.schema.arrays import Bools
 
-FORMAT_VERSION: Final = 2
-"""Format 2 only adds fields with defaults: triage, strata, series and the label `other`."""
+FORMAT_VERSION: Final = 3
+"""`bundle/migrations.py` reads the earlier ones."""
 BY_LABEL = "label"
 """As `Policy.strata`: each predicted class is a stratum."""
 
 Precision: TypeAlias = Literal["float32", "int8"]
+RuleName: TypeAlias = Literal["label", "triage"]
 Fit: TypeAlias = Literal["resize", "crop"]
 Share: TypeAlias = Annotated[float, Field(gt=0, lt=1)]
 # One plain name, so that a manifest cannot point outside its folder.
@@ -27,10 +28,6 @@ def _with_float32(graphs: dict[str, object]) -> dict[str, object]:
     return graphs
 
 
-def _is_none(value: object) -> bool:
-    return value is None
-
-
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -40,9 +37,7 @@ class Preprocessing(Record):
 
     size: Annotated[int, Field(gt=0, le=4096)] | None
     """The input's height, and its width unless `width` is set. None keeps each image's size."""
-    width: Annotated[int, Field(gt=0, le=4096)] | None = Field(
-        default=None, exclude_if=lambda each: each is None
-    )
+    width: Annotated[int, Field(gt=0, le=4096)] | None = None
     fit: Fit = "resize"
     """`resize` stretches the whole picture; `crop` takes its centre."""
     window: tuple[float, float] | None = None
@@ -100,94 +95,47 @@ class BoundCount(Record):
     units: int
 
 
-class Certificate(Record):
-    """Bounds that hold together at `threshold`.
+class Scope(Record):
+    """Which decisions a claim is about."""
 
-    The first is that at most `risk` of the accepted images are misclassified. It and the critical
-    bound have fields of their own, which `of` and `bounds` map from and to the list.
+    rule: RuleName
+    series: bool = False
+    """Whether the rule decides whole series, and not single images."""
+    risk: Share | None = None
+    """Labels are certified at several risks, and a request chooses among them."""
+    stratum: str | None = None
+    """None is all the units together."""
+
+
+class Claim(Scope):
+    """Bounds that hold together on a rule's decisions.
+
+    With strata, each stratum's claim has the cuts. The claim on all the units then has none, so
+    a unit that is in no certified stratum gets no decision.
     """
 
-    risk: Share
-    confidence_level: Share
-    critical_risk: Share | None
-    unit: Unit
-    threshold: float
-    units: int
-    accepted: int
-    errors: int
-    critical_units: int
-    critical_misses: int
-    other_bounds: dict[str, BoundCount] = Field(default={}, exclude_if=lambda each: not each)
-    strata: "dict[str, Certificate] | None" = Field(default=None, exclude_if=_is_none)
-    """The certified strata, whose own thresholds decide. The other fields then describe them
-    together, and `threshold` is their strictest."""
-    stratum: str | None = Field(default=None, exclude_if=_is_none)
-    """Its name, if it is one of those."""
-    image_accept_rate: float | None = Field(default=None, exclude_if=_is_none)
-    """With groups: the share accepted of all calibration images, not of one from each group."""
-    mean_frames: float | None = Field(default=None, exclude_if=_is_none)
-    """Of a certificate for series, whose `threshold` is the margin to stop at."""
-
-    @classmethod
-    def of(cls, bounds: Mapping[str, BoundCount], **fields: Any) -> Self:
-        others = dict(bounds)
-        errors, misses = others.pop("errors"), others.pop("critical_misses", None)
-        fields |= {"risk": errors.level, "errors": errors.failures, "accepted": errors.units}
-        return cls(
-            critical_risk=misses.level if misses else None,
-            critical_misses=misses.failures if misses else 0,
-            critical_units=misses.units if misses else 0,
-            other_bounds=others,
-            **fields,
-        )
-
-    @property
-    def bounds(self) -> dict[str, BoundCount]:
-        """Every bound that was tested, by name. Errors come first."""
-        own = {"errors": BoundCount(level=self.risk, failures=self.errors, units=self.accepted)}
-        if self.critical_risk is not None:
-            own["critical_misses"] = BoundCount(
-                level=self.critical_risk, failures=self.critical_misses, units=self.critical_units
-            )
-        return own | self.other_bounds
-
-    @property
-    def accept_rate(self) -> float:
-        return self.accepted / self.units
-
-    @property
-    def expected_accept_rate(self) -> float:
-        """What traffic should show, which counts images."""
-        return self.accept_rate if self.image_accept_rate is None else self.image_accept_rate
-
-    def guarantee(self) -> Guarantee:
-        bounds = {name: count.model_dump() for name, count in self.bounds.items()}
-        fields = self.model_dump(include=set(Guarantee.model_fields))
-        return Guarantee.model_validate(fields | {"bounds": bounds})
-
-
-class TriageRule(Record):
-    """Thresholds on the summed probability of the critical classes. None is a side that failed."""
-
-    clear_below: float | None
-    urgent_above: float | None
-    confidence_level: Share
-    """With which both bounds hold together."""
-    unit: Unit
+    cuts: dict[str, float]
+    """Where the rule decides, by name: `accept_from`; or `clear_below` and `urgent_above`."""
     bounds: dict[str, BoundCount]
-    """Of the certified sides."""
-    critical_calls: dict[Call, int]
-    """What the critical calibration units were called."""
-    safe_calls: dict[Call, int]
+    unit: Unit
+    units: int
+    # The rest describes the calibration split, and no decision depends on it.
+    image_accept_rate: float | None = None
+    """With groups: the share accepted of all the images, not of one from each group."""
+    mean_frames: float | None = None
+    critical_calls: dict[Call, int] = {}
+    """What triage called the critical units."""
+    safe_calls: dict[Call, int] = {}
 
-    def guarantee(self) -> TriageGuarantee:
-        levels = {name: count.level for name, count in self.bounds.items()}
-        return TriageGuarantee(
-            miss_risk=levels.get("triage_misses"),
-            false_alarm_risk=levels.get("false_alarms"),
-            confidence_level=self.confidence_level,
-            unit=self.unit,
-        )
+
+Certified: TypeAlias = Mapping[str | None, Claim]
+"""Claims that hold together: under None the one on all the units, then each stratum's."""
+
+
+class Shortfall(Scope):
+    """What was tested and not certified."""
+
+    reason: str
 
 
 class Calibration(Record):
@@ -195,8 +143,8 @@ class Calibration(Record):
 
     unit: Unit
     class_counts: tuple[int, ...]
-    certificates: tuple[Certificate, ...]
-    """Lowest risk first."""
+    claims: tuple[Claim, ...]
+    shortfalls: tuple[Shortfall, ...]
     set_level: Share
     set_threshold: float
     """A class is in the prediction set if its probability is at least this."""
@@ -204,8 +152,19 @@ class Calibration(Record):
     """Units labelled `other`, which belong to no class."""
     group_size: Annotated[float, Field(ge=1)] = 1
     """How many images an image's group has, on average."""
-    triage: TriageRule | None = None
-    series_certificates: tuple[Certificate, ...] = ()
+
+    def certified(self, rule: RuleName, *, series: bool = False) -> list[Certified]:
+        """One rule's claims, in sets that hold together. The lowest risk comes first."""
+        by_risk: dict[float, dict[str | None, Claim]] = {}
+        for each in self.claims:
+            if (each.rule, each.series) == (rule, series):
+                by_risk.setdefault(each.risk or 0, {})[each.stratum] = each
+        return [by_risk[risk] for risk in sorted(by_risk)]
+
+    def in_force(self, rule: RuleName, risk: float = 1, *, series: bool = False) -> Certified:
+        """The set with the largest risk at or below `risk`. It is empty if there is none."""
+        sets = reversed(self.certified(rule, series=series))
+        return next((each for each in sets if (each[None].risk or 0) <= risk), {})
 
     def class_mix(self, classes: Sequence[str]) -> dict[str, int]:
         others = {OTHER: self.other_count} if self.other_count else {}
@@ -218,6 +177,8 @@ class Graph(Record):
     file: FileName
     tuning: Tuning
     calibration: Calibration
+    version: str | None = None
+    """Kept from an earlier format. Otherwise `Bundle.version` works it out."""
 
 
 class Policy(Record):
@@ -229,13 +190,13 @@ class Policy(Record):
     false_alarm_risk: Share | None = None
     """None asks for no triage."""
     strata: str | None = None
-    """BY_LABEL, or the column of the data whose values a request names as its source."""
+    """BY_LABEL, or the column of the data whose values a request names as its site (`source`)."""
     stratum_names: tuple[str, ...] = ()
     series: Annotated[int, Field(ge=1)] | None = None
     """The most frames that a series may take."""
 
     @property
-    def sources(self) -> tuple[str, ...]:
+    def sites(self) -> tuple[str, ...]:
         """The strata that a request has to choose among."""
         return () if self.strata == BY_LABEL else self.stratum_names
 
@@ -256,25 +217,14 @@ class BaseManifest(Record):
     """SHA-256 of every other file in the bundle."""
 
 
-class _Classifier(Record):
-    """A classifier's own fields, kept in a base class so that they come first in the file."""
-
-    format_version: Literal[1, 2] = FORMAT_VERSION
+class Manifest(BaseManifest):
+    format_version: Literal[3] = FORMAT_VERSION
     task: Literal["classify"] = "classify"
     classes: Annotated[tuple[str, ...], Field(min_length=2)]
     preprocessing: Preprocessing
     methods: tuple[str, ...]
     policy: Policy
     graphs: Annotated[dict[Precision, Graph], AfterValidator(_with_float32)]
-
-
-class Manifest(BaseManifest, _Classifier):
-    @property
-    def wrapped(self) -> bool:
-        """Whether it was trained elsewhere. Older bundles show it by having no train split."""
-        splits = self.provenance.get("splits")
-        only_heads = isinstance(splits, dict) and "plugin" in splits and "train" not in splits
-        return bool(self.provenance.get("wrapped", only_heads))
 
     @model_validator(mode="after")
     def _check_references(self) -> Self:

@@ -5,14 +5,8 @@ from typing import Literal, TypeAlias
 from pydantic import Field
 
 from demur.schema.answer import Document
-from demur.schema.manifest import (
-    Certificate,
-    MapScales,
-    Precision,
-    Preprocessing,
-    Sources,
-    TriageRule,
-)
+from demur.schema.certificates import Certificate, TriageCertificate
+from demur.schema.manifest import MapScales, Precision, Preprocessing, Sources
 
 RuntimeName: TypeAlias = Literal["onnx", "torchscript"]
 Device: TypeAlias = Literal["auto", "cpu", "cuda"]
@@ -35,13 +29,14 @@ class ModelInfo(Document):
     runtime: RuntimeName
     device: str = Field(description="The device really in use.")
     precision: Precision
-    triage: TriageRule | None = None
+    triage: TriageCertificate | None = None
     strata: str | None = Field(
         default=None, description="`label`, or the column whose value a request names as `source`."
     )
     stratum_names: list[str] = Field(default=[])
     series: int | None = Field(default=None, description="The most frames that a series may take.")
     series_certificates: list[Certificate] = Field(default=[])
+    series_triage: TriageCertificate | None = None
 
 
 class UpscalerInfo(Document):

@@ -1,12 +1,19 @@
 """The job behind `demur audit`."""
 
-from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
 
 from demur.monitoring import audit_sheet
-from demur.monitoring.audit import AuditReport, accepted, assess, certified, check_critical, draw
-from demur.monitoring.log_reader import LoggedRecord, read_logs
+from demur.monitoring.audit import (
+    AuditReport,
+    Case,
+    assess,
+    check_critical,
+    draw,
+    single_images,
+    whole_series,
+)
+from demur.monitoring.log_reader import read_logs
 from demur.progress import SILENT, Progress
 from demur.schema.errors import UsageError
 from demur.workflows.arguments import Count, Names, Paths, Seed, StrPath, checked, named_classes
@@ -20,6 +27,7 @@ def audit(
     labels: StrPath | None = None,
     referred: StrPath | None = None,
     critical: Names | None = None,
+    series: bool = False,
     size: Count = 300,
     seed: Seed = 0,
     images: Paths | None = None,
@@ -38,24 +46,21 @@ def audit(
         raise UsageError(f"{target} exists, and may hold someone's labels. Choose another name.")
     if critical and referred:
         raise UsageError("--critical draws a sample. Use it with --sample.")
-    uncertified: Counter[str] = Counter()
 
-    def is_wanted(record: LoggedRecord) -> bool:
-        is_in_scope = (
-            record.series is None  # A series' frames are no random sample, and none is acted on.
-            and model in (None, record.model)
+    def is_wanted(case: Case) -> bool:
+        record = case.record
+        return (
+            model in (None, record.model)
             and version in (None, record.version)
             and source in (None, record.source)
             and (since is None or record.time >= since.replace(tzinfo=since.tzinfo or UTC))
+            and risk in (None, case.serving.risk)
         )
-        guarantee = record.answer.guarantee
-        if is_in_scope and not guarantee:
-            uncertified[record.version] += 1
-        return is_in_scope and risk in (None, guarantee and guarantee.risk)
 
-    records = filter(is_wanted, read_logs(dict.fromkeys(map(Path, logs)), warn=progress.warn))
+    records = read_logs(dict.fromkeys(map(Path, logs)), warn=progress.warn)
+    cases = filter(is_wanted, (whole_series if series else single_images)(records))
     if labels:
-        sheet = audit_sheet.read_sheet(Path(labels), certified(records))
+        sheet = audit_sheet.read_sheet(Path(labels), cases)
         if critical and {*critical} != {*sheet.critical}:
             raise UsageError(
                 f"{labels} was not drawn with these critical classes. Leave out --critical, or "
@@ -63,17 +68,12 @@ def audit(
             )
         return assess(sheet)
     if sample:
-        cases = draw((certified if critical else accepted)(records), size=size, seed=seed)
-        classes = [*cases[0].record.answer.probabilities]
+        drawn = draw((c for c in cases if critical or c.verdict.label), size=size, seed=seed)
+        classes = [*drawn[0].record.answer.probabilities]
         critical = named_classes(critical or (), classes, option="--critical")
         if critical:
-            check_critical(cases, critical)
-            if left_out := uncertified[cases[0].claim.version]:
-                progress.warn(
-                    f"{left_out:,} answers had no certificate, and cannot be drawn. All were "
-                    "withheld, so the share of critical images missed may read too high."
-                )
-        audit_sheet.write_sample(Path(sample), cases, folders, progress, critical=critical)
+            check_critical(drawn, critical)
+        audit_sheet.write_sample(Path(sample), drawn, folders, progress, critical=critical)
     elif referred:
-        audit_sheet.write_referred(Path(referred), records, folders, progress)
+        audit_sheet.write_referred(Path(referred), cases, folders, progress)
     return None

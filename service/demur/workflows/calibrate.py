@@ -17,6 +17,7 @@ from demur.schema.errors import DatasetError, UsageError
 from demur.schema.manifest import Manifest, Policy
 from demur.workflows.arguments import Seed, StrPath, checked
 from demur.workflows.options import CertifyOptions
+from demur.workflows.policy import resolve_policy
 from demur.workflows.publishing import BuildResult, publish, show_outlook
 from demur.workflows.reading import read_with_policy
 
@@ -48,6 +49,7 @@ def calibrate(
     task = open_model(model, RuntimeChoice(device="cpu", precision="float32"))
     bundle = task.require(Classifier).bundle
     old = bundle.manifest
+    resolve_policy(old.classes, options, old.policy)  # A wrong flag is named before any reading.
     examples, _, policy = read_with_policy(
         data, options, progress, choose_classes=lambda _: old.classes, previous=old.policy
     )

@@ -27,16 +27,16 @@ def drift(
     progress: Progress | None = None,
 ) -> DriftReport:
     classifier = open_model(model, RuntimeChoice(runtime, device, precision)).require(Classifier)
-    certificate = classifier.for_source(classifier.certificate(), source)
+    terms = classifier.terms(site=source)
     files = list(dict.fromkeys(find_images(images)))
 
     def answers(progress: Progress) -> Iterator[AnswerDict]:
         with progress.steps("Scoring", len(files)) as advance:
-            for file, result in answer_files(classifier, files, certificate=certificate):
+            for file, result in answer_files(classifier, files, terms=terms):
                 advance(1)
                 if isinstance(result, DemurError):
                     progress.warn(f"{file} is left out: {result}")
                 else:
                     yield result
 
-    return measure_drift(classifier, answers(progress or SILENT), source=source)
+    return measure_drift(classifier, answers(progress or SILENT), site=source)

@@ -98,9 +98,9 @@ def evaluate(
     by = list(examples[0].values)
     foreign = {name: read_unlabelled(folder) for name, folder in ood.items()}
     for each in models:  # Refuse what can be refused before the long wait.
-        each.certificate(risk)
+        each.terms(risk, series=any(c.risk <= (risk or 0) for c in each.info.series_certificates))
         if each.info.series and examples[0].group is not None:
-            check_series(examples)
+            check_series(each.policy, examples)
         label_indices(examples, with_other(each.info.classes))
     for column in by:
         divide(column, [each.values[column] for each in examples], binned=column not in sites)
@@ -160,4 +160,4 @@ def _with_sites(
 
 
 def _site_column(model: Classifier) -> str | None:
-    return model.bundle.manifest.policy.strata if model.bundle.manifest.policy.sources else None
+    return model.policy.strata if model.policy.sites else None

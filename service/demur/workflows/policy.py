@@ -11,7 +11,7 @@ from demur.workflows.arguments import named_classes
 from demur.workflows.options import PolicyOptions
 
 _DEFAULT_RISK = 0.05  # of critical misses, and of false alarms
-_MAX_SOURCES = 100
+_MAX_SITES = 100
 DEFAULT_POLICY = Policy()
 
 
@@ -37,11 +37,6 @@ def resolve_policy(classes: Sequence[str], options: PolicyOptions, previous: Pol
         false_alarm_risk = false_alarm_risk or previous.false_alarm_risk or _DEFAULT_RISK
     strata = _strata(options["strata"], previous)
     series = previous.series if options["series"] is None else options["series"]
-    if strata and series:
-        raise UsageError(
-            "--series does not combine with --strata. Leave one out, or drop a model's own with "
-            '--series 0 or --strata "".'
-        )
     return Policy(
         risk=options["risk"] or previous.risk,
         critical=chosen,
@@ -56,9 +51,9 @@ def resolve_policy(classes: Sequence[str], options: PolicyOptions, previous: Pol
 def for_data(policy: Policy, examples: Sequence[Example]) -> Policy:
     """Name the strata that a column holds, and refuse data that cannot make series."""
     if policy.series:
-        check_series(examples)
+        check_series(policy, examples)
     if policy.strata and policy.strata != BY_LABEL:
-        return policy.model_copy(update={"stratum_names": _sources(examples, policy.strata)})
+        return policy.model_copy(update={"stratum_names": _sites(examples, policy.strata)})
     return policy
 
 
@@ -68,22 +63,22 @@ def _strata(given: str | None, previous: Policy) -> str | None:
     return BY_LABEL if given.strip().casefold() == BY_LABEL else given.strip() or None
 
 
-def _sources(examples: Sequence[Example], column: str) -> tuple[str, ...]:
+def _sites(examples: Sequence[Example], column: str) -> tuple[str, ...]:
     if all(each.values[column] == each.label for each in examples):
         raise UsageError(
             f"{column!r} holds the true labels, which a request cannot name. For a threshold on "
             "each predicted class, pass --strata label."
         )
     names = sorted({each.values[column] for each in examples} - {""})
-    if not 0 < len(names) <= _MAX_SOURCES:
+    if not 0 < len(names) <= _MAX_SITES:
         raise DatasetError(
-            f"--strata needs a column with 1 to {_MAX_SOURCES} different values, such as the "
+            f"--strata needs a column with 1 to {_MAX_SITES} different values, such as the "
             f"site, and {column!r} has {len(names):,}."
         )
     return tuple(names)
 
 
-def check_series(examples: Sequence[Example]) -> None:
+def check_series(policy: Policy, examples: Sequence[Example]) -> None:
     labels = defaultdict(set)
     for each in examples:
         labels[each.group].add(each.label)
@@ -92,8 +87,9 @@ def check_series(examples: Sequence[Example]) -> None:
             "--series needs a CSV with a group for each image, such as its track or lesion. Name "
             "that column with --group-column, or pass --series 0."
         )
-    if mixed := [str(group) for group, found in labels.items() if len(found) > 1]:
+    mixed = [str(group) for group, found in labels.items() if len(found) > 1]
+    if mixed and not policy.critical:
         raise DatasetError(
             f"A series has one label, but {len(mixed):,} groups have several: {some_of(mixed)}. "
-            "Group the images by track or lesion."
+            "Group the images by track or lesion, or name --critical classes for triage alone."
         )

@@ -54,16 +54,15 @@ def predict(
         raise UsageError(
             f"{name} is a classifier, which writes no files. Drop --out and --overwrite."
         )
-    if (certificate := task.certificate(risk)) is None and not pictures:
+    terms = task.terms(risk, source) if isinstance(task, Classifier) else None
+    if terms and not terms.labels:
         (progress or SILENT).warn(
             f"{name} is not certified at its own risk, so it refers every image. Inspect it."
         )
-    if isinstance(task, Classifier):
-        certificate = task.for_source(certificate, source)
-        if source is None and (sources := task.bundle.manifest.policy.sources):
-            (progress or SILENT).warn(
-                f"{name} refers every image that has no --source. It knows: {', '.join(sources)}."
-            )
+    if isinstance(task, Classifier) and source is None and (sites := task.policy.sites):
+        (progress or SILENT).warn(
+            f"{name} refers every image that has no --source. It knows: {', '.join(sites)}."
+        )
     files, unlisted = [], []
     for path in map(Path, images):
         try:
@@ -80,9 +79,7 @@ def predict(
             raise UsageError(f"{first} exists. Choose another --out, or add --overwrite.")
 
     def answers() -> Iterator[tuple[Path, AnswerDict | DemurError]]:
-        for file, answer in answer_files(
-            task, files, certificate=certificate, channels=channels, frame=frame
-        ):
+        for file, answer in answer_files(task, files, terms=terms, channels=channels, frame=frame):
             if not isinstance(answer, DemurError):
                 for field, target in targets.get(file, {}).items():
                     target.parent.mkdir(parents=True, exist_ok=True)

@@ -12,7 +12,7 @@ from demur.certify.gate_check import strict_gates
 from demur.certify.guards import selection_bias
 from demur.datasets.labelled import LabelledImages
 from demur.datasets.splits import Splits
-from demur.policy.certificate import certificate_at
+from demur.policy.rules import is_certified
 from demur.progress import Progress, WarningRecorder
 from demur.reporting import bundle_tables, rule_tables, summaries
 from demur.reporting.bundle_tables import Section
@@ -21,7 +21,8 @@ from demur.reporting.html.page import write_report
 from demur.reporting.html.report_data import ReportData
 from demur.reporting.outlook import outlook
 from demur.runtimes import Runtime
-from demur.schema.manifest import Certificate, Policy, Precision
+from demur.schema.certificates import Certificate
+from demur.schema.manifest import Policy, Precision
 from demur.text import csv_writer, percent
 from demur.workflows.arguments import StrPath
 
@@ -82,8 +83,10 @@ def publish(
     doubts = strict_gates(bundle, served), *rule_tables.warnings(policy, calibration)
     for warning in filter(None, doubts):
         progress.warn(warning)
-    certificates = calibration.series_certificates if policy.series else calibration.certificates
-    if not (certified := certificate_at(certificates, risk) is not None):
+    certificates = [
+        *map(Certificate.of, calibration.certified("label", series=bool(policy.series)))
+    ]
+    if not (certified := is_certified(policy, calibration)):
         lowest = f"ask for --risk {certificates[0].risk:g}, or " if certificates else ""
         progress.warn(
             f"{percent(risk)} is not certified. To get answers, {lowest}mend the cause that the "

@@ -2,35 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from dataclasses import replace
 
 import numpy as np
 
-from demur.claims.binomial import DELTA, max_errors, min_units
+from demur.claims.binomial import BinomialTest
+from demur.claims.outcomes import Outcomes
 from demur.schema.answer import Unit
-from demur.schema.arrays import Bools, Floats, Ints
-from demur.schema.manifest import BoundCount, Policy
+from demur.schema.arrays import Bools, Floats
+from demur.schema.manifest import BoundCount, Policy, RuleName
 from demur.text import percent
-
-Decides: TypeAlias = Literal["label", "triage"]
-
-
-def is_critical(labels: Ints, critical: Bools) -> Bools:
-    """Which images are truly critical. The label after the last class, `other`, is not."""
-    marked: Bools = np.append(critical, False)[labels]
-    return marked
-
-
-class Outcomes(NamedTuple):
-    """What the rule did with each image. `critical` marks classes, and the rest are by image."""
-
-    labels: Ints
-    guesses: Ints
-    accepted: Bools
-    critical: Bools
-    cleared: Bools | None = None
-    urgent: Bools | None = None
-    """With `cleared`, triage's calls. None where triage is not in question."""
 
 
 class Bound(ABC):
@@ -42,8 +23,10 @@ class Bound(ABC):
     population: str  # which units it counts among: "critical"
     failure: str  # one failure: "miss"
     failed: str  # what befell the units that failed: "accepted under a safe label"
+    decided = "answered"  # what no unit is, unless the bound is certified
     remedy = ""  # what to do if the data has too few such units
-    decision: Decides = "label"  # the bounds on one decision hold together
+    rule: RuleName = "label"  # the bounds on one rule hold together
+    counts_all = True  # whether the truth alone says which units it counts, whatever is decided
 
     @abstractmethod
     def level(self, policy: Policy) -> float | None:
@@ -57,14 +40,15 @@ class Bound(ABC):
     def claim(self, level: float, policy: Policy) -> str:
         """What the bound promises, as a clause."""
 
-    def most_units(self, labels: Ints, weights: Floats, critical: Bools) -> int:
+    def most_units(self, outcomes: Outcomes, weights: Floats) -> int:
         """How many units it would count if every image were accepted under its true label."""
-        among, _ = self.count(Outcomes(labels, labels, np.ones(len(labels), bool), critical))
+        everywhere = np.ones(len(weights), bool)
+        among, _ = self.count(replace(outcomes, guesses=outcomes.labels, accepted=everywhere))
         return round(float(weights[among].sum()))
 
-    def too_few(self, units: int, level: float, unit: Unit, *, delta: float = DELTA) -> str:
+    def too_few(self, units: int, level: float, unit: Unit, test: BinomialTest) -> str:
         """Explain that no threshold can pass with only this many units."""
-        needed = min_units(risk=level, delta=delta)
+        needed = test.least_units(level)
         return (
             f"Too few {self.population} {unit}s: there are {units:,}, and a {self.level_name} of "
             f"{percent(level)} needs {needed:,} with no {self.failure}. That is at least "
@@ -72,27 +56,15 @@ class Bound(ABC):
         )
 
     def why_failed(
-        self, counts: Sequence[BoundCount], total: int, unit: Unit, *, delta: float = DELTA
+        self, counts: Sequence[BoundCount], total: int, unit: Unit, test: BinomialTest
     ) -> str:
         """Explain why the last of `counts` failed. The others are of the stricter thresholds."""
         count = counts[-1]
-        allowed = max_errors(units=count.units, risk=count.level, delta=delta)
+        allowed = test.most_failures(count.units, count.level)
         if allowed < 0:
-            return self.too_few(count.units, count.level, unit, delta=delta)
+            return self.too_few(count.units, count.level, unit, test)
         return (
             f"Too many {self.title.lower()}: {count.failures:,} of {count.units:,} "
             f"{self.population} {unit}s were {self.failed}, where {percent(count.level)} allows "
             f"{allowed:,}."
         )
-
-
-def best_case(*, risk: float, units: int, what: str, delta: float = DELTA) -> str:
-    """Say whether `units` calibration units could certify `risk`.
-
-    >>> best_case(risk=0.01, units=235, what="accepted groups")
-    'out of reach: needs 299 accepted groups with no error, and there are only 235'
-    """
-    needs = f"needs {min_units(risk=risk, delta=delta):,} {what} with no error"
-    if (allowed := max_errors(units=units, risk=risk, delta=delta)) < 0:
-        return f"out of reach: {needs}, and there are only {units:,}"
-    return f"within reach: {needs}; all {units:,} would allow {allowed:,}"

@@ -1,6 +1,7 @@
 """The bound on truly critical images that are accepted under a safe label."""
 
-from demur.policy.bounds.base import Bound, Outcomes, is_critical
+from demur.claims.outcomes import Outcomes, is_critical
+from demur.policy.bounds.base import Bound
 from demur.schema.arrays import Bools
 from demur.schema.manifest import Policy
 from demur.text import percent
@@ -15,9 +16,8 @@ class CriticalMisses(Bound):
         return policy.critical_risk
 
     def count(self, outcomes: Outcomes) -> tuple[Bools, Bools]:
-        critical = outcomes.critical
-        missed = outcomes.accepted & ~is_critical(outcomes.guesses, critical)
-        return is_critical(outcomes.labels, critical), missed
+        called_critical = is_critical(outcomes.guesses, outcomes.critical)
+        return outcomes.truly_critical, outcomes.accepted & ~called_critical
 
     def claim(self, level: float, policy: Policy) -> str:
         return (

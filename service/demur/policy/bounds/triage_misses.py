@@ -1,8 +1,7 @@
 """The bound on truly critical images that triage calls clear: one minus its sensitivity."""
 
-import numpy as np
-
-from demur.policy.bounds.base import Bound, Outcomes, is_critical
+from demur.claims.outcomes import Outcomes
+from demur.policy.bounds.base import Bound
 from demur.schema.arrays import Bools
 from demur.schema.manifest import Policy
 from demur.text import percent
@@ -11,15 +10,15 @@ from demur.text import percent
 class TriageMisses(Bound):
     name, title, level_name = "triage_misses", "Critical called clear", "triage miss risk"
     population, failure, failed = "critical", "miss", "called clear"
-    remedy = "No image is called clear. Add critical images, or raise --critical-risk."
-    decision = "triage"
+    decided = failed
+    remedy = "Add critical images, or raise --critical-risk."
+    rule = "triage"
 
     def level(self, policy: Policy) -> float | None:
         return policy.critical_risk if policy.false_alarm_risk else None
 
     def count(self, outcomes: Outcomes) -> tuple[Bools, Bools]:
-        among = is_critical(outcomes.labels, outcomes.critical)
-        return among, np.zeros_like(among) if outcomes.cleared is None else outcomes.cleared
+        return outcomes.truly_critical, outcomes.cleared
 
     def claim(self, level: float, policy: Policy) -> str:
         return (

@@ -12,8 +12,8 @@ from demur.reporting.bundle_tables import Table
 from demur.reporting.evaluation_tables import PAGE, estimate_cells, rate_cells, share_text
 from demur.reporting.html.charts import short
 from demur.reporting.html.report_data import ReportData
+from demur.schema.answer import CertifiedBound
 from demur.schema.arrays import Bools
-from demur.schema.manifest import BoundCount
 from demur.text import percent
 
 _Rows: TypeAlias = dict[str, dict[str, str]]
@@ -24,7 +24,7 @@ def counts(report: ReportData) -> Table:
     """A row for each bound that is claimed, from its limit to its worst subgroup."""
     info = report.run.classifier.info
     unit = report.run.classifier.graph.calibration.unit
-    rows = _series_rows(report) | _image_rows(report)
+    rows = _series_rows(report) | _series_triage_rows(report) | _image_rows(report)
     headings = {
         "limit": "Limit",
         "calibration": f"Calibration\n{sum(info.class_counts.values()):,} {unit}s",
@@ -58,6 +58,13 @@ def _series_rows(report: ReportData) -> _Rows:
     return {f"Series: {title.lower()}": row for title, row in rows.items()}
 
 
+def _series_triage_rows(report: ReportData) -> _Rows:
+    rule, found = report.run.classifier.info.series_triage, report.findings.series_triage
+    rows = _calibrated(rule.bounds if rule else {})
+    _add(rows, "evaluation", rate_cells(found.bounds if found else {}, PAGE))
+    return {f"Series: {title.lower()}": row for title, row in rows.items()}
+
+
 def _image_rows(report: ReportData) -> _Rows:
     found, run, site = report.findings, report.run, report.findings.prevalence
     part, rule = report.breakdowns[-1], run.classifier.info.triage
@@ -68,13 +75,15 @@ def _image_rows(report: ReportData) -> _Rows:
             "evaluation": _share(run, run.verdicts.accepted),
         }
         rows |= _calibrated(run.certificate.bounds)
-    if rule and run.calls and rule.clear_below is not None:
+    if rule and "triage_misses" in rule.bounds:
         calls = Counter(rule.critical_calls) + Counter(rule.safe_calls)
         rows["Called clear"] = {
             "calibration": share_text(calls["clear"] / calls.total()),
-            "evaluation": _share(run, run.calls.cleared),
+            "evaluation": _share(run, run.served.outcomes.cleared),
             "site": share_text(site.triage.calls["clear"]) if site and site.triage else "",
-            "worst": _least(part, lambda each: each.cleared or 0, run.calls.cleared.mean()),
+            "worst": _least(
+                part, lambda each: each.cleared or 0, run.served.outcomes.cleared.mean()
+            ),
         }
     rows |= _calibrated(rule.bounds if rule else {})
     _add(rows, "evaluation", rate_cells(found.served_bounds, PAGE))
@@ -93,7 +102,7 @@ def _share(run: ModelRun, marked: Bools) -> str:
     return f"{marked.mean():.2%}{of_groups}"
 
 
-def _calibrated(bounds: Mapping[str, BoundCount]) -> _Rows:
+def _calibrated(bounds: Mapping[str, CertifiedBound]) -> _Rows:
     return {
         BOUNDS[name].title: {
             "limit": percent(c.level),

@@ -3,7 +3,7 @@
 from datetime import date
 from pathlib import Path
 
-from demur.reporting import bundle_tables, evaluation_tables
+from demur.reporting import bundle_tables, evaluation_tables, rule_tables
 from demur.reporting.html import bound_table, curves, matrices, sign_off
 from demur.reporting.html.report_data import ReportData
 from demur.reporting.html.standing import standing
@@ -19,6 +19,7 @@ def write_report(report: ReportData, file: Path) -> None:
         today=date.today(),
         thumbnails=list(accepted_errors(report.run, report.pictured)) if report.pictured else [],
         bundle_tables=bundle_tables,
+        rules=rule_tables,
         tables=evaluation_tables,
         bound_table=bound_table,
         curves=curves,

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Self
 
 from demur.bundle.contents import Bundle
-from demur.certify.calibration import drawn_units
+from demur.certify.calibration import drawn_rows
 from demur.datasets import Example
 from demur.datasets.labelled import LabelledImages
 from demur.evaluation.assessment import assess
@@ -52,7 +52,7 @@ class ReportData:
         model = Classifier(bundle, name=name, choice=choice)
         if runtime := (cached or {}).get(model.info.precision):
             model.scorer = Scorer(runtime, bundle.manifest.methods)
-        counted = split if bundle.manifest.policy.series else drawn_units(split, seed=seed)
+        counted = split if bundle.manifest.policy.series else split.subset(drawn_rows(split, seed))
         run = ModelRun.of(
             model, counted, progress=progress, name="its calibration split", seed=seed
         )

@@ -8,14 +8,11 @@ from typing import get_args
 
 from demur.evaluation.breakdown import Breakdown
 from demur.evaluation.results import ClassResult, Findings
-from demur.policy.bounds import BOUNDS
-from demur.reporting.bundle_tables import Table, claim
+from demur.reporting.bundle_tables import Table
 from demur.reporting.html.matrices import class_names
 from demur.reporting.html.report_data import ReportData
-from demur.reporting.rule_tables import triage_claim
 from demur.schema.answer import Call
 from demur.schema.manifest import Manifest
-from demur.text import percent
 
 _LONGEST_USE = 330
 _MOST_CRITICAL_ROWS = 4
@@ -33,24 +30,6 @@ def intended_use(manifest: Manifest) -> str:
     text = re.split(r"^[#* ]*intended uses?\b[*:. ]*", text, maxsplit=1, flags=re.I | re.M)[-1]
     first = re.split(r"\n\s*\n", re.sub(r"^#.*|\*\*|`", "", text, flags=re.M).strip())[0]
     return textwrap.shorten(first, _LONGEST_USE, placeholder=" … (in full on the last page)")
-
-
-def claims(report: ReportData) -> dict[str, str]:
-    """What is claimed of each decision that the model makes, by the decision's name."""
-    run, found = report.run, report.findings
-    manifest, rule = run.classifier.bundle.manifest, run.classifier.info.triage
-    labels = claim(manifest, found.precision, risk=found.risk)
-    made = {"Claim": labels}
-    if certificate := run.series_certificate:
-        clauses = (
-            BOUNDS[name].claim(c.level, run.policy) for name, c in certificate.bounds.items()
-        )
-        series = (
-            f"With {percent(certificate.confidence_level)} confidence, and a series of up to "
-            f"{run.policy.series} frames in the place of each image: {'. Also, '.join(clauses)}."
-        )
-        made = {"Series": series, "Single images": labels}
-    return made | ({"Triage": triage_claim(rule, run.policy)} if rule else {})
 
 
 def class_mix(report: ReportData, most_rows: int | None = None) -> tuple[Table, list[str] | None]:

@@ -14,11 +14,10 @@ import numpy as np
 from demur.inference.classifier import Classifier
 from demur.inference.series import SeriesState
 from demur.inference.task import AnswerDict, Query
+from demur.inference.terms import Terms
 from demur.monitoring.decision_log import DecisionLog
-from demur.policy.certificate import certificate_at
 from demur.schema.arrays import Pixels
-from demur.schema.errors import ImageError
-from demur.schema.manifest import Certificate
+from demur.schema.errors import ImageError, UsageError
 from demur.server.core.batcher import Batcher
 from demur.server.core.model import RequestContext, ServedModel, SharedResources, TimedAnswer
 from demur.server.core.options import Options
@@ -40,6 +39,7 @@ class _Job:
     queued: float
     stages: tuple[float, ...]
     series: SeriesState | None
+    is_last: bool
     name_case: Callable[[AnswerDict], None] | None = None
 
 
@@ -49,20 +49,19 @@ class ServedClassifier(ServedModel):
 
     def __init__(self, task: Classifier, shared: SharedResources) -> None:
         super().__init__(task, shared)
-        self._strata = task.bundle.manifest.policy.sources
-        self._sources = (*dict.fromkeys((*self._sources, *self._strata)),)
-        self._certificate_at = lru_cache(maxsize=64)(task.certificate)
-        self._default = task.certificate()
-        self._lowered_risk = None
+        self._sites, risk = task.policy.sites, task.info.risk
+        self._sources = (*dict.fromkeys((*self._sources, *self._sites)),)
         if ceiling := self._settings.max_risk:
-            risk = min(ceiling, task.info.risk)
-            self.info = task.info.model_copy(update={"risk": risk, "max_risk": ceiling})
-            if ceiling < task.info.risk:
-                self._lowered_risk = ceiling
-                self._default = certificate_at(task.info.certificates, ceiling)
-                if not certificate_at(task.info.series_certificates, ceiling):
-                    task.certificate(ceiling)  # Refuses a model that could answer nothing.
-        if self._default is None:
+            self.info = task.info.model_copy(
+                update={"risk": min(ceiling, risk), "max_risk": ceiling}
+            )
+        self._usual_risk = min(ceiling or risk, risk)
+        self._choose = lru_cache(maxsize=256)(partial(task.terms, usual_risk=self._usual_risk))
+        self._default = self._choose()
+        self._series = self._choose(series=True) if task.info.series else None
+        if self._usual_risk < risk and not (self._series and self._series.labels):
+            task.terms(ceiling)  # Refuses a model that could answer nothing.
+        if not self._default.labels:
             warning = "%r is not certified at a risk of %g, and refers every single image."
             logger.warning(warning, task.info.name, task.info.risk)
         self._is_quick = self._warm_up() < _INLINE_SECONDS and self.info.device == "cpu"
@@ -70,9 +69,8 @@ class ServedClassifier(ServedModel):
     def start(self, store: MetricStore) -> None:
         task, settings = self.task, self._settings
         self._metrics = ClassifierMetrics(store, task, self._sources, self._default)
-        if task.info.series:
-            risk = self._lowered_risk or task.info.risk
-            self._metrics.add_series(store, certificate_at(task.info.series_certificates, risk))
+        if self._series:
+            self._metrics.add_series(store, self._series)
         self._batcher: Batcher[_Job, AnswerDict] = Batcher(
             partial(_run, task),
             partial(_record, self._metrics, self._log),
@@ -83,7 +81,7 @@ class ServedClassifier(ServedModel):
     def start_series(self, options: Options) -> SeriesState:
         """As `check`, for a series."""
         self._check_names(options)
-        return self.task.series(self._allowed(options.risk) if options.risk else self._lowered_risk)
+        return self.task.series(*self._asked(options), usual_risk=self._usual_risk)
 
     async def answer_series(
         self,
@@ -97,8 +95,9 @@ class ServedClassifier(ServedModel):
         self._queue.take(1)
         try:
             for index, image in enumerate(images):
-                query = Query(f"{request.id}-{index}", series.frame_certificate)
-                answer, _ = await self._answer(image, options, query, request, series)
+                query = Query(f"{request.id}-{index}", series.frame_terms)
+                is_last = bool(options.complete) and index + 1 == len(images)
+                answer, _ = await self._answer(image, options, query, request, series, is_last)
                 answers.append(options.shorten(answer))
                 if series.is_final:
                     break
@@ -110,23 +109,18 @@ class ServedClassifier(ServedModel):
         self._metrics.request.observe(perf_counter() - request.began)
         return series.verdict | {"answers": answers}
 
-    def _certificate(self, options: Options) -> Certificate | None:
-        certificate = self._for_all_strata(options)
-        if options.source in self._strata:
-            return self.task.for_source(certificate, options.source)
-        return certificate
+    def _terms(self, options: Options) -> Terms:
+        if options.complete is not None:
+            raise UsageError("complete is for a series. Post to predict/series, or leave it out.")
+        return self._choose(*self._asked(options))
 
-    def _for_all_strata(self, options: Options) -> Certificate | None:
-        if options.risk is None:
-            return self._default
-        return self._certificate_at(self._allowed(options.risk))
-
-    def _allowed(self, risk: float) -> float:
-        if (ceiling := self._settings.max_risk) and risk > ceiling:
+    def _asked(self, options: Options) -> tuple[float | None, str | None]:
+        """The risk and the site. Any other source only labels the metrics."""
+        if (risk := options.risk) and (ceiling := self._settings.max_risk) and risk > ceiling:
             raise RiskNotAllowedError(
                 f"This server allows a risk of at most {ceiling:g}, not {risk:g}."
             )
-        return risk
+        return risk, options.source if options.source in self._sites else None
 
     async def _answer(
         self,
@@ -135,6 +129,7 @@ class ServedClassifier(ServedModel):
         query: Query,
         request: RequestContext,
         series: SeriesState | None = None,
+        is_last: bool = False,
     ) -> TimedAnswer:
         decoder, deadline, began = self._decoder, request.deadline, perf_counter()
         pixels = await decoder.read(image, self.info.preprocessing, options, request)
@@ -143,14 +138,14 @@ class ServedClassifier(ServedModel):
         digest = await decoder.sha256(image, deadline=deadline) if self._log or review else ""
         queued = perf_counter()
         stages = request.read_seconds, queued - began
-        job = _Job(pixels, query, options.source, digest, queued, stages, series)
+        job = _Job(pixels, query, options.source, digest, queued, stages, series, is_last)
         if review:
             upload = review.upload(image, digest, options)
             job.name_case = partial(review.name_case, upload=upload, model=info)
         answer = await self._batcher.submit(job, deadline=deadline)
         if review and ((audit := review.is_drawn(upload)) or answer["review_case"]):
             # The critical bound counts an uncertified stratum's images too, as withheld.
-            certificate = self._for_all_strata(options)
+            certificate = query.terms.certificate if query.terms else None
             await review.keep(answer, upload, info, certificate, audit=audit, by=deadline)
         return answer, job.stages
 
@@ -182,7 +177,7 @@ def _record(
 ) -> None:
     for job, answer in done:
         if job.series:
-            job.series.add(answer)
+            job.series.add(answer, complete=job.is_last)
         if job.name_case:  # Before the log, which holds each answer as it is sent.
             job.name_case(answer)
     if log:

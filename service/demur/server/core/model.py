@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from demur.inference.task import AnswerDict, Query, Task
+from demur.inference.terms import Terms
 from demur.monitoring.decision_log import DecisionLog
 from demur.schema.errors import DemurError, UsageError
-from demur.schema.manifest import Certificate
 from demur.server.core.decoder import Decoder
 from demur.server.core.limits import Capacity
 from demur.server.core.options import Options
@@ -68,10 +68,10 @@ class ServedModel(ABC):
     def start(self, store: MetricStore) -> None:
         """Create the model's metrics, and get ready to answer."""
 
-    def check(self, options: Options) -> Certificate | None:
-        """Refuse options that this model cannot meet. Return the certificate to answer under."""
+    def check(self, options: Options) -> Terms | None:
+        """Refuse options that this model cannot meet. Return the terms to answer under."""
         self._check_names(options)
-        return self._certificate(options)
+        return self._terms(options)
 
     def _check_names(self, options: Options) -> None:
         if options.version is not None and options.version != self.info.version:
@@ -88,7 +88,7 @@ class ServedModel(ABC):
         preprocessing = self.info.preprocessing
         shape = preprocessing.shape if preprocessing.size else _NOISE_SHAPE
         noise = np.random.default_rng(0).integers(64, 192, (*shape, 3), np.uint8)
-        (answer,) = self.task.answer([noise], [Query("example", self.task.certificate())])
+        (answer,) = self.task.answer([noise], [Query("example", self.task.terms())])
         if isinstance(answer, Exception):
             raise answer
         return answer
@@ -114,7 +114,7 @@ class ServedModel(ABC):
             cut_off = request.began + (1 - _DEADLINE_MARGIN) * (cut_off - request.began)
 
         async def answer(index: int, image: bytes) -> Any:
-            numbered = Query(f"{query.id}-{index}", query.certificate)
+            numbered = Query(f"{query.id}-{index}", query.terms)
             try:
                 work = self._answer(image, options, numbered, request)
                 return (await (work if cut_off == math.inf else _by(cut_off, work)))[0]
@@ -133,7 +133,7 @@ class ServedModel(ABC):
         return results
 
     @abstractmethod
-    def _certificate(self, options: Options) -> Certificate | None: ...
+    def _terms(self, options: Options) -> Terms | None: ...
 
     @abstractmethod
     async def _answer(

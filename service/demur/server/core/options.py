@@ -10,7 +10,7 @@ from demur.inference.task import AnswerDict
 from demur.schema.answer import Answer
 from demur.schema.errors import UsageError
 
-CLASSIFIER_ONLY = frozenset(("risk", "fields"))
+CLASSIFIER_ONLY = frozenset(("risk", "fields", "complete"))
 
 
 class Options(BaseModel):
@@ -44,6 +44,9 @@ class Options(BaseModel):
         default=None,
         description="Labels the metrics, and names the stratum. One of the server's "
         "--sources, or of the model's strata.",
+    )
+    complete: bool | None = Field(
+        default=None, description="No frame follows these, so the verdict on the series is final."
     )
 
     @field_validator("fields", mode="before")

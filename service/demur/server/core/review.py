@@ -12,8 +12,11 @@ from threading import Thread
 from time import monotonic, perf_counter, sleep, thread_time
 from typing import TypeVar
 
-from demur.inference.task import AnswerDict
-from demur.review.audit_sample import AuditSample, Monitor
+from demur.inference.classifier import Classifier
+from demur.inference.task import AnswerDict, Task
+from demur.monitoring.monitor import Readings as MonitorReadings
+from demur.policy.rules import RULES
+from demur.review.audit_sample import AuditSample
 from demur.review.cases import NewCase, Upload
 from demur.review.database import Database
 from demur.review.errors import ReviewStoreError, ReviewStoreFullError
@@ -22,9 +25,10 @@ from demur.review.intake import Intake
 from demur.review.labelling import Labelling
 from demur.review.lookups import read_backlog, read_image
 from demur.review.pictures import as_png
+from demur.schema.certificates import Certificate
 from demur.schema.errors import DemurError
-from demur.schema.manifest import Certificate
-from demur.schema.model_info import AnyInfo, ModelInfo
+from demur.schema.manifest import Certified
+from demur.schema.model_info import ModelInfo
 from demur.server.core.batcher import Batcher
 from demur.server.core.memory import PixelMemory
 from demur.server.core.options import Options
@@ -142,16 +146,17 @@ class ReviewService:
 
         return await self._awaited(asyncio.wrap_future(self._previews.submit(draw)), seconds=60)
 
-    def monitors(self, model: ModelInfo, certificates: list[Certificate]) -> list[Monitor]:
+    def monitor(self, model: Classifier, certified: list[Certified]) -> list[MonitorReadings]:
         """This waits for the store, so pass it to `call`."""
-        critical = tuple(model.critical)
-        sample = self._sample_of(model=model.name, version=model.version, critical=critical)
-        return sample.read(certificates)
+        info = model.info
+        return self._sample_of(info.name, info.version, (*info.classes,), model.policy).read(
+            certified
+        )
 
-    async def readings(self, models: Iterable[AnyInfo]) -> Readings:
+    async def readings(self, models: Iterable[Task]) -> Readings:
         """The store's metrics, which are the same for every worker. A slow store's are left out."""
         if self._scrape is None or self._scrape.done():
-            classifiers = [each for each in models if isinstance(each, ModelInfo)]
+            classifiers = [each for each in models if isinstance(each, Classifier)]
             self._scrape = asyncio.wrap_future(self._calls.submit(self._read, classifiers))
         done, _ = await asyncio.wait([self._scrape], timeout=_SECONDS_FOR_A_SCRAPE)
         health = metrics.health(is_up=not self.problem(), limit=self._settings.max_review_bytes)
@@ -178,11 +183,17 @@ class ReviewService:
     def _hangs(self) -> bool:
         return monotonic() - self._checked > _SECONDS_BETWEEN_CHECKS + _SECONDS_FOR_A_CALL
 
-    def _read(self, models: list[ModelInfo]) -> Readings:
+    def _read(self, models: list[Classifier]) -> Readings:
         try:
-            monitors = [each for m in models for each in self.monitors(m, m.certificates)]
+            monitors: Readings = {}
+            for model in models:
+                certified = [
+                    each for rule in RULES for each in model.graph.calibration.certified(rule)
+                ]
+                for claims, found in zip(certified, self.monitor(model, certified), strict=True):
+                    monitors |= metrics.monitor(model.info, claims[None].risk, found)
             used = self.database.totals().image_bytes
-            return metrics.contents(read_backlog(self.database), used, monitors)
+            return metrics.contents(read_backlog(self.database), used) | monitors
         except DemurError:
             return {}
 

@@ -52,7 +52,7 @@ class Service:
         self.metrics.count_start()
 
     async def review_readings(self) -> Readings:
-        models = (model.info for model in self.registry.models.values())
+        models = (model.task for model in self.registry.models.values())
         return await self.review.readings(models) if self.review else {}
 
     def report(self, error: Exception) -> Problem:

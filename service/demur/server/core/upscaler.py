@@ -48,7 +48,7 @@ class ServedUpscaler(ServedModel):
             for flag in (False, True)
         }
 
-    def _certificate(self, options: Options) -> None:
+    def _terms(self, options: Options) -> None:
         if given := sorted(options.model_fields_set & CLASSIFIER_ONLY):
             raise UsageError(f"{given[0]} applies only to a classifier. Leave it out.")
 

@@ -86,7 +86,10 @@ def _form(field: str, schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def _operation(
-    description: str, model: type[BaseModel], bodies: dict[str, Any], without: Container[str] = ()
+    description: str,
+    model: type[BaseModel],
+    bodies: dict[str, Any],
+    without: Container[str] = ("complete",),
 ) -> dict[str, Any]:
     headers = {
         "X-Request-ID": {"schema": {"type": "string"}},
@@ -113,6 +116,7 @@ PREDICT_SERIES = _operation(
     "`more`, send them all again with the next. `fields` shortens each of `answers`.",
     SeriesAnswer,
     _IMAGES,
+    without=(),
 )
 UPSCALE = _operation("Enlarge an image and map its uncertainty.", Upscaled, _IMAGE, CLASSIFIER_ONLY)
 KEYLESS: dict[str, Any] = {"security": []}

@@ -40,9 +40,9 @@ def find_model(service: Service, name: str, action: str) -> ServedModel:
 
 async def answer_one(service: Service, model: ServedModel, scope: Scope, receive: Receive) -> Reply:
     options = parse_options(scope["query_string"])
-    certificate = model.check(options)
+    terms = model.check(options)
     with IncomingRequest(service.limits, scope, receive) as request:
-        query = Query(request.id, certificate)
+        query = Query(request.id, terms)
         answer, stages = await model.answer(await read_image(request), options, query, request)
     read, decode, queue, inference = stages
     total = perf_counter() - request.began
@@ -56,10 +56,10 @@ async def answer_batch(
     service: Service, model: ServedModel, scope: Scope, receive: Receive
 ) -> Reply:
     options = parse_options(scope["query_string"])
-    certificate = model.check(options)
+    terms = model.check(options)
     with IncomingRequest(service.limits, scope, receive) as request:
         images = await read_files(request, field="files", limit=service.settings.max_batch_images)
-        outcomes = await model.answer_many(images, options, Query(request.id, certificate), request)
+        outcomes = await model.answer_many(images, options, Query(request.id, terms), request)
     results = [
         {"error": service.report(each)} if isinstance(each, DemurError) else options.shorten(each)
         for each in outcomes

@@ -11,8 +11,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from starlette.requests import ClientDisconnect
 
 from demur.inference.classifier import Classifier
+from demur.monitoring.monitor import Monitor
 from demur.review import lookups
-from demur.review.audit_sample import Monitor
 from demur.review.cases import CaseDetail, CasePage, CaseState, LeasedCase, State
 from demur.schema.errors import RiskError
 from demur.server.core.options import Options
@@ -148,11 +148,11 @@ def review_routes(service: Service, review: ReviewService) -> APIRouter:
         """What the audit sample's labels say of the certificate. Read it as often as you like."""
         model = service.registry.get(name)
         task = model.task.require(Classifier)
-        certificate = model.check(Options(risk=asked.risk))
-        if certificate is None:
+        terms = model.check(Options(risk=asked.risk))
+        if not terms or not (certified := [each for each in (terms.labels, terms.triage) if each]):
             raise RiskError(f"{name} has no certificate at its own risk, so nothing is monitored.")
-        (monitor,) = await review.call(partial(review.monitors, task.info, [certificate]))
-        return monitor
+        found = await review.call(partial(review.monitor, task, certified))
+        return Monitor.of(name, task.info.version, found)
 
     return router
 

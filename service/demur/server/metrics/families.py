@@ -20,6 +20,7 @@ FAMILIES = (
     TRIAGE := Family("demur_triage", "counter", "Answers, by triage call."),
     SERIES := Family("demur_series", "counter", "Verdicts on series, by action."),
     SERIES_FRAMES := Family("demur_series_frames", "counter", "Frames behind final verdicts."),
+    SERIES_TRIAGE := Family("demur_series_triage", "counter", "Final calls on series."),
     UPSCALES := Family("demur_upscales", "counter", "Images upscaled, by their OOD flag."),
     P_VALUE := Family("demur_ood_p_value", "histogram", "OOD p-values.", _P_VALUES),
     ALEATORIC := Family("demur_aleatoric_nats", "histogram", "Aleatoric uncertainty.", _NATS),

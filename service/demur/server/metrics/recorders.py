@@ -6,11 +6,11 @@ from typing import Any, get_args
 
 from demur.inference.classifier import Classifier
 from demur.inference.task import AnswerDict, Task
+from demur.inference.terms import Terms
 from demur.policy.decision import REASONS
 from demur.policy.drift import ALERT
 from demur.schema.answer import Action, Call, SeriesAction
 from demur.schema.errors import BundleError, DatasetError, DemurError, DeviceError, ModelError
-from demur.schema.manifest import Certificate
 from demur.schema.model_info import ModelInfo
 from demur.server.metrics import families
 from demur.server.metrics.instruments import Family, Histogram
@@ -70,44 +70,58 @@ class ModelMetrics:
 
 class ClassifierMetrics(ModelMetrics):
     def __init__(
-        self, store: MetricStore, task: Classifier, sources: Sequence[str], used: Certificate | None
+        self, store: MetricStore, task: Classifier, sources: Sequence[str], terms: Terms
     ) -> None:
         super().__init__(store, task, sources)
-        info, labels = task.info, self.labels
+        info, labels, used = task.info, self.labels, terms.certificate
         self.batch = Histogram(families.BATCH, store, {"model": info.name})
         by_source = self.labels_by_source.items()
         self.answers = {name: AnswerMetrics(store, info, each) for name, each in by_source}
         families.ACCEPT_RATE.cells(store, labels)[0] = used.expected_accept_rate if used else 0
         if used:
             families.RISK.cells(store, labels)[0] = used.risk
-        bounds = (used.bounds if used else {}) | (info.triage.bounds if info.triage else {})
-        for name, bound in bounds.items():
-            families.BOUND.cells(store, labels | {"bound": name})[0] = bound.level
-        sites = task.bundle.manifest.policy.sources
+        self._show_bounds(store, terms, "")
+        self._sites = sites = task.policy.sites
         for name in info.stratum_names:
             own = used.strata.get(name) if used and used.strata else None
             rate = own.expected_accept_rate if own else 0
             where = self.labels_by_source[name] if sites else labels
             families.STRATUM_RATE.cells(store, where | {"stratum": name})[0] = rate
             if sites and task.ood_reference is not None:
-                limit = task.drift_limit(source=name, chance=ALERT)
+                limit = task.drift_limit(site=name, chance=ALERT)
                 families.DRIFT_LIMIT.cells(store, where)[0] = limit
         calibrated = sum(info.class_counts.values())
         for name, count in info.class_counts.items():
             families.CLASS_SHARE.cells(store, labels | {"class": name})[0] = count / calibrated
 
-    def add_series(self, store: MetricStore, used: Certificate | None) -> None:
-        by_source = self.labels_by_source.items()
-        self.series = {name: SeriesMetrics(store, labels) for name, labels in by_source}
+    def add_series(self, store: MetricStore, terms: Terms) -> None:
+        by_source, used = self.labels_by_source.items(), terms.certificate
+        self.series = {
+            name: SeriesMetrics(store, each, bool(terms.triage)) for name, each in by_source
+        }
         families.SERIES_RATE.cells(store, self.labels)[0] = used.accept_rate if used else 0
-        for name, bound in (used.bounds if used else {}).items():
-            families.BOUND.cells(store, self.labels | {"bound": f"series_{name}"})[0] = bound.level
+        for name in self._sites:
+            own = used.strata.get(name) if used and used.strata else None
+            families.SERIES_RATE.cells(store, self.labels_by_source[name])[0] = (
+                own.accept_rate if own else 0
+            )
+        self._show_bounds(store, terms, "series_")
+
+    def _show_bounds(self, store: MetricStore, terms: Terms, prefix: str) -> None:
+        for claims in filter(None, (terms.labels, terms.triage)):
+            for name, bound in claims[None].bounds.items():
+                families.BOUND.cells(store, self.labels | {"bound": prefix + name})[0] = bound.level
 
 
 class SeriesMetrics:
     """The verdicts on series of frames, for one model version and one source."""
 
-    def __init__(self, store: MetricStore, labels: dict[str, str]) -> None:
+    def __init__(self, store: MetricStore, labels: dict[str, str], has_triage: bool) -> None:
+        self._calls = {
+            call: families.SERIES_TRIAGE.cells(store, labels | {"call": call})
+            for call in get_args(Call)
+            if has_triage
+        }
         self._frames = families.SERIES_FRAMES.cells(store, labels)
         self._actions = {
             action: families.SERIES.cells(store, labels | {"action": action})
@@ -119,6 +133,8 @@ class SeriesMetrics:
         self._actions[action][0] += 1
         if action != "more":  # Those frames will be sent again.
             self._frames[0] += verdict["frames"]
+        if (triage := verdict["triage"]) and triage["final"]:
+            self._calls[triage["call"]][0] += 1
 
 
 class AnswerMetrics:

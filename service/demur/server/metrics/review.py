@@ -1,12 +1,13 @@
 """The review store's gauges. They are read at each scrape, since all workers share the store."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import get_args
 
 from demur.claims.sequential import Verdict
-from demur.review.audit_sample import Monitor
+from demur.monitoring.monitor import Readings as MonitorReadings
 from demur.review.cases import Priority
 from demur.review.lookups import Backlog
+from demur.schema.model_info import ModelInfo
 from demur.server.metrics import families
 from demur.server.metrics.instruments import Family
 from demur.server.metrics.store import Readings, Series
@@ -16,25 +17,29 @@ def health(*, is_up: bool, limit: int) -> Readings:
     return _gauge(families.REVIEW_UP, is_up) | _gauge(families.REVIEW_LIMIT, limit)
 
 
-def contents(
-    backlog: Mapping[Priority, Backlog], image_bytes: int, monitors: Iterable[Monitor]
-) -> Readings:
+def contents(backlog: Mapping[Priority, Backlog], image_bytes: int) -> Readings:
     readings = _gauge(families.REVIEW_BYTES, image_bytes)
     for priority, (count, seconds) in backlog.items():
         readings |= _gauge(families.REVIEW_OPEN, count, priority=priority.name)
         readings |= _gauge(families.REVIEW_AGE, seconds, priority=priority.name)
-    for each in monitors:
-        for bound, reading in (("errors", each.risk), ("critical_misses", each.critical)):
-            if reading is None:
-                continue
-            labels = {"model": each.model, "version": each.version}
-            labels |= {"risk": f"{each.risk.level:g}", "bound": bound}
-            readings |= _gauge(families.MONITOR_LABELS, reading.labels, **labels)
-            readings |= _gauge(families.MONITOR_ERRORS, reading.errors, **labels)
-            readings |= _gauge(families.MONITOR_ALARM, reading.alarm, **labels)
-            for verdict in get_args(Verdict):
-                is_current = verdict == reading.verdict
-                readings |= _gauge(families.MONITOR_VERDICT, is_current, verdict=verdict, **labels)
+    return readings
+
+
+def monitor(model: ModelInfo, risk: float | None, found: MonitorReadings) -> Readings:
+    """Triage has no `risk`. A stratum appears with its first label, as there may be thousands."""
+    readings: Readings = {}
+    for (stratum, bound), reading in found.items():
+        if stratum and not reading.labels:
+            continue
+        labels = {"model": model.name, "version": model.version}
+        labels |= ({"risk": f"{risk:g}"} if risk else {}) | {"bound": bound}
+        labels |= {"stratum": stratum} if stratum else {}
+        readings |= _gauge(families.MONITOR_LABELS, reading.labels, **labels)
+        readings |= _gauge(families.MONITOR_ERRORS, reading.errors, **labels)
+        readings |= _gauge(families.MONITOR_ALARM, reading.alarm, **labels)
+        for verdict in get_args(Verdict):
+            is_current = verdict == reading.verdict
+            readings |= _gauge(families.MONITOR_VERDICT, is_current, verdict=verdict, **labels)
     return readings
 
 
