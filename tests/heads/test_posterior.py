@@ -86,7 +86,7 @@ def test_the_graph_gives_the_same_samples(opset):
     )
     features = build.op("Gather", flat, np.arange(WIDTH), axis=1)
     logits, distance = build.op("MatMul", features, CENTRES.T), build.op("Gather", flat, 0, axis=1)
-    added = posterior.add_to(build, features, logits=logits, distance=distance)
+    added = posterior.add_to(build, features, logits=logits, distance=distance, classes=CLASSES)
     build.output("samples", added, [SAMPLES, CLASSES])
     pixels = np.random.default_rng(0).integers(256, size=(20, 4, 4, 3), dtype=np.uint8)
     found = open_runtime(build.model.SerializeToString(), device="cpu").run(pixels)["samples"]

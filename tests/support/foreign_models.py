@@ -6,7 +6,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from demur.wrapping.conventions import InputForm
 from demur.wrapping.onnx_file import supply_onnx
-from demur.wrapping.source import ModelDescription
+from demur.wrapping.wrapped_model import ModelDescription
 from support import tiny
 
 WEIGHTS = (np.eye(3) - 1 / 3) * 70 / 23**2

@@ -9,6 +9,7 @@ from demur_training.methods.options import parse_options, resolve_methods
 from demur_training.model.backbones import SmallCnn
 from demur_training.recipe import Recipe
 from demur_training.splits import draw_splits, named_shares
+from demur_training.workflows.draft import export_draft
 from support import tiny
 
 
@@ -30,6 +31,11 @@ def fitted(run):
     trainer = run.trainer()
     trainer.run()
     return run.fit_frozen(trainer)
+
+
+def drafted(run, *, torchscript=False):
+    network = fitted(run)
+    return export_draft(run, network, tiny.PREPROCESSING, torchscript=torchscript, provenance={})
 
 
 def untrained(*arguments):

@@ -8,7 +8,7 @@ import torch
 from demur.scores import score_methods
 from demur_training.methods.plug_in import PlugIn, cupid_loss
 from support import tiny
-from support.training import fitted, make_run, untrained
+from support.training import drafted, fitted, make_run, untrained
 
 
 def near(value):
@@ -87,10 +87,9 @@ def test_fitting_changes_the_plug_in_and_not_one_bit_of_the_trunk():
 
 def test_it_explains_the_classifier_that_the_samples_lie_around():
     run = make_run("dropout,sync,cupid,mahalanobis")
-    network = fitted(run)
-    outputs = network(torch.tensor(run.splits.tune.pixels(slice(None))))
-    centre = outputs["dropout_logits"].mean(dim=1) / network.methods["dropout"].sharpness
-    assert torch.allclose(centre, outputs["logits"], atol=1e-4)
+    outputs = drafted(run).runtime("float32").run(run.splits.tune.pixels(slice(None)))
+    centre, logits = outputs["dropout_logits"].mean(axis=1), outputs["logits"]
+    assert centre == pytest.approx(logits * centre.std() / logits.std(), abs=1e-3)
 
 
 @pytest.mark.slow

@@ -11,25 +11,22 @@ import torch
 
 from demur.bundle.store import write_bundle
 from demur.certify.assembly import certify_draft
-from demur.heads.mahalanobis import fit_mahalanobis
-from demur.inference.scorer import Scorer
+from demur.heads.mahalanobis import fit_distance
 from demur.loading.model import load
 from demur.runtimes import open_runtime
 from demur.runtimes.onnx import lists_cuda
 from demur.schema.errors import ModelError, UsageError
 from demur.schema.manifest import Policy
 from demur_training.export.graphs import check_parity, export_onnx, export_torchscript
-from demur_training.export.quantise import quantise
 from demur_training.loop.checkpoint import Checkpoint
 from demur_training.methods import METHODS
 from demur_training.methods.network import Objective
 from demur_training.methods.options import parse_options, resolve_methods
 from demur_training.model.frozen import freeze
-from demur_training.model.int8_twin import int8_twin
-from demur_training.workflows.draft import check_same_decisions, export_draft, tune_graphs
+from demur_training.workflows.draft import export_draft, tune_graphs
 from support import tiny
 from support.gpus import needs_gpu
-from support.training import fitted, make_run, untrained
+from support.training import drafted, fitted, make_run, untrained
 
 POLICY = Policy(risk=0.3)
 PIXELS = tiny.draw(5, seed=9)[0]
@@ -60,7 +57,7 @@ def test_every_method_has_a_case():
 )
 def test_alone_it_learns_and_both_runtimes_serve_it(case, tmp_path):
     run = make_run(*case.split())
-    draft = export_draft(run, fitted(run), tiny.PREPROCESSING, torchscript=True, provenance={})
+    draft = drafted(run, torchscript=True)
     tuned = tune_graphs(run, draft, POLICY)
     bundle = certify_draft(draft, tuned, run.splits.calibration, policy=POLICY, seed=0)
     write_bundle(bundle, tmp_path / "model")
@@ -94,9 +91,10 @@ def test_outliers_touch_neither_the_shared_trunk_nor_its_batch_norm():
 
 
 @pytest.mark.parametrize("export", [export_onnx, export_torchscript])
-def test_export_fails_if_the_dropout_samples_do_not_differ(export):
-    network = untrained("dropout")  # its posterior is not fitted
+def test_export_fails_if_the_samples_do_not_differ(export):
+    network = untrained("ensemble", "ensemble.members=2")
     freeze(network)
+    network.methods["ensemble"].others[0].load_state_dict(network.trunk.state_dict())
     with pytest.raises(ModelError, match="all alike"):
         export(network, PIXELS)
 
@@ -107,18 +105,11 @@ def test_parity_checks_catch_another_networks_graph():
     runtime = open_runtime(export_onnx(other, PIXELS), device="cpu")
     with pytest.raises(ModelError, match="differs from torch"):
         check_parity(network, runtime, PIXELS)
-    draft = export_draft(run, network, tiny.PREPROCESSING, torchscript=False, provenance={})
-    tuned = tune_graphs(run, draft, POLICY)["float32"]
-    with pytest.raises(ModelError, match="differently"):
-        check_same_decisions(Scorer(runtime, draft.methods), tuned, run.splits.tune, POLICY)
 
 
 @pytest.mark.slow
 def test_the_int8_graph_follows_the_float_one_and_ignores_its_batch():
-    run = make_run("softmax")
-    network = fitted(run)
-    graph = export_onnx(network, PIXELS)
-    small = quantise(graph, network.int8_twin, shape=(tiny.SIZE,) * 2)
+    graph, small = drafted(make_run("softmax")).graphs.values()
     full, int8 = (open_runtime(each, device="cpu") for each in (graph, small))
     logits = int8.run(PIXELS)["logits"]
     assert len(small) < len(graph) / 2
@@ -126,25 +117,28 @@ def test_the_int8_graph_follows_the_float_one_and_ignores_its_batch():
     assert logits[:1] == pytest.approx(int8.run(PIXELS[:1])["logits"], abs=1e-5)
 
 
-def test_a_plug_in_on_feature_maps_is_not_quantised():
-    network = untrained("cupid").eval()
-    twin = int8_twin(network.trunk, tiny.labelled(9, seed=0))
-    assert quantise(export_onnx(network, PIXELS), twin, shape=(tiny.SIZE,) * 2) is None
+@pytest.mark.parametrize("case", ["cupid", "mc_dropout mc_dropout.samples=2"])
+def test_a_head_that_reads_more_than_channel_means_is_not_quantised(case):
+    assert list(drafted(make_run(*case.split(), epochs=1)).graphs) == ["float32"]
 
 
-def test_torch_computes_the_distance_that_was_fitted():
-    run = make_run("mahalanobis", "mahalanobis.first_stage_share=0.4", epochs=1)
+def test_the_fitted_heads_take_their_options():
+    settings = "mahalanobis.first_stage_share=0.4", "dropout.samples=6"
+    run = make_run("mahalanobis,dropout", *settings, epochs=1)
     network, train = fitted(run), run.splits.train
-    features = network.trunk(torch.tensor(train.pixels(slice(None))))
-    layers = [features.stage_means[0].numpy(), features.pooled.numpy()]
-    wanted = 0
-    ends = fit_mahalanobis(layers, train.labels, first_share=0.4, last_shrinkage=0.03)
-    for end, each in ends.items():
-        points = layers[end] / np.linalg.norm(layers[end], axis=1, keepdims=True)
-        white = (points - each.origin) @ each.whitening
+    pixels, wanted = train.pixels(slice(None)), 0
+    features = network(torch.tensor(pixels))
+    for name, share in (("features/layer0", 0.4), ("features/layer3", 0.6)):
+        layer = features[name].numpy()
+        each = fit_distance(layer, train.labels, share=share)
+        white = (
+            layer / np.linalg.norm(layer, axis=1, keepdims=True) - each.origin
+        ) @ each.whitening
         wanted += np.linalg.norm(white[:, None] - each.centres, axis=2).min(axis=1)
-    found = network.methods["mahalanobis"](features)["mahalanobis"]
-    assert found.numpy() == pytest.approx(wanted, rel=1e-2)
+    draft = export_draft(run, network, tiny.PREPROCESSING, torchscript=False, provenance={})
+    found = draft.runtime("float32").run(pixels)
+    assert found["mahalanobis"] == pytest.approx(wanted, rel=1e-2)
+    assert found["dropout_logits"].shape == (len(train), 6, 3)
 
 
 @pytest.mark.parametrize(
@@ -175,4 +169,15 @@ def test_a_checkpoint_of_another_network_is_refused(tmp_path):
     checkpoint = Checkpoint(tmp_path / "run.checkpoint", {})
     checkpoint.save({"network": untrained("gamblers").state_dict()})
     with pytest.raises(ModelError, match="another network"):
-        make_run("softmax").trainer(checkpoint)
+        make_run("sync").trainer(checkpoint)
+
+
+def test_a_checkpoint_may_hold_constants_that_the_network_no_longer_has(tmp_path):
+    checkpoint, run = Checkpoint(tmp_path / "run.checkpoint", {}), make_run("quality", epochs=1)
+    (first := run.trainer(checkpoint)).run()
+    state = checkpoint.load()
+    for weights in (state["network"], state["best"]["network"]):
+        weights["heads.quality.colour_axes"] = torch.eye(3)
+    checkpoint.save(state)
+    (second := run.trainer(checkpoint)).run()
+    assert torch.equal(*(each.network.trunk.classifier.weight for each in (first, second)))

@@ -1,6 +1,7 @@
 """Pretrained backbones, frozen and fine-tuned."""
 
 import shutil
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from safetensors.torch import save_file
 
 from demur import load
+from demur.bundle.probes import disagreement
 from demur.bundle.store import read_bundle
 from demur.progress import SILENT
 from demur.runtimes import open_runtime
@@ -18,15 +20,16 @@ from demur_training import train
 from demur_training.export import backbone as exporting
 from demur_training.export.graphs import export_onnx
 from demur_training.export.quantise_pretrained import quantise_pretrained
-from demur_training.loop.optimiser import Optimiser
+from demur_training.loop.optimiser import classifier_optimiser
 from demur_training.methods.network import Network
-from demur_training.model.backbones import SUMMARY, Backbone, Summariser
-from demur_training.model.feature_cache import FeatureCache
+from demur_training.model.backbones import Backbone
 from demur_training.model.pretrained import load_pretrained
+from demur_training.model.summaries import SUMMARY, Summariser
 from demur_training.splits import always_in_train, draw_splits, named_shares
 from support import pretrained, tiny
 from support.pictures import picture
-from support.training import make_run, recipe
+from support.simulated_gpu import simulated_gpu
+from support.training import drafted, make_run, recipe
 
 GREEN = tiny.flat(tiny.CENTRES[1])
 
@@ -49,28 +52,6 @@ def images(tmp_path_factory):
 
 def local(name, weights, methods="softmax", **changes):
     return replace(recipe(methods, backbone=name), weights=weights[name], **changes)
-
-
-def test_the_cache_computes_only_what_it_has_not_seen(tmp_path):
-    computed = []
-
-    def compute(pixels):
-        computed.append(len(pixels))
-        return pixels.mean(axis=(1, 2), dtype=np.float32)
-
-    pixels = tiny.draw(6, seed=0)[0]
-    FeatureCache.of(b"graph", compute, tmp_path)(pixels[:4])
-    found = FeatureCache.of(b"graph", compute, tmp_path)(pixels[::-1])
-    FeatureCache.of(b"other graph", compute, tmp_path)(pixels)
-    assert computed == [4, 2, 6]
-    assert np.array_equal(found, compute(pixels[::-1]))
-
-
-def test_a_damaged_cache_is_named(tmp_path):
-    cache = FeatureCache.of(b"graph", np.zeros_like, tmp_path)
-    cache.file.write_bytes(b"not a database" * 100)
-    with pytest.raises(ModelError, match=r"feature cache .* delete the file"):
-        cache(tiny.draw(1, seed=0)[0])
 
 
 @pytest.mark.parametrize("images", [40, 400])
@@ -99,7 +80,8 @@ def test_rates_rise_with_depth_to_the_one_asked_for(name, weights):
     chosen = local(name, weights, learning_rate=3e-5)
     backbone = load_pretrained(chosen)
     blocks = backbone.blocks()
-    adam = Optimiser(Network(chosen, tiny.labelled(30, seed=5), backbone), chosen)._parts[0][0]
+    network = Network(chosen, tiny.labelled(30, seed=5), backbone)
+    adam = classifier_optimiser(network, chosen).parts[0]
     rate = {weight: group["lr"] for group in adam.param_groups for weight in group["params"]}
     rates = [rate[block[0]] for block in blocks]
     assert (np.diff(rates) > 0).all()
@@ -170,6 +152,30 @@ def test_a_frozen_run_is_cached_and_serves_without_its_weights(
 
 
 @pytest.mark.slow
+def test_a_gpu_reads_all_that_is_float32_and_the_heads_still_meet_int8(
+    weights, tmp_path, monkeypatch
+):
+    on_cpu, summarise = Counter(), exporting._summarise
+
+    def count(runtime, pixels):
+        on_cpu[runtime] += len(pixels)
+        return summarise(runtime, pixels)
+
+    monkeypatch.setattr(exporting, "_summarise", count)
+    chosen = local("test_vit", weights, "dropout,mahalanobis", freeze=True, epochs=1)
+    with simulated_gpu():
+        run = replace(make_run(device="cuda"), recipe=chosen, pretrained=load_pretrained(chosen))
+        assert run.exported_backbone
+        exact, rounded = on_cpu
+        on_cpu.clear()
+        draft, pixels = drafted(run), run.splits.tune.pixels(slice(None))
+        found = draft.cached["float32"].run(pixels)
+    assert (on_cpu[exact], on_cpu[rounded]) == (0, len(run.splits.train))
+    assert draft.cached["float32"].device == "cuda"
+    assert disagreement(found, draft.runtime("float32").run(pixels)) is None
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "freeze"), [("test_resnet", True), ("test_resnet", False), ("test_vit", False)]
 )
@@ -221,7 +227,9 @@ def test_dinov2_s_int8_is_close_and_does_not_depend_on_the_batch():
     pretrained.require("facebook/dinov2-small")
     backbone = load_pretrained(replace(recipe(backbone="dinov2-small"), shape=(28, 42)))
     pixels = np.stack([picture(28, 42, seed=seed) for seed in range(80)])
-    readers = exporting.export_backbone(backbone, pixels[:64], cache=None, progress=SILENT).readers
+    readers = exporting.export_backbone(
+        backbone, pixels[:64], cache=None, device=torch.device("cpu"), progress=SILENT
+    ).readers
     exact, rounded = (readers[name](pixels[64:]) for name in ("float32", "int8"))
     assert exact.shape == (16, 5 * 2 * 384 + 3)
     assert np.corrcoef((exact - exact.mean(0)).flat, (rounded - exact.mean(0)).flat)[0, 1] > 0.95

@@ -7,12 +7,12 @@ import pytest
 from PIL import ExifTags, Image
 
 from demur import load
+from demur.encoders.graphs import Session
 from demur.runtimes.onnx import OnnxRuntime
 from demur.server.app import create_app
 from demur.server.settings import Settings
 from demur_training.loop.inputs import DeviceImages
-from demur_training.model import summaries
-from demur_training.model.frozen import FrozenTrunk
+from demur_training.model.backbones import Backbone
 from support.pictures import encode, picture
 
 pytestmark = pytest.mark.slow
@@ -49,13 +49,14 @@ def test_every_path_feeds_the_same_pixels(demur, tmp_path, monkeypatch):
         fed.update(image.tobytes() for image in take(self, positions, varied=False).cpu().numpy())
         return take(self, positions, varied=varied)
 
-    def spy_on_frozen(summariser, pixels, real=summaries._summarise):
+    def spy_on_heads(self, pixels, real=Session.run):
         fed.update(image.tobytes() for image in pixels)
-        return real(summariser, pixels)
+        return real(self, pixels)
 
-    def spy_on_plug_in(self, inputs, real=FrozenTrunk._features):
-        fed.update(image.tobytes() for image in inputs.numpy())
-        return real(self, inputs)
+    def spy_on_frozen(self, pixels, real=Backbone.normalise):
+        if not self.training:
+            fed.update(image.tobytes() for image in pixels.numpy())
+        return real(self, pixels)
 
     def fed_by(action):
         fed.clear()
@@ -64,8 +65,8 @@ def test_every_path_feeds_the_same_pixels(demur, tmp_path, monkeypatch):
 
     monkeypatch.setattr(OnnxRuntime, "run", spy_on_graph)
     monkeypatch.setattr(DeviceImages, "take", spy_on_training)
-    monkeypatch.setattr(summaries, "_summarise", spy_on_frozen)
-    monkeypatch.setattr(FrozenTrunk, "_features", spy_on_plug_in)
+    monkeypatch.setattr(Session, "run", spy_on_heads)
+    monkeypatch.setattr(Backbone, "normalise", spy_on_frozen)
     old, new, bundle = (tmp_path / name for name in ("old", "new", "model"))
     files = write_awkward_files(old, range(50)), write_awkward_files(new, range(50, 60))
     options = ("--size", 16, "--epochs", 1, "--methods", "cupid,mahalanobis")

@@ -11,7 +11,7 @@ from torch import nn
 from demur.schema.errors import UsageError
 from demur.wrapping.class_order import StatedClasses, choose_classes, read_names
 from demur.wrapping.onnx_file import supply_onnx
-from demur_training.wrapping.torch_source import supply_module
+from demur_training.wrapping.torch_module import supply_module
 from support.foreign_models import save_model
 from support.progress import Listener
 

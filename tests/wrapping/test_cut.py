@@ -11,12 +11,11 @@ from torch import nn
 
 from demur.runtimes import open_runtime
 from demur.schema.errors import ModelError, UsageError
-from demur.wrapping.taps import tap
 from demur_training.export.graphs import trace_onnx
 from demur_training.wrapping.attached import ModelWithPlugIn, fit_at
 from demur_training.wrapping.cut import Cut
 from demur_training.wrapping.frozen_model import FrozenModel
-from demur_training.wrapping.torch_source import TorchSource
+from demur_training.wrapping.torch_module import TorchModule
 from support import tiny
 from support.foreign_models import declared
 
@@ -110,11 +109,11 @@ def test_stages_are_the_blocks_with_weights(build, stages):
 )
 def test_the_exported_graph_takes_any_batch(build, layer):
     torch.manual_seed(0)
-    source = TorchSource(build(), declared(), layer=layer)
-    graph = tap(source.base(FEW, seed=0), IMAGES).model.SerializeToString()
+    wrapped = TorchModule(build(), declared(), layer=layer)
+    graph = wrapped.encoder(FEW, seed=0).graphs["float32"].SerializeToString()
     found = open_runtime(graph, device="cpu").run(IMAGES[:4])
     assert found["logits"] == pytest.approx(
-        source.model(torch.tensor(IMAGES[:4])).numpy(), abs=1e-5
+        wrapped.model(torch.tensor(IMAGES[:4])).numpy(), abs=1e-5
     )
     assert not np.array_equal(found["cupid_logits"], found["logits"])
 
@@ -169,4 +168,4 @@ def test_a_branch_on_the_images_values_is_refused():
 
     module = Branching(nn.Flatten(), nn.Linear(768, 4), nn.Tanh(), nn.Linear(4, 3))
     with pytest.raises(ModelError, match="branches on an image's values"):
-        TorchSource(module, declared()).base(tiny.labelled(16, seed=4), seed=0)
+        TorchModule(module, declared()).encoder(tiny.labelled(16, seed=4), seed=0)

@@ -64,10 +64,10 @@ def test_a_model_that_only_suffers_gets_a_warning(tmp_path):
 
 def test_always_naming_the_commonest_class_is_chance():
     lopsided = DATA.subset(np.flatnonzero((DATA.labels == 0) | (np.arange(len(DATA)) < 9)))
-    source = Picky(None)
-    source.guesses = lambda pixels, form: np.zeros(len(pixels), int)
+    model = Picky(None)
+    model.guesses = lambda pixels, form: np.zeros(len(pixels), int)
     with pytest.raises(ModelError, match="is 33%"):
-        check_accuracy(source, InputForm(), lopsided)
+        check_accuracy(model, InputForm(), lopsided)
 
 
 MANY = tuple(f"kind{i:02}" for i in range(30))
@@ -77,11 +77,11 @@ def check_many(renamed, *, each=16):
     """Check a model of 30 classes that is always right, but for the outputs in `renamed`."""
     data = hues.labelled(30 * each, MANY, seed=0)
     truth = {image.tobytes(): label for image, label in zip(data.store, data.labels, strict=True)}
-    source = Picky(None)
-    source.guesses = lambda pixels, form: np.array(
+    model = Picky(None)
+    model.guesses = lambda pixels, form: np.array(
         [renamed.get(label, label) for label in (truth[image.tobytes()] for image in pixels)]
     )
-    return check_accuracy(source, InputForm(), data)
+    return check_accuracy(model, InputForm(), data)
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_a_class_that_only_loses_to_another_is_a_warning():
 
 
 def test_the_layout_of_a_flat_input_is_found():
-    source = Picky(InputForm(layout="nhwc"))
-    source.takes_either_layout = True
+    model = Picky(InputForm(layout="nhwc"))
+    model.takes_either_layout = True
     with pytest.raises(ModelError, match=r"cause is the layout: .* with --layout nhwc$"):
-        check_accuracy(source, InputForm(), DATA)
+        check_accuracy(model, InputForm(), DATA)

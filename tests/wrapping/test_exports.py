@@ -11,11 +11,11 @@ from scipy.special import softmax
 
 from demur.runtimes import open_runtime
 from demur.schema.errors import DemurError, ModelError, UsageError
-from demur.wrapping import taps
 from demur.wrapping.onnx_file import supply_onnx
 from support import tiny
 from support.foreign_models import WEIGHTS, expected_logits, opened, save_model
 
+FEW = tiny.labelled(5, seed=3)
 IMAGES = tiny.draw(7, seed=3)[0]
 EXPECTED = softmax(expected_logits(IMAGES), axis=1)
 CONSTANTS = {
@@ -59,9 +59,9 @@ def export(tmp_path):
 
 
 def run(path, images=IMAGES, **told):
-    base = opened(path, **{"layout": "nhwc"} | told).base(None, seed=0)
-    model = taps.tap(base, IMAGES[:5]).model
-    return open_runtime(model.SerializeToString(), device="cpu").run(images)
+    encoder = opened(path, **{"layout": "nhwc"} | told).encoder(FEW, seed=0)
+    found = open_runtime(encoder.graphs["float32"].SerializeToString(), device="cpu").run(images)
+    return found | ({"last layer": found[encoder.layers[-1]]} if encoder.layers else {})
 
 
 def probabilities(path, **told):
@@ -102,7 +102,7 @@ def test_a_scikit_learn_classifier_on_flat_pixels_keeps_its_gate(export):
     path = export("float[N,768] x", "int64[N] label, float[N,3] p", node)
     assert supply_onnx(path).classes.names == ("7", "8", "9")
     assert probabilities(path, **PROBABILITIES) == pytest.approx(EXPECTED, abs=1e-3)
-    assert run(path, **PROBABILITIES)["tap/features"].shape == (7, 768)
+    assert run(path, **PROBABILITIES)["last layer"].shape == (7, 768)
 
 
 INPUTS = {
@@ -129,7 +129,7 @@ INPUTS = {
 @pytest.mark.parametrize(("inputs", "start", "told"), INPUTS.values(), ids=INPUTS)
 def test_each_input_gets_the_pixels_that_it_expects(export, inputs, start, told):
     features = run(export(inputs, "float[N,3] logits", f"{start}\n{LOGITS}"), **told)
-    assert 255 * features["tap/features"] == pytest.approx(IMAGES.mean(axis=(1, 2)), abs=0.1)
+    assert 255 * features["last layer"] == pytest.approx(IMAGES.mean(axis=(1, 2)), abs=0.1)
 
 
 @pytest.mark.parametrize(
@@ -156,14 +156,14 @@ def test_dynamic_quantisation_is_tapped_as_its_float_twin_and_ignores_the_batch(
         real = Cast<to=1>(whole) \n both = Mul(scale, weight_step) \n logits = Mul(real, both)"""
     path = export(IMAGE, "float[N,3] logits", POOL + body)
     together = run(path)
-    assert 255 * together["tap/features"] == pytest.approx(IMAGES.mean(axis=(1, 2)), abs=0.01)
+    assert 255 * together["last layer"] == pytest.approx(IMAGES.mean(axis=(1, 2)), abs=0.01)
     assert (together["logits"][:1] == run(path, IMAGES[:1])["logits"]).all()
 
 
 def test_layers_inside_a_function_are_found(export):
     head = '<domain: "own", opset_import: ["": 17]> Head (a, w) => (b) {b = MatMul(a, w)}'
     path = export(IMAGE, "float[N,3] y", POOL + "y = own.Head(pooled, weights)", head)
-    assert 255 * run(path)["tap/features"] == pytest.approx(IMAGES.mean(axis=(1, 2)), abs=0.01)
+    assert 255 * run(path)["last layer"] == pytest.approx(IMAGES.mean(axis=(1, 2)), abs=0.01)
 
 
 def test_a_cache_of_links_is_followed_but_no_link_out_of_it(tmp_path):
@@ -197,5 +197,5 @@ def test_a_damaged_file_opens_or_gives_one_of_our_errors(export):
         data[rng.randrange(len(data))] = rng.choice([0, 1, 2, 8, 255, rng.randrange(256)])
         path.write_bytes(data)
         with suppress(DemurError):
-            source = opened(path, layout="nhwc", **PROBABILITIES)
-            assert source.base(None, seed=0).model.graph.output[0].name == "logits"
+            wrapped = opened(path, layout="nhwc", **PROBABILITIES)
+            assert wrapped.encoder(FEW, seed=0).outputs[0] == "logits"

@@ -27,12 +27,12 @@ def path(tmp_path):
     return tmp_path / "model.onnx"
 
 
-def tapped(source):
-    return taps.tap(source.base(SPLITS.plugin, seed=0), IMAGES[:5])
+def tapped(model):
+    return model.encoder(SPLITS.plugin, seed=0)
 
 
-def run(model):
-    return open_runtime(model.SerializeToString(), device="cpu").run(IMAGES)
+def run(encoder):
+    return open_runtime(encoder.graphs["float32"].SerializeToString(), device="cpu").run(IMAGES)
 
 
 @pytest.mark.parametrize(
@@ -53,8 +53,8 @@ def run(model):
     ids=str,
 )
 def test_every_export_gives_the_models_own_probabilities_and_every_head(path, saved, told):
-    base = opened(save_model(path, **saved), **told).base(SPLITS.plugin, seed=0)
-    draft = pipeline.draft_of(base, declared(**told), tiny.PREPROCESSING, SPLITS, seed=0)
+    model = opened(save_model(path, **saved), **told)
+    draft = pipeline.draft_of(model, declared(**told), tiny.PREPROCESSING, SPLITS, seed=0)
     assert draft.methods == ["softmax", "dropout", "mahalanobis", "quality"]
     graph = draft.graphs["float32"]
     assert b"/home/someone" not in graph
@@ -66,15 +66,15 @@ def test_every_export_gives_the_models_own_probabilities_and_every_head(path, sa
 
 @pytest.mark.parametrize(("batch", "loops"), [("batch", False), (1, True)])
 def test_only_a_fixed_batch_is_run_image_by_image(path, batch, loops):
-    model = tapped(opened(save_model(path, batch=batch))).model
-    assert any(node.op_type == "Scan" for node in model.graph.node) == loops
-    assert run(model)["tap/features"][:, :3] == pytest.approx(IMAGES.mean(axis=(1, 2)), abs=1e-2)
+    found = tapped(opened(save_model(path, batch=batch)))
+    assert any(node.op_type == "Scan" for node in found.graphs["float32"].graph.node) == loops
+    assert run(found)[found.layers[-1]][:, :3] == pytest.approx(IMAGES.mean(axis=(1, 2)), abs=1e-2)
 
 
 @pytest.mark.parametrize(("ending", "output"), [(None, "logits"), ("Sigmoid", "probabilities")])
 def test_one_output_speaks_for_the_second_of_two_classes(path, ending, output):
     save_model(path, weights=WEIGHTS[:, 1:2], ending=ending)
-    logits = run(tapped(opened(path, classes=("other", "green"), output=output)).model)["logits"]
+    logits = run(tapped(opened(path, classes=("other", "green"), output=output)))["logits"]
     wanted = expit(expected_logits(IMAGES)[:, 1])
     assert softmax(logits, axis=1)[:, 1] == pytest.approx(wanted, abs=2e-3)
 
@@ -91,19 +91,20 @@ def test_a_grey_model_gets_the_luminance(path):
     )
     found = tapped(opened(path, channels="grey"))
     luminance = IMAGES.mean(axis=(1, 2)) @ [0.299, 0.587, 0.114] / 255
-    assert run(found.model)["logits"][:, 0] == pytest.approx(luminance, abs=1e-4)
-    assert found.taps == []
+    assert run(found)["logits"][:, 0] == pytest.approx(luminance, abs=1e-4)
+    assert found.layers == []
 
 
 @pytest.mark.parametrize("name", ["pooled", "pooled_node"])
 def test_features_are_named_by_tensor_or_by_node(path, name):
     found = tapped(opened(save_model(path, depth="none"), features=name))
-    assert run(found.model)[found.taps[-1]] == pytest.approx(IMAGES.mean(axis=(1, 2)), abs=1e-2)
+    assert run(found)[found.layers[-1]] == pytest.approx(IMAGES.mean(axis=(1, 2)), abs=1e-2)
 
 
 def test_wide_features_are_averaged_down(path, monkeypatch):
     monkeypatch.setattr(taps, "MAX_WIDTH", 4)
-    features = run(tapped(opened(save_model(path))).model)["tap/features"]
+    found = tapped(opened(save_model(path)))
+    features = run(found)[found.layers[-1]]
     assert features.shape == (7, 4)
     assert features[:, 0] == pytest.approx(IMAGES[..., :2].mean(axis=(1, 2, 3)), abs=1e-2)
 

@@ -12,15 +12,13 @@ from demur.schema.manifest import Gates, Sources, Tuning
 from demur.scores.combine import Scores, combine, ood_score, selection_score
 from demur.scores.joint import JOINT
 from demur.scores.method_scores import MethodScores
-from demur.scores.numerics import temper
+from demur.scores.numerics import best_temperature
 from demur.scores.ranking import auroc
 
 ByMethod = Mapping[str, MethodScores]
 Contenders = Mapping[str, Collection[str]]
 """The only methods that may supply "probabilities" or "ood". A field left out is open to all."""
 _READ_THE_FEATURES = ("mahalanobis", "gem", "marvel", JOINT)
-_TINY = 1e-300
-_TEMPERATURES = np.geomspace(0.25, 4, 57)
 
 
 @dataclass(frozen=True)
@@ -119,17 +117,6 @@ def tune(
         ),
         candidates=candidate_thresholds(evidence.selection),
         contest={field: results for field, results in contest.items() if results},
-    )
-
-
-def best_temperature(probabilities: Floats, labels: Ints) -> tuple[float, float]:
-    """The least log loss and its temperature."""
-    # With no error to hold it back, the fit would sharpen without limit.
-    flawless = (probabilities.argmax(axis=1) == labels).all()
-    rows = np.arange(len(labels))
-    return min(
-        (float(-np.log(temper(probabilities, t)[rows, labels] + _TINY).mean()), float(t))
-        for t in ([1.0] if flawless else _TEMPERATURES)
     )
 
 

@@ -10,6 +10,7 @@ from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
 from demur.runtimes.base import INPUT_NAME
 
 _AXES_BECAME_AN_INPUT = 18
+_LIMITS_BECAME_INPUTS = 11
 _FIRST_IR_WITH_CONSTANTS = 4
 
 
@@ -24,7 +25,7 @@ class Builder:
         """Start a graph that takes a bundle's pixels, with the opsets of `like`."""
         pixels = helper.make_tensor_value_info(INPUT_NAME, TensorProto.UINT8, ["batch", *shape, 3])
         model = helper.make_model(
-            helper.make_graph([], "wrapped", [pixels], []),
+            helper.make_graph([], scope, [pixels], []),
             opset_imports=like.opset_import,
             functions=like.functions,
             ir_version=max(like.ir_version, _FIRST_IR_WITH_CONSTANTS),
@@ -43,6 +44,11 @@ class Builder:
             return self.op(kind, value, [axis], keepdims=int(keep))
         return self.op(kind, value, axes=[axis], keepdims=int(keep))
 
+    def clip(self, value: str, low: float, high: float) -> str:
+        if opset(self.model) >= _LIMITS_BECAME_INPUTS:
+            return self.op("Clip", value, low, high)
+        return self.op("Clip", value, min=low, max=high)
+
     def dense(self, value: str, weights: ArrayLike, bias: ArrayLike) -> str:
         return self.op("Gemm", value, weights, bias)
 
@@ -55,7 +61,12 @@ class Builder:
 
     def output(self, name: str, value: str, shape: Sequence[int]) -> None:
         """Make `value` an output of the graph. `shape` is that of one image's values."""
-        self.op("Reshape", value, [-1, *shape], name=name)
+        self.op("Reshape", value, [-1, *shape])
+        self.output_last(name, shape)
+
+    def output_last(self, name: str, shape: Sequence[int]) -> None:
+        """The same for the last node's result, which has that shape already."""
+        self.graph.node[-1].output[0] = name
         self.graph.output.append(
             helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *shape])
         )

@@ -4,14 +4,15 @@ The last layer knows what the classes look like, and is nearly blind to colour a
 first is the reverse. Its smaller share lets a drifting stain or camera show in the p-values.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from demur.heads.builder import Builder
+from demur.heads.job import HeadJob
 from demur.schema.arrays import Floats, Ints, Vectors
 
+DISTANCE = "mahalanobis"
 FIRST_SHARE = 0.2
 _SHRINKAGE = 0.001
 
@@ -34,21 +35,29 @@ class ClassDistance(NamedTuple):
         return build.reduce("ReduceL2", build.op("Sub", white, centre), 1)
 
 
-def fit_mahalanobis(
-    layers: Sequence[Vectors],
-    labels: Ints,
-    *,
-    first_share: float = FIRST_SHARE,
-    last_shrinkage: float = _SHRINKAGE,
-) -> dict[int, ClassDistance]:
-    """Fit a distance for layers 0 and -1, or for a lone layer. Their sum is typically about 1."""
-    share = first_share if len(layers) > 1 else 0
-    ends = {0: fit_distance(layers[0], labels, share=share, shrinkage=_SHRINKAGE)} if share else {}
-    return ends | {-1: fit_distance(layers[-1], labels, share=1 - share, shrinkage=last_shrinkage)}
+def add_distance(job: HeadJob, *, first_stage_share: float = FIRST_SHARE) -> bool:
+    """The two ends' distances are summed, to about 1 for a typical image."""
+    if not (layers := job.encoder.layers):
+        return False
+    share = first_stage_share if len(layers) > 1 else 0
+    ends = [
+        fit_distance(job.known[layer], job.sample.labels, share=part).add_to(job.build, layer)
+        for layer, part in {layers[0]: share, layers[-1]: 1 - share}.items()
+        if part
+    ]
+    if len(ends) > 1:
+        job.build.op("Add", *ends)
+    job.build.output_last(DISTANCE, [])
+    return True
 
 
 def fit_distance(
-    vectors: Vectors, labels: Ints, *, shrinkage: float, share: float = 0, floor: float = 1e-9
+    vectors: Vectors,
+    labels: Ints,
+    *,
+    share: float = 0,
+    shrinkage: float = _SHRINKAGE,
+    floor: float = 1e-9,
 ) -> ClassDistance:
     """Fit one layer. With a `share`, it is scaled so that a typical image is that far away."""
     count, width = vectors.shape

@@ -10,11 +10,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from demur.certify.tuning import best_temperature
+from demur.encoders.encoder import EMBEDDING, LOGITS
 from demur.heads.builder import Builder
+from demur.heads.job import HeadJob
+from demur.heads.mahalanobis import DISTANCE
 from demur.schema.arrays import Floats, Ints, Vectors
 from demur.scores import dropout
-from demur.scores.numerics import softmax
+from demur.scores.numerics import best_temperature, softmax
 
 SAMPLES = 30
 _MAX_WIDTH = 128
@@ -36,11 +38,15 @@ class Posterior(NamedTuple):
     near: float
     far: float
 
-    def add_to(self, build: Builder, features: str, *, logits: str, distance: str) -> str:
-        squared = build.op("Reshape", build.op("Mul", distance, distance), [-1, 1])
-        widening = build.op("Min", build.op("Max", squared, self.near), self.far)
-        moves = build.op("Mul", build.dense(features, self.weights, self.bias), widening)
-        centre = build.op("Tile", build.op("Mul", logits, self.sharpness), [1, SAMPLES])
+    def add_to(
+        self, build: Builder, features: str, *, logits: str, distance: str | None, classes: int
+    ) -> str:
+        moves = build.dense(features, self.weights, self.bias)
+        if distance:
+            squared = build.op("Reshape", build.op("Mul", distance, distance), [-1, 1])
+            moves = build.op("Mul", moves, build.clip(squared, self.near, self.far))
+        moves = build.op("Reshape", moves, [-1, len(self.bias) // classes, classes])
+        centre = build.op("Reshape", build.op("Mul", logits, self.sharpness), [-1, 1, classes])
         return build.op("Add", centre, moves)
 
 
@@ -51,6 +57,23 @@ class Readings(NamedTuple):
     features: Vectors
     logits: Vectors
     distances: Vectors
+
+
+def add_posterior(job: HeadJob, *, samples: int = SAMPLES, mask_seed: int = 0) -> bool:
+    encoder, tune = job.encoder, job.tune
+    if not encoder.layers or LOGITS not in encoder.outputs:
+        return False
+    features = EMBEDDING if EMBEDDING in encoder.outputs else encoder.layers[-1]
+    distance = next((each.name for each in job.build.graph.output if each.name == DISTANCE), None)
+    found = job.reader([features, LOGITS, *filter(None, [distance])])(tune.batches())
+    # Without a distance, every image counts as typical.
+    held_out = Readings(tune.labels, *found, *[np.ones(len(tune), np.float32)] * (not distance))
+    logits, rng = job.known[LOGITS], np.random.default_rng(mask_seed)
+    posterior = fit_posterior(job.known[features], logits, held_out, samples=samples, rng=rng)
+    classes = logits.shape[1]
+    posterior.add_to(job.build, features, logits=LOGITS, distance=distance, classes=classes)
+    job.build.output_last("dropout_logits", [samples, classes])
+    return True
 
 
 def fit_posterior(

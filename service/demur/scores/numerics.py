@@ -7,7 +7,9 @@ written in few calls. SciPy's own softmax and entropy make several times as many
 import numpy as np
 from scipy.special import entr
 
-from demur.schema.arrays import Floats
+from demur.schema.arrays import Floats, Ints
+
+_TEMPERATURES = np.geomspace(0.25, 4, 57)
 
 
 def softmax(logits: Floats) -> Floats:
@@ -42,3 +44,14 @@ def temper(probabilities: Floats, temperature: float) -> Floats:
     weights: Floats = probabilities ** (1 / temperature)
     weights /= weights.sum(-1, keepdims=True)
     return weights
+
+
+def best_temperature(probabilities: Floats, labels: Ints) -> tuple[float, float]:
+    """The least log loss and its temperature."""
+    # With no error to hold it back, the fit would sharpen without limit.
+    flawless = (probabilities.argmax(axis=1) == labels).all()
+    rows = np.arange(len(labels))
+    return min(
+        (float(-np.log(temper(probabilities, t)[rows, labels] + 1e-300).mean()), float(t))
+        for t in ([1.0] if flawless else _TEMPERATURES)
+    )

@@ -27,7 +27,7 @@ from demur.wrapping.class_order import choose_classes, stated_beside
 from demur.wrapping.conventions import InputForm
 from demur.wrapping.diagnosis import check_accuracy
 from demur.wrapping.onnx_file import supply_onnx
-from demur.wrapping.source import ModelDescription, Source, SuppliedModel
+from demur.wrapping.wrapped_model import ModelDescription, SuppliedModel, WrappedModel
 
 _SHARES = {"plugin": 20, "tune": 20, "calibration": 60}
 _MIN_IMAGES = 8
@@ -63,16 +63,13 @@ def wrap(
     shape = cast("tuple[int, int]", size)
     declared = ModelDescription(classes=classes, shape=shape, form=form, output=options["output"])
     _compare_flags(supplied, form, progress)
-    source, preprocessing = supplied.open(declared), declared.preprocessing(options["fit"])
+    model, preprocessing = supplied.open(declared), declared.preprocessing(options["fit"])
     progress.warn(NEW_DATA)
-    splits = read_splits(source, declared, examples, preprocessing, seed=seed, progress=progress)
+    splits = read_splits(model, declared, examples, preprocessing, seed=seed, progress=progress)
     show_outlook(policy, splits.calibration, progress)
 
     progress.note(f"Fitting on {len(splits.plugin):,} images")
-    base = source.base(splits.plugin.without_other(classes), seed=seed, progress=progress)
-    for note in base.notes:
-        progress.note(note)
-    draft = pipeline.draft_of(base, declared, preprocessing, splits, seed=seed)
+    draft = pipeline.draft_of(model, declared, preprocessing, splits, seed=seed, progress=progress)
     progress.note(f"Tuning on {len(splits.tune):,} and calibrating on {len(splits.calibration):,}")
     bundle = pipeline.certify(draft, splits, policy=policy, seed=seed, progress=progress)
     _report_missing_heads(bundle.manifest, progress)
@@ -80,7 +77,7 @@ def wrap(
 
 
 def read_splits(
-    source: Source,
+    model: WrappedModel,
     declared: ModelDescription,
     examples: Sequence[Example],
     preprocessing: Preprocessing,
@@ -100,7 +97,7 @@ def read_splits(
     ):
         raise DatasetError(f"Nearly every image is labelled other. {fix}")
     for doubt in check_accuracy(
-        source, declared.form, splits.fitted_on.without_other(declared.classes)
+        model, declared.form, splits.fitted_on.without_other(declared.classes)
     ):
         progress.warn(doubt)
     return splits

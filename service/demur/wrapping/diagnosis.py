@@ -13,7 +13,7 @@ from demur.evaluation.metrics import balanced_accuracy
 from demur.schema.arrays import Ints
 from demur.schema.errors import ModelError
 from demur.wrapping.conventions import ChannelOrder, InputForm, Layout
-from demur.wrapping.source import Source
+from demur.wrapping.wrapped_model import WrappedModel
 
 _IMAGES = 256
 _IMAGES_A_CLASS = 16
@@ -39,12 +39,12 @@ class SuggestedFlags:
     flags: str
 
 
-def check_accuracy(source: Source, form: InputForm, data: LabelledImages) -> list[str]:
+def check_accuracy(model: WrappedModel, form: InputForm, data: LabelledImages) -> list[str]:
     """Raise if accuracy is near chance, or classes are exchanged. Return any warnings."""
     sample = data.subset(_turns(data, max(_IMAGES, _IMAGES_A_CLASS * len(data.classes))))
-    guesses = np.concatenate([source.guesses(batch, form) for batch in sample.batches(_IMAGES)])
+    guesses = np.concatenate([model.guesses(batch, form) for batch in sample.batches(_IMAGES)])
     few = _turns(sample, max(_IMAGES, 4 * len(data.classes)))
-    advice = _check_flags(source, form, guesses[few], sample.subset(few))
+    advice = _check_flags(model, form, guesses[few], sample.subset(few))
     return [*filter(None, [advice]), *_check_each_class(guesses, sample, advice)]
 
 
@@ -93,17 +93,17 @@ def _check_each_class(guesses: Ints, sample: LabelledImages, advice: str | None)
 
 
 def _check_flags(
-    source: Source, form: InputForm, guesses: Ints, sample: LabelledImages
+    model: WrappedModel, form: InputForm, guesses: Ints, sample: LabelledImages
 ) -> str | None:
     """Raise if accuracy is near chance. Return a warning if other flags do clearly better."""
     accuracy = balanced_accuracy(guesses, sample.labels)
     if accuracy > 1 - _CLEAR_GAIN:
         return None
     pixels, others = sample.pixels(slice(None)), _other_forms(form)
-    if source.takes_either_layout:
+    if model.takes_either_layout:
         layout: Layout = "nhwc" if form.layout == "nchw" else "nchw"
         others += [replace(each, layout=layout) for each in (form, *others)]
-    trials = {form: guesses} | {other: source.guesses(pixels, other) for other in others}
+    trials = {form: guesses} | {other: model.guesses(pixels, other) for other in others}
     remedies = [each for tried in trials.items() for each in _remedies(form, *tried, sample)]
     # The simplest remedy comes first, and keeps its place among those that do about as well.
     top = max(each.accuracy for each in remedies)

@@ -1,5 +1,6 @@
 """A user's ONNX file, as a graph that takes pixels and returns logits."""
 
+from collections.abc import Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -9,16 +10,19 @@ from onnx import GraphProto, ModelProto, TensorProto
 
 from demur.bundle.probes import probe_pixels
 from demur.datasets.labelled import LabelledImages
+from demur.encoders.encoder import LOGITS, Encoder
+from demur.encoders.graphs import add_prefix, makers, trace_back
 from demur.heads.builder import Builder
 from demur.progress import SILENT, Progress
 from demur.schema.arrays import Floats, Ints, Pixels
 from demur.schema.errors import ModelError, UsageError
 from demur.wrapping.class_order import StatedClasses, read_names, stated_beside, stated_in
 from demur.wrapping.conventions import InputForm, OutputForm, fits_classes
-from demur.wrapping.graphs import ProbeSession, add_prefix, makers, trace_back
 from demur.wrapping.onnx_input import ImageInput
 from demur.wrapping.onnx_reading import read_onnx
-from demur.wrapping.source import LogitsGraph, ModelDescription, SuppliedModel
+from demur.wrapping.probing import ProbeSession
+from demur.wrapping.taps import tap
+from demur.wrapping.wrapped_model import ModelDescription, SuppliedModel
 
 PREFIX = "model/"
 # What exporters put after the scores, to round, name, rank or reshape them.
@@ -43,6 +47,8 @@ def supply_onnx(path: Path, *, features: str | None = None) -> SuppliedModel:
 class OnnxFile:
     """Checks the model against what is declared at once, before any image is read."""
 
+    notes: Sequence[str] = ()
+
     def __init__(
         self, model: ModelProto, declared: ModelDescription, *, features: str | None = None
     ) -> None:
@@ -58,11 +64,12 @@ class OnnxFile:
         self._output = OutputForm.of(values, classes=len(declared.classes), kind=declared.output)
 
     def guesses(self, pixels: Pixels, form: InputForm) -> Ints:
-        logits = ProbeSession(self._with_logits(form)).run_singly(pixels)["logits"]
+        logits = ProbeSession(self._with_logits(form)).run_singly(pixels)[LOGITS]
         return np.asarray(logits.argmax(axis=1))
 
-    def base(self, fit: LabelledImages, *, seed: int, progress: Progress = SILENT) -> LogitsGraph:
-        return LogitsGraph(self._with_logits(self._declared.form), features=self._features)
+    def encoder(self, fit: LabelledImages, *, seed: int, progress: Progress = SILENT) -> Encoder:
+        model = self._with_logits(self._declared.form)
+        return Encoder({"float32": tap(model, fit, features=self._features)})
 
     def _fed(self, form: InputForm) -> Builder:
         build = Builder.blank(self._model, shape=self._declared.shape, scope="adapter")
@@ -76,7 +83,7 @@ class OnnxFile:
         value = build.op("Add", build.op("Mul", value, self._output.scale), self._output.offset)
         if self._output.logarithm:
             value = build.op("Log", value)
-        build.output("logits", value, [len(self._declared.classes)])
+        build.output(LOGITS, value, [len(self._declared.classes)])
         return build.model
 
     def _find_scores(self) -> tuple[str, Floats]:

@@ -12,7 +12,7 @@ from demur.heads.builder import Builder
 from demur.runtimes.base import INPUT_NAME
 from demur.schema.errors import ModelError, UsageError
 from demur.wrapping.conventions import InputForm
-from demur.wrapping.source import ModelDescription
+from demur.wrapping.wrapped_model import ModelDescription
 
 Dims = list[int | None]
 """None is a side of any length."""
@@ -59,7 +59,7 @@ class ImageInput:
             else:  # The pixels themselves, which fit int8 only from -128 on.
                 gain, shift = np.ones(1), np.full(1, -128.0 * (self._dtype == np.int8))
             value = build.op("Floor", build.op("Add", build.op("Mul", value, gain), shift + 0.5))
-            value = build.op("Min", build.op("Max", value, float(limits.min)), float(limits.max))
+            value = build.clip(value, float(limits.min), float(limits.max))
         if form.layout == "nchw":
             value = build.op("Transpose", value, perm=[0, 3, 1, 2])
         if len(self._shape) < 4:

@@ -9,9 +9,9 @@ from onnx import GraphProto, ModelProto, TensorProto, helper, inliner
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 from onnx.version_converter import ConvertError, convert_version
 
+from demur.encoders.graphs import reads, subgraphs
 from demur.heads.builder import opset
 from demur.schema.errors import ModelError
-from demur.wrapping.graphs import reads, subgraphs
 
 # A bundle's graph is one protobuf message, which ends at 2 GiB. The heads need some of that.
 MAX_BYTES = 2_000_000_000

@@ -1,21 +1,21 @@
-"""Adds taps to a graph: outputs with the channel means of some of its inner layers."""
+"""Makes a model an encoder, by taps: outputs with the channel means of some inner layers."""
 
 import math
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 from onnx import GraphProto, ModelProto, TensorProto, helper
 
 from demur.bundle.probes import disagreement
+from demur.datasets.labelled import LabelledImages
+from demur.encoders.encoder import LAYER, LOGITS
+from demur.encoders.graphs import add_prefix, makers, part, reads, trace_back
 from demur.heads.builder import Builder
-from demur.runtimes import Runtime
 from demur.runtimes.base import INPUT_NAME
-from demur.schema.arrays import Outputs, Pixels, Vectors
+from demur.schema.arrays import Outputs
 from demur.schema.errors import InferenceError, ModelError, UsageError
-from demur.wrapping.graphs import ProbeSession, add_prefix, makers, reads, trace_back
-from demur.wrapping.source import LogitsGraph
+from demur.wrapping.probing import ProbeSession
 
 # Wider features are averaged in runs of neighbours: a covariance grows with the square.
 MAX_WIDTH = 2048
@@ -23,29 +23,15 @@ MAX_WIDTH = 2048
 _WEIGHTED = re.compile("Conv|Gemm|MatMul|Einsum|Classifier|TreeEnsemble")
 _ROUNDING = ("DynamicQuantizeLinear", "QuantizeLinear")
 _EARLY_DEPTHS = (0, 0.25, 0.5, 0.75)
-TAP = "tap/"
-_FEATURES = f"{TAP}features"
 
 
-@dataclass(frozen=True)
-class TappedGraph:
-    model: ModelProto
-    taps: Sequence[str]
-    """Outputs with a vector for each image, shallowest first. The last is the features."""
+def tap(model: ModelProto, data: LabelledImages, *, features: str | None = None) -> ModelProto:
+    """Add taps to a graph from pixels to logits, and make it take any batch.
 
-
-def read_taps(runtime: Runtime, taps: Sequence[str], batches: Iterable[Pixels]) -> list[Vectors]:
-    parts = [[run[tap].copy() for tap in taps] for run in map(runtime.run, batches)]
-    vectors = [np.concatenate(each) for each in zip(*parts, strict=True)]
-    if not all(np.isfinite(each).all() for each in vectors):
-        raise InferenceError("The model's features hold NaN or infinity. Check --std.")
-    return vectors
-
-
-def tap(base: LogitsGraph, sample: Pixels) -> TappedGraph:
-    """Add taps to `base.model`, and make it take any batch. `sample` is a few different images."""
-    model = base.model
-    tensors = _choose_tensors(model.graph, base.features)
+    `features` is the tensor for the last tap. Without one, it is looked for.
+    """
+    sample = data.pixels(slice(None, None, max(len(data) // 5, 1)))
+    tensors = {f"{LAYER}{i}": each for i, each in enumerate(_choose_tensors(model.graph, features))}
     found = ProbeSession(model, list(tensors.values())).run(sample[:1])
     build = Builder(model, "taps")
     for name, tensor in tensors.items():
@@ -62,18 +48,18 @@ def tap(base: LogitsGraph, sample: Pixels) -> TappedGraph:
     unsound = {name for name in singly if disagreement(together, {name: singly[name]})}
     # Its steps come from the whole batch, so an answer would depend on the other images.
     is_dynamic = any(node.op_type.startswith("DynamicQuantize") for node in model.graph.node)
-    if unsound <= set(tensors) - {_FEATURES} and not is_dynamic:
+    if unsound <= set(list(tensors)[:-1]) and not is_dynamic:
         # Inside attention the batch is often not the first axis. Such a tap is left out.
-        return TappedGraph(model, [name for name in tensors if name not in unsound])
+        return part(model, [name for name in singly if name not in unsound])
     if fault := disagreement(session.run_singly(sample), singly):
         raise ModelError(
             f"The model gives two answers for one image ({fault}). Export it in eval mode."
         )
-    return TappedGraph(_one_at_a_time(model, singly, image=sample.shape[1:3]), list(tensors))
+    return _one_at_a_time(model, singly, image=sample.shape[1:3])
 
 
-def _choose_tensors(graph: GraphProto, features: str | None) -> dict[str, str]:
-    """The tensor for each tap: inputs of the layers with weights, from the second to the last."""
+def _choose_tensors(graph: GraphProto, features: str | None) -> list[str]:
+    """The tensors to tap: inputs of the layers with weights, from the second to the last."""
     from_image = {INPUT_NAME}
     for node in graph.node:
         if reads(node) & from_image:
@@ -82,7 +68,7 @@ def _choose_tensors(graph: GraphProto, features: str | None) -> dict[str, str]:
         raise UsageError("--features names a constant. Name a tensor that depends on the image.")
     # The product that mixes the channels of the raw pixels is ours, not a layer of the model.
     raw = {node.output[0] for node in graph.node if INPUT_NAME in node.input}
-    needed, inputs, made_by = {"logits"}, [], makers(graph)
+    needed, inputs, made_by = {LOGITS}, [], makers(graph)
     for node in reversed(graph.node):
         if needed.intersection(node.output):
             needed |= reads(node)
@@ -91,11 +77,11 @@ def _choose_tensors(graph: GraphProto, features: str | None) -> dict[str, str]:
                 inputs.append(trace_back(made_by, varying[0], _ROUNDING)[-1])
     inputs = list(dict.fromkeys(reversed(inputs)))
     if not (features or inputs):
-        return {}
+        return []
     features = features or inputs[-1]
     between = [name for name in inputs[1:-1] if name != features]
     early = dict.fromkeys(between[int(depth * len(between))] for depth in _EARLY_DEPTHS if between)
-    return {f"{TAP}{i}": name for i, name in enumerate(early)} | {_FEATURES: features}
+    return [*early, features]
 
 
 def is_feature_map(shape: Sequence[int], *, image: Sequence[int]) -> bool:

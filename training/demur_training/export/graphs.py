@@ -16,7 +16,7 @@ from torch.jit._trace import trace
 from demur.bundle.probes import disagreement
 from demur.runtimes import Runtime, open_runtime
 from demur.runtimes.base import INPUT_NAME
-from demur.schema.arrays import Outputs, Pixels
+from demur.schema.arrays import Outputs, Pixels, Vectors
 from demur.schema.errors import ModelError
 
 _OPSET = 18
@@ -33,7 +33,7 @@ def export_onnx(network: nn.Module, examples: Pixels, *, any_size: bool = False)
     return graph
 
 
-def trace_onnx(network: nn.Module, batch: Pixels, *, any_size: bool = False) -> bytes:
+def trace_onnx(network: nn.Module, batch: Pixels | Vectors, *, any_size: bool = False) -> bytes:
     pixels, buffer = torch.tensor(batch), io.BytesIO()
     outputs = list(network(pixels))
     axes = {

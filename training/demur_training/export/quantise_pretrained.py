@@ -16,7 +16,7 @@ from demur.heads.builder import Builder
 from demur.runtimes import open_runtime
 from demur.runtimes.base import INPUT_NAME
 from demur.schema.arrays import Pixels, Vectors
-from demur_training.model.int8_twin import WEIGHT_LIMIT
+from demur_training.export.quantise import WEIGHT_LIMIT
 
 # How much of the inputs' unevenness moves into the weights (SmoothQuant, Xiao and others, 2023).
 _SMOOTHING = 0.75

@@ -1,18 +1,18 @@
 """What the epochs draw their batches from: pixels, or a frozen backbone's summaries of them."""
 
-from collections.abc import Iterator
-from functools import partial
-from typing import Protocol
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from demur.datasets.labelled import LabelledImages
+from demur.encoders.cache import Reader
 from demur.progress import Progress
-from demur.schema.arrays import Pixels
+from demur.schema.arrays import Pixels, Vectors
 from demur_training.loop.augmentation import augment
-from demur_training.model.summaries import Reader, read_all
+from demur_training.model.summaries import Summaries, collect
 from demur_training.recipe import Augmentation
 
 _GPU_SHARE_FOR_DATA = 0.25
@@ -20,13 +20,6 @@ _BATCH = 64
 # Each view costs a pass of the backbone, and helps the more, the fewer images there are.
 _VIEWS_IN_ALL = 20_000
 _MAX_VIEWS = 8
-
-
-class Inputs(Protocol):
-    def __len__(self) -> int: ...
-
-    def take(self, positions: Tensor, *, varied: bool) -> Tensor:
-        """A batch on the device, augmented if `varied`. `positions` is on the CPU."""
 
 
 class DeviceImages:
@@ -65,15 +58,19 @@ class StoredViews:
     def __len__(self) -> int:
         return self._summaries.shape[1]
 
-    def take(self, positions: Tensor, *, varied: bool) -> Tensor:
+    def take(self, positions: Tensor, *, varied: bool) -> Summaries:
         views = torch.randint(len(self._summaries) if varied else 1, positions.shape)
-        return self._summaries[views, positions]
+        return Summaries(self._summaries[views, positions])
+
+
+Inputs: TypeAlias = DeviceImages | StoredViews
+"""Each takes positions on the CPU, and gives a batch on the device, augmented if `varied`."""
 
 
 def read_views(
-    exact: Reader, fast: Reader, data: LabelledImages, kind: Augmentation, progress: Progress
+    readers: Sequence[Reader], data: LabelledImages, kind: Augmentation, progress: Progress
 ) -> Tensor:
-    """Each image as it is, by `exact`, then varied, by `fast`: so the heads meet both graphs.
+    """Each image as it is, then varied. Each view has its reader, and the last reads all the rest.
 
     A view depends only on its image and its number, so that the cache finds it in any run.
     """
@@ -84,14 +81,16 @@ def read_views(
         torch.default_generator.manual_seed(int.from_bytes(data.digests[row][:7]) + view)
         return augment(torch.tensor(data.pixels(slice(row, row + 1))), kind, view=view)
 
-    def batches() -> Iterator[Pixels]:
+    def others() -> Iterator[Vectors]:
         for view in range(1, views):
+            read = readers[min(view, len(readers) - 1)]
             for rows in torch.arange(len(data)).split(_BATCH):
-                yield torch.cat([varied(row, view) for row in rows.tolist()]).round().byte().numpy()
+                batch = torch.cat([varied(row, view) for row in rows.tolist()])
+                yield read(batch.round().byte().numpy())
 
-    read, count = partial(read_all, progress=progress), len(data)
-    plain = read(exact, data.batches(_BATCH), title="Reading the training images", total=count)
+    count, first = len(data), map(readers[0], data.batches(_BATCH))
+    plain = collect(first, title="Reading the training images", total=count, progress=progress)
     with torch.random.fork_rng(devices=[]):
         title = f"Reading {views - 1} more views of each"
-        others = read(fast, batches(), title=title, total=(views - 1) * count)
-    return torch.cat([plain, others]).view(views, count, -1)
+        rest = collect(others(), title=title, total=(views - 1) * count, progress=progress)
+    return torch.cat([plain, rest]).view(views, count, -1)

@@ -1,4 +1,4 @@
-"""The one optimiser that all methods share."""
+"""The one schedule that all training shares, and the classifier's rates."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -53,57 +53,49 @@ def _orthogonalise(matrix: Tensor) -> Tensor:
     return matrix
 
 
-def rate_share(progress: float) -> float:
-    """The triangular schedule, as a share of the peak rate."""
-    return min(0.04 + progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP), 1)
-
-
 class Optimiser:
-    """Muon for a trunk that is not fine-tuned and AdamW for the rest, on one schedule."""
+    """Steps several optimisers on one triangular schedule, whose peaks are their own rates."""
 
-    def __init__(self, network: nn.Module, recipe: Recipe) -> None:
-        trunks = [module for module in network.modules() if isinstance(module, Trunk)]
-        rates: dict[Tensor, float] = {}
-        matrices: list[Tensor] = []
-        for trunk in trunks:
-            if isinstance(trunk.backbone, PretrainedBackbone):
-                rates |= _rates_by_depth(trunk.backbone, recipe)
-            else:
-                inner = (*trunk.backbone.parameters(), *trunk.neck.parameters())
-                matrices += [weight for weight in inner if weight.ndim > 1]
-        rate = usual = _HEAD_RATE if recipe.pretrained else _ADAM_RATE
-        if recipe.learning_rate and not recipe.fine_tunes:
-            rate = recipe.learning_rate
-        self._weights = [weight for weight in network.parameters() if weight.requires_grad]
-        groups: dict[float, list[Tensor]] = {}
-        taken = set(matrices)
-        for weight in self._weights:
-            if weight not in taken:
-                groups.setdefault(rates.get(weight, rate), []).append(weight)
-        adam = [{"params": weights, "lr": peak} for peak, weights in groups.items()]
-        self._parts: list[tuple[torch.optim.Optimizer, list[float]]] = [
-            (torch.optim.AdamW(adam, weight_decay=0.05, fused=True), list(groups))
-        ]
-        if matrices:
-            peak = _MUON_RATE * (rate / usual)
-            self._parts.append((Muon(matrices, lr=peak, weight_decay=0.1), [peak]))
+    def __init__(self, *parts: torch.optim.Optimizer) -> None:
+        self.parts = parts
+        self._peaks = [[group["lr"] for group in each.param_groups] for each in parts]
 
-    def step(self, loss: Tensor, *, progress: float) -> None:
-        loss.backward()
-        nn.utils.clip_grad_norm_(self._weights, 1.0, foreach=True)
-        share = rate_share(progress)
-        for optimiser, peaks in self._parts:
+    def step(self, *, progress: float) -> None:
+        share = min(0.04 + progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP), 1)
+        for optimiser, peaks in zip(self.parts, self._peaks, strict=True):
             for group, peak in zip(optimiser.param_groups, peaks, strict=True):
                 group["lr"] = peak * share
             optimiser.step()
             optimiser.zero_grad()
 
     def state_dict(self) -> list[dict[str, Any]]:
-        return [optimiser.state_dict() for optimiser, _ in self._parts]
+        return [each.state_dict() for each in self.parts]
 
     def load_state_dict(self, states: list[dict[str, Any]]) -> None:
-        for (optimiser, _), state in zip(self._parts, states, strict=True):
+        for optimiser, state in zip(self.parts, states, strict=True):
             optimiser.load_state_dict(state)
+
+
+def classifier_optimiser(network: nn.Module, recipe: Recipe) -> Optimiser:
+    """Muon for a trunk that is not fine-tuned, and AdamW for the rest."""
+    rates: dict[Tensor, float] = {}
+    matrices: list[Tensor] = []
+    for trunk in (module for module in network.modules() if isinstance(module, Trunk)):
+        if isinstance(trunk.backbone, PretrainedBackbone):
+            rates |= _rates_by_depth(trunk.backbone, recipe)
+        else:
+            inner = (weight for layer in trunk.new_layers() for weight in layer.parameters())
+            matrices += [weight for weight in inner if weight.ndim > 1]
+    rate = usual = _HEAD_RATE if recipe.pretrained else _ADAM_RATE
+    if recipe.learning_rate and not recipe.fine_tunes:
+        rate = recipe.learning_rate
+    groups: dict[float, list[Tensor]] = {}
+    for weight in network.parameters():
+        if weight.requires_grad and weight not in set(matrices):
+            groups.setdefault(rates.get(weight, rate), []).append(weight)
+    adam = [{"params": weights, "lr": peak} for peak, weights in groups.items()]
+    muon = [Muon(matrices, lr=_MUON_RATE * (rate / usual), weight_decay=0.1)] if matrices else []
+    return Optimiser(torch.optim.AdamW(adam, weight_decay=0.05, fused=True), *muon)
 
 
 def _rates_by_depth(backbone: PretrainedBackbone, recipe: Recipe) -> dict[Tensor, float]:

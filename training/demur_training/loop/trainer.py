@@ -12,13 +12,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from demur.certify.tuning import best_temperature
 from demur.datasets.splits import Splits
 from demur.schema.errors import ModelError
 from demur.scores import score_methods
+from demur.scores.numerics import best_temperature
 from demur_training.loop.checkpoint import Checkpoint
 from demur_training.loop.inputs import Inputs
-from demur_training.loop.optimiser import Optimiser
+from demur_training.loop.optimiser import classifier_optimiser
 from demur_training.loop.processes import Worker, without_denormals
 from demur_training.methods.network import Network, Objective
 from demur_training.recipe import Recipe
@@ -50,7 +50,7 @@ class Trainer:
         self._batch = min(most, max(len(self.train) // (8 * self.worker.processes), 2))
         self.steps_per_epoch = len(self.train) // (self._batch * self.worker.processes)
         self.network.to(self.worker.device).to(memory_format=torch.channels_last)
-        self._optimiser = Optimiser(self.network, self.recipe)
+        self._optimiser = classifier_optimiser(self.network, self.recipe)
         self._labels = torch.tensor(self.splits.train.labels, device=self.worker.device).long()
         for layer in self.network.modules():
             if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
@@ -60,8 +60,8 @@ class Trainer:
                 )
         if self.checkpoint and (state := self.checkpoint.load()):
             try:
-                self.network.load_state_dict(state["network"])
-            except RuntimeError as error:
+                self._restore(state["network"])
+            except (KeyError, RuntimeError) as error:
                 raise ModelError(
                     f"{self.checkpoint.path} holds another network than this demur builds. Finish "
                     "the run with the version that began it, or delete the file to start again."
@@ -88,7 +88,11 @@ class Trainer:
                 self._save()
                 on_epoch(self.epochs_done, means)
         if self.worker.leads:
-            self.network.load_state_dict(self._best["network"])
+            self._restore(self._best["network"])
+
+    def _restore(self, weights: dict[str, Tensor]) -> None:
+        """An earlier release's checkpoint also holds constants of the heads that are now fitted."""
+        self.network.load_state_dict({name: weights[name] for name in self.network.state_dict()})
 
     @without_denormals()
     def _epoch(self, objective: nn.Module, on_step: Callable[[int], None]) -> dict[str, float]:
@@ -108,7 +112,9 @@ class Trainer:
                 drawn = torch.randint(len(self.outliers), [outlier_count])
                 outliers = self.outliers.take(drawn, varied=True)
             terms = objective(self.train.take(positions, varied=True), labels, outliers, progress)
-            self._optimiser.step(terms["loss"], progress=progress)
+            terms["loss"].backward()
+            nn.utils.clip_grad_norm_(self.network.parameters(), 1.0, foreach=True)
+            self._optimiser.step(progress=progress)
             for name, value in terms.items():
                 totals[name] += value.detach()
             on_step(1)
@@ -127,7 +133,7 @@ class Trainer:
         outputs = {name: torch.cat([p[name] for p in parts]).cpu().numpy() for name in parts[0]}
         loss = min(
             best_temperature(method.probabilities, self.splits.tune.labels)[0]
-            for method in score_methods(outputs, network.score_names(network.classifiers)).values()
+            for method in score_methods(outputs, network.score_names()).values()
             if method.probabilities is not None
         )
         if not math.isfinite(loss):

@@ -4,10 +4,9 @@ from demur_training.methods.base import Method
 from demur_training.methods.baselines import Energy, Gamblers, OutlierExposure, Softmax
 from demur_training.methods.cupid import Cupid
 from demur_training.methods.dropout import Ensemble, HeadDropout, McDropout
+from demur_training.methods.fitted import Mahalanobis, Quality
 from demur_training.methods.gem import Gem
-from demur_training.methods.mahalanobis import Mahalanobis
 from demur_training.methods.marvel import Marvel
-from demur_training.methods.quality import Quality
 from demur_training.methods.sync import SelectiveNet, Sync
 
 METHODS: dict[str, type[Method]] = {

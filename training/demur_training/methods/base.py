@@ -1,6 +1,6 @@
 """The one interface behind which every method trains."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
@@ -52,10 +52,12 @@ class Method(nn.Module):
     needs_outliers: ClassVar[bool] = False
     scored_as: ClassVar[str | None] = None
     """The entry of `demur.scores.METHODS` that reads its outputs, if not its own name."""
+    head_options: Mapping[str, object] | None = None
+    """If set, `demur.heads` fits its head of this name with them, once the network is exported."""
 
     def forward(self, features: Features) -> Tensors:
         """The graph outputs, by name."""
-        raise NotImplementedError
+        return {}
 
     def loss(self, step: Step) -> Tensors:
         """The term "loss" is minimised; any others are only logged."""

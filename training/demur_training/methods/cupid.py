@@ -4,11 +4,10 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import one_hot
 
 from demur.schema.errors import UsageError
 from demur_training.methods.base import Method, Setup, Tensors
-from demur_training.methods.plug_in import PlugIn, cupid_loss, fit_plug_in
+from demur_training.methods.plug_in import PlugIn, class_residual, cupid_loss, fit_plug_in
 from demur_training.model.backbones import SmallCnn
 from demur_training.model.frozen import FrozenTrunk
 from demur_training.model.trunk import Features, Trunk
@@ -36,8 +35,7 @@ class Cupid(Method):
         deviation_weight: float = 0.3,
     ) -> None:
         super().__init__()
-        backbone = setup.trunk.backbone
-        staged = isinstance(backbone, SmallCnn)
+        staged = setup.trunk.built_in
         if cut == "stage" and not staged:
             raise UsageError("cupid.cut=stage needs the built-in backbone. Use cupid.cut=pooled.")
         self.spatial = cut == "stage" or (cut == "auto" and setup.alone and staged)
@@ -45,7 +43,7 @@ class Cupid(Method):
         # Summing the other classes gives 1 - p without cancellation.
         self.others = nn.Buffer(1 - torch.eye(setup.classes), persistent=False)
         self.plug_in = PlugIn(
-            backbone.widths[-2] if self.spatial else setup.trunk.pooled_width,
+            setup.trunk.widths[-2] if self.spatial else setup.trunk.pooled_width,
             setup.classes,
             spatial=self.spatial,
             width=64 if setup.alone else 32,
@@ -67,7 +65,7 @@ class Cupid(Method):
             return cupid_loss(
                 output=logits,
                 perturbed=found["cupid_logits"],
-                residual=one_hot(labels, logits.shape[1]) - shares,
+                residual=class_residual(logits, labels),
                 log_var=found["cupid_log_var"],
                 deviation=found["cupid_deviation"],
                 deviation_weight=self.deviation_weight,
@@ -102,7 +100,7 @@ class Cupid(Method):
         }
 
     def _front(self, features: Features) -> Tensor:
-        return features.maps[-2] if self.spatial else features.pooled
+        return features.early_maps[-1] if self.spatial else features.pooled
 
     def _tail(self, trunk: Trunk, features: Tensor) -> Tensor:
         if self.spatial:

@@ -15,9 +15,8 @@ from torch.nn.utils.parametrizations import spectral_norm
 from demur.heads.mahalanobis import fit_distance
 from demur_training.methods import gem_losses as formulas
 from demur_training.methods.base import Method, Setup, Step, Tensors
-from demur_training.methods.layers import constants, perceptron, side_by_side, unit_length
+from demur_training.methods.layers import perceptron, side_by_side, unit_length
 from demur_training.methods.virtual_outliers import VirtualOutliers
-from demur_training.model.backbones import SmallCnn
 from demur_training.model.frozen import FrozenTrunk
 from demur_training.model.trunk import EMBEDDING_WIDTH, Features
 
@@ -86,15 +85,13 @@ class Gem(Method):
         self.log_scale = nn.Parameter(torch.tensor(math.log(10)))
         synthesise = variant == "fi" and virtual_outliers
         self.virtual = VirtualOutliers(width, classes) if synthesise else None
-        self.gaussians = constants([])
+        self.gaussians = nn.ParameterList()
         self.density_low = nn.Buffer(torch.tensor(0.0))
         self.density_scale = nn.Buffer(torch.tensor(1.0))
         if spectral and setup.alone:
             # Rescaling a pretrained backbone's weights would undo what it has learnt.
-            built_in = isinstance(setup.trunk.backbone, SmallCnn)
-            for layer in [*setup.trunk.backbone.modules()] * built_in + [*setup.trunk.neck]:
-                if isinstance(layer, nn.Conv2d | nn.Linear):
-                    spectral_norm(layer)
+            for layer in setup.trunk.new_layers():
+                spectral_norm(layer)
 
     def forward(self, features: Features) -> Tensors:
         z = unit_length(features.embedding)
@@ -141,7 +138,8 @@ class Gem(Method):
     def fit_frozen(self, frozen: FrozenTrunk) -> None:
         train, labels = frozen.gather("train", lambda each: unit_length(each.embedding))
         fitted = fit_distance(train.cpu().numpy(), labels.cpu().numpy(), shrinkage=0, floor=1e-4)
-        self.gaussians = constants(fitted[:3]).to(train.device)
+        self.gaussians.extend(torch.tensor(each).to(train) for each in fitted[:3])
+        self.requires_grad_(False)
         # A raw log density runs to the hundreds, which would make rho a step.
         held_out, _ = frozen.gather("plugin", lambda each: unit_length(each.embedding))
         log_density = self._log_density(held_out)

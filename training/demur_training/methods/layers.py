@@ -1,10 +1,9 @@
 """Building blocks that several heads share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
@@ -36,11 +35,6 @@ def side_by_side(perceptrons: Sequence[nn.Module]) -> nn.Sequential:
         else:
             joined.append(layers[0])
     return joined
-
-
-def constants(arrays: Iterable[ArrayLike]) -> nn.ParameterList:
-    """Hold fitted arrays as float32 weights, which every export then carries."""
-    return nn.ParameterList(torch.tensor(each).float() for each in arrays).requires_grad_(False)
 
 
 def unit_length(vectors: Tensor) -> Tensor:

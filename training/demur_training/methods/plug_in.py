@@ -49,6 +49,11 @@ def cupid_loss(
     return {"loss": epistemic + _ALEATORIC_WEIGHT * aleatoric} | terms
 
 
+def class_residual(logits: Tensor, labels: Tensor) -> Tensor:
+    """From the plain `logits`, and not the perturbed ones: it is their error that is served."""
+    return nn.functional.one_hot(labels, logits.shape[1]) - logits.softmax(dim=1)
+
+
 def bounded_log_var(raw: Tensor) -> Tensor:
     """Within (-10, 4): the loss would fall without limit where the error is 0."""
     return 7 * torch.tanh(raw / 7) - 3

@@ -8,9 +8,6 @@ from torch import Tensor, nn
 
 from demur.datasets.labelled import LabelledImages
 
-SUMMARY = "summary"
-"""All that heads read of an image, as one vector: each stage's means, then the mean colour."""
-
 
 class Backbone(nn.Module):
     """Turns pixels into one feature map, or one vector, a stage, shallowest first."""
@@ -39,6 +36,12 @@ class Backbone(nn.Module):
         raise NotImplementedError
 
 
+class ConvBlock(nn.Sequential):
+    def __init__(self, inputs: int, outputs: int, *, stride: int = 1) -> None:
+        convolution = nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
+        super().__init__(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+
 class SmallCnn(Backbone):
     """Six convolutions in four stages: 0.33 million weights, 16 million products at 56 px."""
 
@@ -51,10 +54,10 @@ class SmallCnn(Backbone):
         first, second, third, fourth = self.widths
         self.stages = nn.ModuleList(
             [
-                _convolution(3, first, stride=2 if min(sample.shape[1:3]) >= 32 else 1),
-                nn.Sequential(_convolution(first, second, stride=2), _convolution(second, second)),
-                nn.Sequential(_convolution(second, third, stride=2), _convolution(third, third)),
-                _convolution(third, fourth, stride=2),
+                ConvBlock(3, first, stride=2 if min(sample.shape[1:3]) >= 32 else 1),
+                nn.Sequential(ConvBlock(first, second, stride=2), ConvBlock(second, second)),
+                nn.Sequential(ConvBlock(second, third, stride=2), ConvBlock(third, third)),
+                ConvBlock(third, fourth, stride=2),
             ]
         )
 
@@ -69,39 +72,5 @@ class SmallCnn(Backbone):
         return maps
 
 
-class AbsentBackbone(Backbone):
-    """Holds a frozen backbone's place in a network that is given summaries, never pixels."""
-
-    def __init__(self, widths: Sequence[int]) -> None:
-        super().__init__([0], [1])
-        self.widths = widths
-
-
-class Summariser(nn.Module):
-    """A backbone as a network of its own, from pixels to their summary."""
-
-    def __init__(self, backbone: Backbone) -> None:
-        super().__init__()
-        self.backbone = backbone
-        self.train(backbone.training)
-
-    def forward(self, pixels: Tensor) -> dict[str, Tensor]:
-        means = [channel_means(each) for each in self.backbone(pixels)]
-        return {SUMMARY: torch.cat([*means, mean_colour(pixels)], dim=1)}
-
-
 def channel_means(stage: Tensor) -> Tensor:
     return stage.float().mean(dim=(2, 3)) if stage.ndim > 2 else stage.float()
-
-
-def mean_colour(pixels: Tensor) -> Tensor:
-    # Every seventh row is enough, and beside a small backbone the rest would cost time.
-    return pixels[:, 2::7].float().mean(dim=1).mean(dim=1)
-
-
-def _convolution(inputs: int, outputs: int, *, stride: int = 1) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False),
-        nn.BatchNorm2d(outputs),
-        nn.ReLU(inplace=True),
-    )

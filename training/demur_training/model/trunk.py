@@ -1,50 +1,59 @@
 """The part of the network that all methods share: backbone, neck and plain classifier."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import torch
 from torch import Tensor, nn
 
-from demur_training.model.backbones import Backbone, SmallCnn, channel_means, mean_colour
+from demur.encoders.encoder import COLOUR, EMBEDDING, LAYER
+from demur_training.model.backbones import Backbone, SmallCnn, channel_means
+from demur_training.model.summaries import Batch, Summaries
 
 EMBEDDING_WIDTH = 128
 _FEATURE_DROPOUT = 0.3
 
 
 class Trunk(nn.Module):
-    def __init__(self, backbone: Backbone, *, classes: int) -> None:
+    def __init__(self, backbone: Backbone, *, classes: int, frozen: bool = False) -> None:
+        """A `frozen` backbone is no part of the trunk, which then reads only summaries."""
         super().__init__()
-        self.backbone = backbone
+        self.backbone, self.widths = None if frozen else backbone, backbone.widths
+        self.built_in = isinstance(backbone, SmallCnn)
         # A pretrained backbone's last stage has dropped the textures that another job needs.
-        self._stages_read = 1 if isinstance(backbone, SmallCnn) else len(backbone.widths)
-        self.pooled_width = width = sum(backbone.widths[-self._stages_read :])
+        self._first_read = len(self.widths) - 1 if self.built_in else 0
+        self.pooled_width = width = sum(self.widths[self._first_read :])
         evened = [nn.BatchNorm1d(width, affine=False), nn.Dropout(_FEATURE_DROPOUT)]
         self.neck = nn.Sequential(
-            *([] if isinstance(backbone, SmallCnn) else evened),
+            *([] if self.built_in else evened),
             nn.Linear(width, EMBEDDING_WIDTH, bias=False),
             nn.BatchNorm1d(EMBEDDING_WIDTH),
             nn.ReLU(),
         )
         self.classifier = nn.Linear(EMBEDDING_WIDTH, classes)
         self.channel_dropout = 0.0
-        # Until `mahalanobis` is fitted, or without it, every image counts as typical.
-        self.measure_distance: Callable[[Features], Tensor] = lambda each: 0 * each.pooled[:, 0] + 1
 
-    def forward(self, inputs: Tensor, masks: Sequence[Tensor] = ()) -> "Features":
-        """`inputs` are pixels, or their summaries, which need no backbone."""
-        widths, first = self.backbone.widths, -self._stages_read
-        if self.training and self.channel_dropout:
-            ones = [torch.ones(len(inputs), width, device=inputs.device) for width in widths]
-            masks = [nn.functional.dropout(each, self.channel_dropout) for each in ones]
-        if inputs.ndim == 2:
-            maps = inputs.split([*widths, 3], dim=1)[:-1]
+    def new_layers(self) -> list[nn.Conv2d | nn.Linear]:
+        """The layers before the classifier that start from random weights."""
+        parts = [self.backbone, self.neck] if self.backbone and self.built_in else [self.neck]
+        layers = (layer for each in parts for layer in each.modules())
+        return [layer for layer in layers if isinstance(layer, nn.Conv2d | nn.Linear)]
+
+    def forward(self, inputs: Batch, masks: Sequence[Tensor] = ()) -> "Features":
+        colour, first = None, self._first_read
+        if isinstance(inputs, Summaries):
+            *maps, colour = inputs.values.split([*self.widths, 3], dim=1)
+            means = maps[first:]
         else:
+            assert self.backbone
+            if self.training and self.channel_dropout:
+                ones = [torch.ones(len(inputs), n, device=inputs.device) for n in self.widths]
+                masks = [nn.functional.dropout(each, self.channel_dropout) for each in ones]
             maps = self.backbone(inputs, *masks)
-        means = [channel_means(each) for each in maps[first:]]
+            means = [channel_means(each) for each in maps[first:]]
         pooled = torch.cat(means, dim=1) if len(means) > 1 else means[0]
-        return Features(self, inputs, [*maps[:first], *means], pooled, self.neck(pooled))
+        return Features(self, inputs, pooled, self.neck(pooled), maps[:first], means, colour)
 
 
 @dataclass
@@ -52,35 +61,30 @@ class Features:
     """One pass through the trunk."""
 
     trunk: Trunk
-    inputs: Tensor
-    maps: Sequence[Tensor]
-    """Each stage's map or, where the neck reads it or `inputs` are summaries, its channel means."""
+    inputs: Batch
     pooled: Tensor
-    """What the neck reads."""
+    """What the neck reads: `means`, joined."""
     embedding: Tensor
     """The neck's output."""
+    early_maps: Sequence[Tensor] = ()
+    """The stages that the neck does not read. They see colour, blur and noise."""
+    means: Sequence[Tensor] = ()
+    """The channel means of the other stages."""
+    colour: Tensor | None = None
 
     @cached_property
     def logits(self) -> Tensor:
         logits: Tensor = self.trunk.classifier(self.embedding)
         return logits
 
-    @cached_property
-    def distance(self) -> Tensor:
-        """The distance from the training images, of which a typical one has 1."""
-        return self.trunk.measure_distance(self)
-
-    @cached_property
-    def stage_means(self) -> list[Tensor]:
-        """Every stage's channel means. The early ones see colour, blur and noise."""
-        return [channel_means(each) for each in self.maps]
-
-    @property
-    def colour(self) -> Tensor:
-        return self.inputs[:, -3:] if self.inputs.ndim == 2 else mean_colour(self.inputs)
+    def named(self) -> dict[str, Tensor]:
+        """As an encoder gives them. The layers are those before the neck, which drops what does
+        not tell the known classes apart."""
+        layers = [*map(channel_means, self.early_maps), *self.means]
+        found = {f"{LAYER}{depth}": each for depth, each in enumerate(layers)}
+        found[EMBEDDING] = self.embedding
+        return found if self.colour is None else found | {COLOUR: self.colour}
 
     def rows(self, rows: slice) -> "Features":
-        maps = [each[rows] for each in self.maps]
-        return Features(
-            self.trunk, self.inputs[rows], maps, self.pooled[rows], self.embedding[rows]
-        )
+        """For a loss, which reads no stage."""
+        return Features(self.trunk, self.inputs[rows], self.pooled[rows], self.embedding[rows])

@@ -11,7 +11,7 @@ from torch import Tensor
 from demur.schema.arrays import Ints
 from demur.schema.errors import ModelError
 from demur_training.loop.checkpoint import Checkpoint
-from demur_training.loop.optimiser import Muon, rate_share
+from demur_training.loop.optimiser import Muon, Optimiser
 from demur_training.methods.base import Tensors
 from demur_training.methods.plug_in import EPOCHS, fit_plug_in
 from demur_training.upscale.network import Enlarger, UpscaleNetwork
@@ -46,14 +46,13 @@ class BaseTrainer:
         self.base.to(memory_format=torch.channels_last)
         kernels = [weight for weight in self.base.blocks.parameters() if weight.ndim > 1]
         rest = [weight for weight in self.base.parameters() if weight not in set(kernels)]
-        self._optimisers: dict[torch.optim.Optimizer, float] = {
-            Muon(kernels, lr=_MUON_RATE, weight_decay=0.02): _MUON_RATE,
-            torch.optim.Adam(rest, _ADAM_RATE, betas=(0.9, 0.99)): _ADAM_RATE,
-        }
+        self._optimiser = Optimiser(
+            Muon(kernels, lr=_MUON_RATE, weight_decay=0.02),
+            torch.optim.Adam(rest, _ADAM_RATE, betas=(0.9, 0.99)),
+        )
         if state := self.checkpoint.load():
             self.base.load_state_dict(state["network"])
-            for optimiser, stored in zip(self._optimisers, state["optimisers"], strict=True):
-                optimiser.load_state_dict(stored)
+            self._optimiser.load_state_dict(state["optimisers"])
             self.epochs_done = state["epochs_done"]
 
     def run(
@@ -66,7 +65,7 @@ class BaseTrainer:
             self.checkpoint.save(
                 {
                     "network": self.base.state_dict(),
-                    "optimisers": [optimiser.state_dict() for optimiser in self._optimisers],
+                    "optimisers": self._optimiser.state_dict(),
                     "epochs_done": self.epochs_done,
                 }
             )
@@ -81,11 +80,8 @@ class BaseTrainer:
             # The logarithm makes it the PSNR, whose gradient has one size on any data.
             loss = 10 * torch.log10((self.base(small) - large).square().mean() + _TINY)
             loss.backward()
-            share = rate_share((self.epochs_done + step / self.steps_per_epoch) / self.epochs)
-            for optimiser, peak in self._optimisers.items():
-                optimiser.param_groups[0]["lr"] = peak * share
-                optimiser.step()
-                optimiser.zero_grad()
+            done = self.epochs_done + step / self.steps_per_epoch
+            self._optimiser.step(progress=done / self.epochs)
             total += loss.detach()
             on_step(1)
         if not total.isfinite():

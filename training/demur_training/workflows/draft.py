@@ -1,26 +1,22 @@
-"""Exports a fitted network, and tunes each of its graphs."""
+"""Exports a trained network, fits the remaining heads, and tunes each of its graphs."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 from pydantic import JsonValue
-from torch import nn
 
 from demur.bundle.seen import Seen
 from demur.certify.assembly import tune_draft
 from demur.certify.calibration import Tuned
 from demur.certify.draft import Draft
 from demur.datasets.labelled import LabelledImages
+from demur.heads.fitting import fit_heads
 from demur.inference.dataset_scores import score_images
-from demur.inference.scorer import Scorer
-from demur.policy.decision import decide
-from demur.runtimes import Runtime, open_runtime
-from demur.schema.errors import ModelError
+from demur.runtimes import open_runtime
 from demur.schema.manifest import Policy, Precision, Preprocessing
-from demur_training.export.backbone import TwoStepRuntime, WholeNetwork, join
-from demur_training.export.graphs import check_parity, export_onnx, export_torchscript
-from demur_training.export.quantise import quantise
+from demur_training.export.encoder import export_encoder
+from demur_training.export.finished import FinishedNetwork
+from demur_training.export.graphs import check_parity, export_torchscript
 from demur_training.loop.run import Run
 from demur_training.methods.network import Network
 
@@ -37,35 +33,33 @@ def export_draft(
     torchscript: bool,
     provenance: Mapping[str, JsonValue],
 ) -> Draft:
-    splits = run.splits
-    whole: nn.Module = network
-    samples = splits.train.pixels(slice(None, None, len(splits.train) // 5))
-    graphs: dict[Precision, bytes]
-    cached: dict[Precision, Runtime] = {}
-    if exported := network.exported:
-        heads = export_onnx(network, exported.readers["float32"](samples))  # type: ignore[arg-type]
-        graphs = {name: join(graph, heads) for name, graph in exported.graphs.items()}
-        runtime = open_runtime(heads, device="cpu")
-        cached = {name: TwoStepRuntime(read, runtime) for name, read in exported.readers.items()}
-        whole = WholeNetwork(exported.backbone.cpu(), network)
-        check_parity(whole, open_runtime(graphs["float32"], device="cpu"), samples)
-    else:
-        graphs = {"float32": export_onnx(network, samples)}
-        twin = network.int8_twin
-        if twin and (small := quantise(graphs["float32"], twin, shape=run.recipe.shape)):
-            graphs["int8"] = small
+    splits, backbone = run.splits, run.exported_backbone
+    finished = fit_heads(
+        export_encoder(network, backbone, splits.train, run.worker.device),
+        splits.train,
+        splits.tune,
+        heads=network.heads_to_fit,
+        outliers=run.real_outliers()[1],
+        seed=run.recipe.seed,
+        progress=run.progress,
+    )
+    whole = FinishedNetwork(network, backbone.summariser if backbone else None, finished)
+    # TorchScript shares the ONNX graph's certificates, so both are then held to torch on more.
+    count = min(64 if torchscript else 5, len(splits.train))
+    samples = splits.train.pixels(slice(None, None, len(splits.train) // count))
+    check_parity(whole, open_runtime(finished.graphs["float32"], device="cpu"), samples)
     seen = Seen.nothing()
     if run.outliers is not None:
         seen = seen.including(run.outliers)
     return Draft(
         classes=splits.train.classes,
         preprocessing=preprocessing,
-        methods=network.score_names(),
-        graphs=graphs,
+        methods=network.score_names(fitted=True),
+        graphs=finished.graphs,
         seen=seen.including(splits.fitted_on),
         torchscript=export_torchscript(whole, samples) if torchscript else None,
         provenance=provenance,
-        cached=cached,
+        cached=finished.runtimes,
     )
 
 
@@ -76,9 +70,6 @@ def tune_graphs(run: Run, draft: Draft, policy: Policy) -> dict[Precision, Tuned
     if "int8" in tuned and not _int8_holds(draft, tuned, data, policy):
         run.progress.note("int8 does worse than float32 on the tune split, so it is left out.")
         del tuned["int8"]
-    if draft.torchscript:
-        runtime = open_runtime(draft.torchscript, runtime="torchscript", device="cpu")
-        check_same_decisions(Scorer(runtime, draft.methods), tuned["float32"], data, policy)
     return tuned
 
 
@@ -95,27 +86,3 @@ def _int8_holds(
     return all(
         each.mean() <= max(most, 2 * each.std() / len(each) ** 0.5) for each, most in changes
     )
-
-
-def check_same_decisions(other: Scorer, tuned: Tuned, data: LabelledImages, policy: Policy) -> None:
-    """TorchScript shares the float32 graph's certificates only if it decides as that does."""
-    tuning, expected = tuned.tuning, tuned.table.evidence
-    critical = policy.critical_mask(data.classes)
-    found = score_images(other, tuning, data, critical=critical).evidence
-    # Thresholds are tune images' own scores, so an image may sit on one to the last digit.
-    for name in ("selection", "ood", "unfamiliar", "deferral"):
-        if (wanted := getattr(expected, name)) is not None:
-            close = np.isclose(score := getattr(found, name), wanted, rtol=1e-3, atol=1e-7)
-            found = replace(found, **{name: np.where(close, wanted, score)})
-    differs = found.guess != expected.guess
-    for threshold in tuning.candidates:
-        first, second = (
-            decide(each, gates=tuning.gates, threshold=threshold, critical=critical).accepted
-            for each in (found, expected)
-        )
-        differs |= first != second
-    if differs.any():
-        raise ModelError(
-            f"TorchScript decides {differs.sum()} tune images differently from ONNX, so it cannot "
-            "share the certificate. Add --resume and leave out --torchscript."
-        )

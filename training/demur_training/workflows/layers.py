@@ -16,7 +16,7 @@ from demur.workflows.reading import read_examples
 from demur.workflows.wrap import read_splits
 from demur.wrapping.class_order import choose_classes, stated_beside
 from demur.wrapping.conventions import InputForm
-from demur.wrapping.source import ModelDescription
+from demur.wrapping.wrapped_model import ModelDescription
 
 if TYPE_CHECKING:
     from demur_training.wrapping.depth import ByDepth
@@ -53,9 +53,9 @@ def compare_layers(
     shape = cast("tuple[int, int]", size)
     declared = ModelDescription(classes=classes, shape=shape, form=form, output="logits")
     preprocessing = declared.preprocessing(options["fit"])
-    source = open_timm(weights, declared, backbone=backbone)
-    cuts = [Cut(source.model, name) for name in dict.fromkeys(layers or source.model.stages())]
-    splits = read_splits(source, declared, examples, preprocessing, seed=seed, progress=progress)
+    wrapped = open_timm(weights, declared, backbone=backbone)
+    cuts = [Cut(wrapped.model, name) for name in dict.fromkeys(layers or wrapped.model.stages())]
+    splits = read_splits(wrapped, declared, examples, preprocessing, seed=seed, progress=progress)
     plugin, tune = (each.without_other(classes) for each in (splits.plugin, splits.tune))
     if ood:
         foreign = load_images(read_unlabelled(ood), UNLABELLED, preprocessing, progress).store

@@ -12,6 +12,7 @@ from demur.certify.assembly import certify_draft
 from demur.certify.guards import refuse_known_outliers
 from demur.datasets.loading import UNLABELLED, load_images, read_unlabelled
 from demur.datasets.splits import Splits
+from demur.encoders.cache import default_cache
 from demur.evaluation.metrics import accuracy, balanced_accuracy
 from demur.progress import Progress
 from demur.reporting import summaries
@@ -27,7 +28,6 @@ from demur_training.loop.checkpoint import Checkpoint
 from demur_training.loop.processes import joined
 from demur_training.loop.run import Run
 from demur_training.methods.options import parse_options, resolve_methods
-from demur_training.model.feature_cache import default_cache
 from demur_training.model.pretrained import load_pretrained, usual_side
 from demur_training.recipe import SMALL, Recipe
 from demur_training.splits import draw_splits

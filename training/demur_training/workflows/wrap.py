@@ -8,7 +8,7 @@ from torch import nn
 import demur
 from demur.workflows.arguments import Seed, Shape, StrPath, checked
 from demur.workflows.options import WrapOptions
-from demur_training.wrapping.torch_source import supply_module
+from demur_training.wrapping.torch_module import supply_module
 
 
 @checked

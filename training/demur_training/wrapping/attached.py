@@ -4,13 +4,12 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import one_hot
 
 from demur.datasets.labelled import LabelledImages
 from demur.progress import SILENT, Progress
 from demur.wrapping.taps import is_feature_map
 from demur_training.methods.base import Tensors
-from demur_training.methods.plug_in import EPOCHS, PlugIn, cupid_loss, fit_plug_in
+from demur_training.methods.plug_in import EPOCHS, PlugIn, class_residual, cupid_loss, fit_plug_in
 from demur_training.wrapping.cut import Cut, CutBatch
 
 _BATCH = 32
@@ -52,11 +51,10 @@ class ModelWithPlugIn(nn.Module):
 
         def loss(halves: CutBatch, labels: Tensor) -> Tensors:
             moved = self.plug_in(halves.features)
-            perturbed = halves.tail(moved.features)
             return cupid_loss(
                 output=halves.logits,
-                perturbed=perturbed,
-                residual=one_hot(labels, perturbed.shape[1]) - perturbed.softmax(dim=1),
+                perturbed=halves.tail(moved.features),
+                residual=class_residual(halves.logits, labels),
                 log_var=moved.log_var,
                 deviation=moved.deviation,
             )

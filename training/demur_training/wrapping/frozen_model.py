@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 from demur.bundle.probes import probe_pixels
 from demur.schema.errors import ModelError, UsageError
 from demur.wrapping.conventions import InputForm, OutputForm
-from demur.wrapping.source import ModelDescription
+from demur.wrapping.wrapped_model import ModelDescription
 
 
 class FrozenModel(nn.Module):

@@ -7,17 +7,17 @@ import timm
 from torch import nn
 
 from demur.schema.errors import ModelError, UsageError
-from demur.wrapping.source import ModelDescription
+from demur.wrapping.wrapped_model import ModelDescription
 from demur_training.model.pretrained import timm_config
 from demur_training.model.weight_files import read_weights
-from demur_training.wrapping.torch_source import TorchSource
+from demur_training.wrapping.torch_module import TorchModule
 
 
 def open_timm(
     weights: Path, declared: ModelDescription, *, backbone: str, layer: str | None = None
-) -> TorchSource:
+) -> TorchModule:
     """`demur.wrap` finds this by its entry point, because `demur` never imports torch."""
-    return TorchSource(load_timm(weights, backbone, declared), declared, layer=layer)
+    return TorchModule(load_timm(weights, backbone, declared), declared, layer=layer)
 
 
 def load_timm(path: Path, name: str, declared: ModelDescription) -> nn.Module:

@@ -1,5 +1,6 @@
-"""A torch module as a source for `demur.wrapping`."""
+"""A torch module as a model that `demur.wrapping` can wrap."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -8,13 +9,15 @@ import torch
 from torch import nn
 
 from demur.datasets.labelled import LabelledImages
+from demur.encoders.encoder import Encoder
 from demur.progress import SILENT, Progress
 from demur.runtimes import open_runtime
 from demur.schema.arrays import Ints, Pixels
 from demur.schema.errors import ModelError
 from demur.wrapping.class_order import KEYS, stated_in
 from demur.wrapping.conventions import InputForm
-from demur.wrapping.source import LogitsGraph, ModelDescription, SuppliedModel
+from demur.wrapping.taps import tap
+from demur.wrapping.wrapped_model import ModelDescription, SuppliedModel
 from demur_training.export.graphs import check_parity, trace_onnx
 from demur_training.wrapping.attached import ModelWithPlugIn, fit_at
 from demur_training.wrapping.cut import Cut
@@ -34,11 +37,12 @@ def supply_module(module: nn.Module, *, layer: str | None = None) -> SuppliedMod
     if isinstance(settings := getattr(module, "pretrained_cfg", None), dict):
         found.append(settings)
     stated = next(filter(None, (stated_in(each, "the module") for each in found)), None)
-    return SuppliedModel(partial(TorchSource, module, layer=layer), classes=stated)
+    return SuppliedModel(partial(TorchModule, module, layer=layer), classes=stated)
 
 
-class TorchSource:
+class TorchModule:
     takes_either_layout = False
+    notes: Sequence[str] = ()
 
     def __init__(
         self, module: nn.Module, declared: ModelDescription, *, layer: str | None = None
@@ -50,12 +54,12 @@ class TorchSource:
         logits = [self.model(batch, form) for batch in torch.tensor(pixels).split(_BATCH)]
         return np.asarray(torch.cat(logits).argmax(dim=1).numpy())
 
-    def base(self, fit: LabelledImages, *, seed: int, progress: Progress = SILENT) -> LogitsGraph:
+    def encoder(self, fit: LabelledImages, *, seed: int, progress: Progress = SILENT) -> Encoder:
         attached = fit_at(self._cut, fit, seed=seed, progress=progress)
         graph = _export(attached, fit.pixels(slice(None, None, len(fit) // 4)))
-        notes = [f"CUPID's plug-in is after the layer {self._cut.name}."]
-        notes += [_LINEAR_TAIL] * attached.has_linear_tail()
-        return LogitsGraph(onnx.load_from_string(graph), methods=["cupid"], notes=notes)
+        where = f"CUPID's plug-in is after the layer {self._cut.name}."
+        self.notes = [where, *[_LINEAR_TAIL] * attached.has_linear_tail()]
+        return Encoder({"float32": tap(onnx.load_from_string(graph), fit)}, methods=["cupid"])
 
 
 def _export(attached: ModelWithPlugIn, images: Pixels) -> bytes:

@@ -1,4 +1,4 @@
-"""Remembers on disk what a frozen backbone gave for each picture."""
+"""Remembers what a frozen backbone gave for each picture."""
 
 import hashlib
 import os
@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
@@ -14,11 +15,28 @@ from demur.datasets.decoding import digest_of
 from demur.schema.arrays import Pixels, Vectors
 from demur.schema.errors import ModelError
 
+Reader: TypeAlias = Callable[[Pixels], Vectors]
 _LOCK_SECONDS = 60
+# Enough for all the images that heads are fitted on.
+_BATCHES_IN_MEMORY = 256
 
 
 def default_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "demur"
+
+
+def in_memory(compute: Reader) -> Reader:
+    """For a backbone that no other run will have. It remembers the first batches, each whole."""
+    known: dict[bytes, Vectors] = {}
+
+    def read(pixels: Pixels) -> Vectors:
+        if (found := known.get(key := digest_of(np.ascontiguousarray(pixels)))) is None:
+            found = compute(pixels)
+            if len(known) < _BATCHES_IN_MEMORY:
+                known[key] = found
+        return found
+
+    return read
 
 
 @dataclass(frozen=True)
@@ -29,10 +47,10 @@ class FeatureCache:
     """
 
     file: Path
-    compute: Callable[[Pixels], Vectors]
+    compute: Reader
 
     @classmethod
-    def of(cls, graph: bytes, compute: Callable[[Pixels], Vectors], folder: Path) -> "FeatureCache":
+    def of(cls, graph: bytes, compute: Reader, folder: Path) -> "FeatureCache":
         return cls(folder / f"features-{hashlib.sha256(graph).hexdigest()[:24]}.db", compute)
 
     def __call__(self, pixels: Pixels) -> Vectors:

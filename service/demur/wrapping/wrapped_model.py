@@ -4,9 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from onnx import ModelProto
-
 from demur.datasets.labelled import LabelledImages
+from demur.encoders.encoder import Encoder
 from demur.progress import Progress
 from demur.schema.arrays import Ints, Pixels
 from demur.schema.errors import UsageError
@@ -37,32 +36,22 @@ class ModelDescription:
         return Preprocessing(size=height, width=None if width == height else width, fit=fit)
 
 
-@dataclass(frozen=True)
-class LogitsGraph:
-    """A graph from pixels to "logits", which may work for only one image at a time."""
-
-    model: ModelProto
-    features: str | None = None
-    """The tensor that the user named. Without one, it is looked for."""
-    methods: Sequence[str] = ()
-    """Methods whose outputs it has already."""
-    notes: Sequence[str] = ()
-
-
-class Source(Protocol):
+class WrappedModel(Protocol):
     takes_either_layout: bool
+    notes: Sequence[str]
+    """For the model card, once the encoder is made."""
 
     def guesses(self, pixels: Pixels, form: InputForm) -> Ints:
         """The model's own predictions, if its input were made as `form` says."""
 
-    def base(self, fit: LabelledImages, *, seed: int, progress: Progress) -> LogitsGraph: ...
+    def encoder(self, fit: LabelledImages, *, seed: int, progress: Progress) -> Encoder: ...
 
 
 @dataclass(frozen=True)
 class SuppliedModel:
     """A model as it was handed in, with what it says of itself."""
 
-    open: Callable[[ModelDescription], Source]
+    open: Callable[[ModelDescription], WrappedModel]
     classes: StatedClasses | None = None
     flags: Mapping[str, str] = field(default_factory=dict)
     """The `channels` and the `std` that it asks for, as they are typed."""

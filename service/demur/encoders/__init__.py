@@ -1,0 +1,1 @@
+"""Encoders: graphs from pixels to named features, on which heads are fitted."""
