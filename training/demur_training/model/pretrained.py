@@ -70,9 +70,9 @@ class Transformer(PretrainedBackbone):
 
     def _patch_mean(self, tokens: Tensor) -> Tensor:
         first = self.model.num_prefix_tokens
-        if tokens.requires_grad:
-            # The product's gradient is an outer product. On a GPU, torch compiles that with
-            # Triton, which needs a C compiler.
+        if tokens.requires_grad or len(self.shares) == 1:
+            # The product's gradient is an outer product, and so is the product for one patch. On
+            # a GPU, torch compiles that with Triton, which needs a C compiler.
             return (self.shares[:, None] * tokens[:, first:]).sum(dim=1)
         return (self.shares[None] @ tokens[:, first:])[:, 0]
 
