@@ -43,7 +43,10 @@ def test_the_figures_are_those_of_the_served_answers(evaluate, tiny_bundle, site
     for row in found["classes"]:
         own = [a.label != truth for truth, a in pairs if a.label and truth == row["name"]]
         said = [a.label != truth for truth, a in pairs if a.label == row["name"]]
-        assert (row["errors"]["count"], row["errors"]["total"]) == (sum(own), len(own))
+        assert (row["bounds"]["errors"]["count"], row["bounds"]["errors"]["total"]) == (
+            sum(own),
+            len(own),
+        )
         assert (row["false_labels"]["count"], row["false_labels"]["total"]) == (
             sum(said),
             len(said),
@@ -57,7 +60,7 @@ def test_each_certified_risk_has_its_errors_and_their_bound(evaluate, tiny_bundl
     for row in found["certificates"]:
         accepted = [(t, a.label) for t, a in served(tiny_bundle, site, risk=row["risk"]) if a.label]
         wrong = [truth for truth, label in accepted if truth != label]
-        errors, misses = row["errors"], row["critical_misses"]
+        errors, misses = row["bounds"]["errors"], row["bounds"]["critical_misses"]
         assert (errors["count"], errors["total"]) == (len(wrong), len(accepted))
         assert stats.binom.cdf(len(wrong), len(accepted), errors["upper_bound"]) == pytest.approx(
             0.05
@@ -79,7 +82,7 @@ def test_critical_misses_are_shown_for_each_deferral_score(evaluate, tiny_bundle
 def test_bounds_count_groups_and_shares_count_images(evaluate, site_table):
     found = evaluate(*site_table, "--json").json()
     assert (found["images"], found["unit"], found["units"]) == (600, "group", 200)
-    errors = found["certificates"][-1]["errors"]
+    errors = found["certificates"][-1]["bounds"]["errors"]
     assert errors["unit_total"] <= 200 < errors["total"]
     chance = stats.binom.cdf(errors["unit_count"], errors["unit_total"], errors["upper_bound"])
     assert chance == pytest.approx(0.05)
@@ -122,7 +125,7 @@ def test_seen_images_are_refused_unless_allowed_and_then_marked(evaluate, seen_i
     assert "--allow-seen" in refused.err
     assert "SEEN DATA: tiny was fitted or tuned on 9 " in evaluate(seen_images, "--allow-seen").out
     found = evaluate(seen_images, "--allow-seen", "--json").json()
-    assert (found["seen"], found["deferral"], found["classes"][1]["recall"]) == (9, {}, None)
+    assert (found["seen"], found["deferral"], found["classes"][1]["accuracy"]) == (9, {}, None)
     assert {each["verdict"] for each in found["certificates"]} == {"not_independent"}
 
 
@@ -183,7 +186,7 @@ def test_two_models_are_compared_image_by_image_and_by_class_name(
 def test_a_model_does_not_differ_from_itself(evaluate, tiny_bundle, medmnist):
     found = evaluate(medmnist, "--against", tiny_bundle, "--json").json()
     against = found.pop("against")
-    assert against.pop("old") | {"prevalence": None} == found
+    assert against.pop("old").items() < found.items()
     assert (against.pop("images"), against.pop("p_value")) == (90, 1)
     assert set(against.values()) == {0}
 

@@ -24,8 +24,8 @@ def test_other_images_of_the_calibration_patients_confirm_nothing(calibrated, tm
         demur.evaluate(model, sites.write_table(tmp_path / name, patients(40, name), seed=1))
         for name in "pq"
     )
-    assert (same.calibration_images, same.served.verdict) == (120, "not_independent")
-    assert (others.calibration_images, others.served.verdict) == (0, "confirmed")
+    assert (same.calibration_images, same.labels.verdict) == (120, "not_independent")
+    assert (others.calibration_images, others.labels.verdict) == (0, "confirmed")
 
 
 def test_tuning_again_on_the_calibration_images_is_warned_of(calibrated, tiny_bundle, tmp_path):
@@ -42,7 +42,7 @@ def test_a_few_repeats_are_left_out_and_named(tiny_bundle, tmp_path, seed, count
     (tmp_path / "7.png").write_bytes(tiny.encode(tiny.draw(count, seed=seed)[0][0]))
     progress = WarningRecorder(None)
     found = demur.evaluate(tiny_bundle, table, report=tmp_path / "a.html", progress=progress)
-    assert (found.images, found.data.left_out, found.served.verdict) == (119, 1, "confirmed")
+    assert (found.images, found.data.left_out, found.labels.verdict) == (119, 1, "confirmed")
     (warning,) = progress.warnings
     assert "Left out 1 of 120 images" in warning
     assert f"{how} on them: '7.png'" in warning

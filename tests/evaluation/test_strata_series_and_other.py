@@ -42,17 +42,17 @@ def by_series(calibrated):
 def test_one_stratum_contradicts_what_the_average_confirms(by_clinic, evaluate):
     listed = healthy(50, clinic="a") + healthy(2, clinic="b")
     found, front = evaluate(by_clinic, listed + rows(5, "red", looks="green", clinic="b"))
-    strata = found.served.strata
-    assert found.served.errors.upper_bound < 0.1
+    strata = found.labels.strata
+    assert found.labels.bounds["errors"].upper_bound < 0.1
     assert [each.verdict for each in strata.values()] == ["confirmed", "contradicted", None]
-    assert (strata["b"].errors.count, strata["b"].errors.total) == (5, 11)
-    assert found.served.verdict == "contradicted"
-    assert "Strata with errors over 10%: b (5 of 11)" in front
+    assert (strata["b"].bounds["errors"].count, strata["b"].bounds["errors"].total) == (5, 11)
+    assert found.labels.verdict == "contradicted"
+    assert "are over 10% for b (5 of 11)" in front
 
 
 def test_uncertified_and_unknown_strata_are_referred(by_clinic, evaluate):
     found, front = evaluate(by_clinic, [r for name in "acz" for r in healthy(2, clinic=name)])
-    answered = {name: each.answered for name, each in found.served.strata.items()}
+    answered = {name: each.answered for name, each in found.labels.strata.items()}
     assert answered == {"a": 1, "b": None, "c": 0, "z": 0}
     assert "not certified for labels: c, z" in front
     assert list(found.subgroups) == ["clinic"]
@@ -74,7 +74,10 @@ def test_data_without_the_strata_s_column_is_refused_with_the_cause(by_clinic, e
 def test_strata_by_label_count_the_images_guessed_as_each(calibrated, evaluate):
     model = calibrated(healthy(60), strata="label", risk=0.1, critical=[])
     found, _ = evaluate(model, healthy(4) + rows(1, "red", looks="green"))
-    counts = {name: (s.errors.count, s.errors.total) for name, s in found.served.strata.items()}
+    counts = {
+        name: (s.bounds["errors"].count, s.bounds["errors"].total)
+        for name, s in found.labels.strata.items()
+    }
     assert counts == {"red": (0, 4), "green": (1, 5), "blue": (0, 4)}
 
 
@@ -94,9 +97,13 @@ def test_series_are_replayed_as_they_are_served(by_series, evaluate, tmp_path):
             verdicts[place] = series.add(tmp_path / "site" / f"{row}.png")
             if verdicts[place].decision.action != "more":
                 break
-    labels, served = [each.label for each in verdicts.values()], found.served_series
+    labels, served = [each.label for each in verdicts.values()], found.series.labels
     assert labels == ["red", "red", "green", None]
-    assert (served.answered, served.errors.count, served.errors.total) == (0.75, 1, 3)
+    assert (served.answered, served.bounds["errors"].count, served.bounds["errors"].total) == (
+        0.75,
+        1,
+        3,
+    )
     assert served.mean_frames == sum(each.frames for each in verdicts.values()) / 4
     assert "Series: errors among accepted" in front
 
@@ -108,14 +115,20 @@ def test_page_one_shows_what_the_average_over_series_hides(by_series, evaluate):
     listed = [r for i, each in enumerate(healthy(40)) for r in track(i, *[each["label"]] * 2, "a")]
     listed += [row for i in range(5) for row in track(f"b{i}", "red", "green", "b")]
     found, front = evaluate(by_series, listed[::-1], by=["clinic"], prevalence={"red": 0.95})
-    series = found.served_series
+    series = found.series
     assert series.verdict == "confirmed"
-    assert [(c.images, c.errors.count) for c in series.classes] == [(45, 5), (40, 0), (40, 0)]
-    clinics = {name: (s.images, s.errors.count) for name, s in series.subgroups["clinic"].items()}
+    assert [(c.images, c.bounds["errors"].count) for c in series.classes] == [
+        (45, 5),
+        (40, 0),
+        (40, 0),
+    ]
+    clinics = {
+        name: (s.images, s.bounds["errors"].count) for name, s in series.subgroups["clinic"].items()
+    }
     assert clinics == {"a": (120, 0), "b": (5, 5)}
-    assert found.prevalence.series_at(0.1).errors == pytest.approx(0.95 * 5 / 45)
+    assert found.prevalence.series.bounds["errors"].share == pytest.approx(0.95 * 5 / 45)
     assert "Series: Errors among accepted are over 10% for clinic = b (5 of 5)." in front
-    assert "would be about 10.6% of series at your class mix" in front
+    assert "would be about 10.6% at your class mix" in front
     assert "What the series and the answers consist of" in front
 
 
@@ -139,7 +152,7 @@ def test_a_group_with_several_labels_is_no_series(by_series, evaluate):
 
 def test_without_groups_the_claim_on_series_is_not_confirmed(by_series, evaluate):
     found, front = evaluate(by_series, healthy(20))
-    assert (found.series, found.served.verdict) == ([], "confirmed")
+    assert (found.series, found.labels.verdict) == (None, "confirmed")
     assert "the claim on series was not checked" in front
     assert "Confirmed" not in front
 
@@ -147,14 +160,23 @@ def test_without_groups_the_claim_on_series_is_not_confirmed(by_series, evaluate
 def test_other_is_an_error_when_accepted_and_stays_out_of_accuracy(tiny_bundle, evaluate):
     listed = healthy(5) + rows(2, "other", looks="red") + rows(1, "other", looks="unclear")
     found, front = evaluate(tiny_bundle, listed, prevalence={"other": 0.5}, thumbnails=True)
-    assert (found.served.errors.count, found.served.errors.total) == (2, 17)
+    assert (found.labels.bounds["errors"].count, found.labels.bounds["errors"].total) == (2, 17)
     assert (found.images, found.accuracy, found.balanced_accuracy) == (18, 1, 1)
     other = found.classes[-1]
-    assert (other.name, other.images, other.critical, other.errors.count) == ("other", 3, False, 2)
-    assert found.prevalence.at(found.risk).errors == pytest.approx((1 / 3) / (1 / 3 + 1 / 2))
+    assert (other.name, other.images, other.critical, other.bounds["errors"].count) == (
+        "other",
+        3,
+        False,
+        2,
+    )
+    assert found.prevalence.bounds["errors"].share == pytest.approx((1 / 3) / (1 / 3 + 1 / 2))
     assert ">other<" in front
 
 
 def test_data_that_is_all_other_is_measured(tiny_bundle, evaluate):
     found, _ = evaluate(tiny_bundle, rows(2, "other", looks="red"))
-    assert (found.accuracy, found.served.errors.share, found.prediction_sets.coverage) == (0, 1, 0)
+    assert (
+        found.accuracy,
+        found.labels.bounds["errors"].share,
+        found.prediction_sets.coverage,
+    ) == (None, 1, 0)

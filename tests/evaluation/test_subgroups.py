@@ -32,9 +32,14 @@ def test_each_value_has_its_share_answered_and_its_bounds(tiny_bundle, table):
     found = demur.evaluate(tiny_bundle, table, by=["clinic"], group_column="patient").subgroups
     assert list(found["clinic"]) == ["north", "south"]
     north, south = found["clinic"].values()
-    assert (north.images, north.units, north.answered, north.errors.count) == (30, 15, 1, 0)
+    assert (north.images, north.units, north.answered, north.bounds["errors"].count) == (
+        30,
+        15,
+        1,
+        0,
+    )
     assert (south.images, south.units, south.answered) == (10, 5, 0.6)
-    for rate in (south.errors, south.critical_misses):
+    for rate in (south.bounds["errors"], south.bounds["critical_misses"]):
         assert (rate.count, rate.total, rate.unit_count, rate.unit_total) == (4, 6, 2, 3)
         assert stats.binom.cdf(2, 3, rate.upper_bound) == pytest.approx(0.05)
 
@@ -59,7 +64,7 @@ def test_a_model_with_no_certificate_answers_none_of_any_subgroup(table, tmp_pat
     write_bundle(variant(calibration=9), tmp_path / "bare")
     found = demur.evaluate(tmp_path / "bare", table, by=["clinic"], report=tmp_path / "a.html")
     north = found.subgroups["clinic"]["north"]
-    assert (north.accuracy, north.answered, north.errors.total) == (1, 0, 0)
+    assert (north.accuracy, north.answered, north.bounds) == (1, 0, {})
 
 
 def test_a_wrong_column_is_named_before_any_image_is_read(demur, tiny_bundle, table, tmp_path):

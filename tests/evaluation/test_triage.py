@@ -79,7 +79,7 @@ def test_a_clinic_whose_critical_images_are_cleared_is_named(model, tmp_path):
     assert (
         ">3/3 = 100.00%" in file.read_text().partition("Triage by clinic")[2].partition("<h2>")[0]
     )
-    assert found.subgroups["clinic"]["b"].cleared == 1
+    assert found.subgroups["clinic"]["b"].calls["clear"] == 1
     assert any("called clear are over 5% for clinic = b" in w.message for w in found.warnings)
 
 

@@ -131,9 +131,9 @@ def test_nothing_is_cleared_or_labelled_at_a_site_that_is_not_certified(story):
 def test_evaluate_counts_the_same(story, tmp_path):
     report = tmp_path / "report.html"
     found = demur.evaluate(story.model, story.table, group_column="group", report=report)
-    parts = (found.served, found.triage)
+    parts = (found.labels, found.triage)
     if story.series:
-        parts = found.served_series, found.series_triage
+        parts = found.series.labels, found.series.triage
     rates = {}
     for part in filter(None, parts):
         rates |= counted(part.model_dump(), "count", "total")

@@ -80,7 +80,7 @@ def test_the_card_the_report_and_the_json_show_it(plug_in, demur, tmp_path):
     found = demur("evaluate", tmp_path / "model", data, *flags).json()
     rate = found["certificates"][-1]["bounds"]["missed_greens"]
     estimate = found["prevalence"]["certificates"][-1]["bounds"]["missed_greens"]
-    assert (rate["total"], estimate) == (50, pytest.approx(rate["share"]))
+    assert (rate["total"], estimate["share"]) == (50, pytest.approx(rate["share"]))
     assert found["certificates"][-1]["verdict"] != "confirmed"  # 50 images cannot prove 4%
     front = file.read_text().partition("</footer>")[0]
     for text in (claim, ">Missed greens<", f">{count.failures}/200<", f">{rate['count']}/50 = "):

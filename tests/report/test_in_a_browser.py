@@ -95,14 +95,16 @@ def test_the_page_agrees_with_the_json(page, show):
     found = show(["a", "b", "c", "d"], mislabelled=False)
     (served,) = (each for each in found["certificates"] if each["risk"] == 0.1)
     front = page.locator(".sign-off").inner_text()
-    assert f"{served['errors']['count']}/{served['errors']['total']} = " in front
+    assert (
+        f"{served['bounds']['errors']['count']}/{served['bounds']['errors']['total']} = " in front
+    )
     assert f"Referred to a person\t{found['decisions']['actions']['refer'] * 1000:.0f}\t" in front
 
     confusion, signatures = page.locator(".matrix").all()
     rows = zip(confusion.locator("tbody tr").all(), found["classes"], strict=True)
     for index, (row, figures) in enumerate(rows):
         *answers, withheld = (int(text or 0) for text in row.locator("td").all_inner_texts())
-        assert sum(answers) - answers[index] == figures["errors"]["count"]
+        assert sum(answers) - answers[index] == figures["bounds"]["errors"]["count"]
         assert sum(answers) + withheld == figures["images"]
     # The classes lie on a line, so b is only ever confused with a and c.
     a, b, c, d = signatures.locator("tr", has_text="a → b").locator("td").all_inner_texts()[:4]

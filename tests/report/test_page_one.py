@@ -18,7 +18,7 @@ from support.sites import healthy, rows
 class Page:
     def __init__(self, file, found=None):
         front = file.read_text().partition("<body>")[2].partition("</footer>")[0]
-        self.found, self.tone = found, re.search(r'class="standing (\w+)', front)[1]
+        self.found, self.tone = found, re.search(r'class="headline (\w+)', front)[1]
         self.text = " ".join(html.unescape(re.sub(r"<[^>]*>", " ", front)).split())
 
     @property
@@ -55,7 +55,7 @@ def test_healthy_images_from_healthy_clinics_confirm(page, tiny_bundle):
 
 def test_the_headline_leaves_out_a_triage_that_is_not_proven(page, tiny_bundle):
     shown = page(healthy(15) + rows(60, "blue"), tiny_bundle)
-    assert shown.found.verdicts == {"labels": "confirmed", "triage": "consistent"}
+    assert (shown.found.labels.verdict, shown.found.triage.verdict) == ("confirmed", "consistent")
     assert "Confirmed for labels." in shown.text
 
 
@@ -64,7 +64,7 @@ def test_one_critical_class_that_is_missed_or_cleared_is_a_warning(page, tmp_pat
     write_bundle(variant(policy=policy), tmp_path / "two")
     listed = rows(80, "red") + rows(150, "blue") + rows(6, "green") + rows(4, "green", looks="red")
     shown = page(listed, tmp_path / "two")
-    assert set(shown.found.verdicts.values()) == {"confirmed"}
+    assert shown.found.verdict == "confirmed"
     assert shown.warns("Critical called clear are over 10% for green (4 of 10).")
     assert shown.warns("Critical misses are over 10% for green (4 of 10).")
 
@@ -72,13 +72,13 @@ def test_one_critical_class_that_is_missed_or_cleared_is_a_warning(page, tmp_pat
 def test_the_subgroup_where_triage_clears_least_is_named(page, tiny_bundle):
     listed = rows(30, "red", clinic="a") + rows(2, "red", clinic="b") + rows(8, "blue", clinic="b")
     text = page(listed, tiny_bundle, by=["clinic"]).text
-    assert re.search(r"Called clear [\d.]+% 80.00% clinic = b 20.00% of 10 ", text)
+    assert re.search(r"Called clear [\d.]+% 80.00% clinic = b 20.00% ", text)
 
 
 def test_one_label_that_makes_up_the_answers_is_a_warning(page):
     rest = [row for label in ("green", "blue") for row in rows(40, label, looks="unclear")]
     shown = page(rows(120, "red") + rows(2, "green") + rest)
-    assert shown.found.served.verdict == "confirmed"
+    assert shown.found.labels.verdict == "confirmed"
     assert shown.warns("120 of the 122 answers are red, against 59% of the images.")
 
 
@@ -89,8 +89,8 @@ def test_a_label_that_is_as_common_in_the_images_is_none(page):
 def test_answers_that_come_from_one_clinic_are_a_warning(page):
     listed = healthy(40, clinic="a") + rows(80, "red", looks="unclear", clinic="b")
     shown = page(listed, by=["clinic"])
-    assert shown.warns("120 of the 120 answers come from clinic = a, against 60% of the images.")
-    assert "clinic = b 0.00% of 80" in shown.text
+    assert shown.warns("For clinic = b, 0% of images are answered, against 60%.")
+    assert "clinic = b 0.00%" in shown.text
 
 
 def test_a_small_clinic_that_gets_no_answers_is_a_warning(page):
@@ -102,8 +102,8 @@ def test_a_small_clinic_that_gets_no_answers_is_a_warning(page):
 def test_critical_images_that_are_answered_wrongly_are_a_warning(page):
     blues = rows(4, "blue", looks="red") + rows(1, "blue") + rows(120, "blue", looks="unclear")
     shown = page(rows(120, "red") + rows(120, "green") + blues)
-    assert shown.found.served.verdict == "confirmed"
-    assert shown.warns("often get a wrong label: blue (4 of 5).")
+    assert shown.found.labels.verdict == "confirmed"
+    assert shown.warns("are over 5% for blue (4 of 5).")
     assert "blue 125 1 0 4 120" in shown.text
 
 
@@ -111,14 +111,14 @@ def test_the_worst_subgroup_is_the_one_with_evidence_and_not_one_unlucky_image(p
     listed = healthy(90, clinic="a") + healthy(5, clinic="b")
     listed += rows(5, "red", looks="green", clinic="b") + rows(1, "red", looks="green", clinic="c")
     shown = page(listed, by=["clinic"])
-    assert shown.found.served.verdict == "confirmed"
+    assert shown.found.labels.verdict == "confirmed"
     assert shown.warns("Errors among accepted are over 5% for clinic = b (5 of 20)")
-    assert "clinic = b 5/20 (≤ 45.56%)" in shown.text
+    assert "clinic = b 5/20 = 25.00% (≤ 45.56%)" in shown.text
 
 
 def test_a_rate_over_the_claim_is_not_neutral(page):
     shown = page(healthy(10) + rows(2, "red", looks="green"))
-    assert shown.found.served.verdict == "consistent"
+    assert shown.found.labels.verdict == "consistent"
     assert shown.warns("are 2 of 32 images (6.2%), against a limit of 5%.")
 
 
@@ -157,12 +157,6 @@ def test_with_groups_each_bound_stands_beside_its_own_counts(page):
     assert "0/90 = 0.00% (0/30 groups: ≤ 9.50%)" in text
     assert "90 images in 30 groups" in text
     assert "no groups" not in text.lower()
-
-
-def test_the_share_answered_is_also_given_in_groups_as_calibration_counts_it(page):
-    listed = rows(6, "red", looks="unclear", group="hard")
-    listed += [row | {"group": place} for place, row in enumerate(healthy(1))]
-    assert "33.33% (75.00% of groups)" in page(listed).text
 
 
 def test_the_data_is_identified_whatever_its_order(page, tiny_bundle, tmp_path):

@@ -3,7 +3,7 @@ import pytest
 
 from demur import load
 from demur.claims.binomial import upper_bound
-from demur.evaluation.prevalence import weighted_upper_bound
+from demur.evaluation.class_mix import weighted_upper_bound
 from support import tiny
 
 
@@ -25,11 +25,13 @@ def test_reweighting_equals_repeating_images(at_mix, tiny_bundle):
     referred = np.mean([a.decision.action == "refer" for _, a in pairs])
     assert found["decisions"]["actions"]["refer"] == pytest.approx(referred)
     wrong_greens = np.mean([t != "green" for t, a in pairs if a.label == "green"])
-    assert found["false_labels"]["green"] == pytest.approx(wrong_greens)
+    assert found["classes"][1]["false_labels"]["share"] == pytest.approx(wrong_greens)
     (served,) = (each for each in found["certificates"] if each["risk"] == 0.05)
-    assert served["errors"] == pytest.approx(np.mean([a.label != t for t, a in pairs if a.label]))
+    assert served["bounds"]["errors"]["share"] == pytest.approx(
+        np.mean([a.label != t for t, a in pairs if a.label])
+    )
     missed = np.mean([a.label in ("red", "green") for t, a in pairs if t == "blue"])
-    assert served["critical_misses"] == pytest.approx(missed)
+    assert served["bounds"]["critical_misses"]["share"] == pytest.approx(missed)
 
 
 @pytest.mark.parametrize(

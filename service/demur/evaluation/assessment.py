@@ -7,12 +7,10 @@ import numpy as np
 
 from demur.claims.binomial import p_value
 from demur.evaluation import intervals, metrics, results
-from demur.evaluation.classes import classes
+from demur.evaluation.class_mix import complete_mix, per_case
 from demur.evaluation.concerns import concerns
-from demur.evaluation.labels import at_each_risk, series_at_each_risk
 from demur.evaluation.model_run import ModelRun
-from demur.evaluation.subgroups import subgroups
-from demur.evaluation.triage import triage
+from demur.evaluation.served import served
 from demur.policy.decision import REASONS
 from demur.schema.answer import Action
 from demur.schema.arrays import Floats, Ints
@@ -22,27 +20,34 @@ _COVERAGES = np.arange(1, 101) / 100
 _DEFERRAL_COVERAGE = np.array([0.8])
 
 
+def findings(
+    run: ModelRun,
+    *,
+    ood: Mapping[str, ModelRun],
+    prevalence: Mapping[str, float] | None = None,
+    against: results.Comparison | None = None,
+) -> results.Findings:
+    found, site = assess(run, ood=ood), _at_class_mix(run, prevalence) if prevalence else None
+    warnings = concerns(found, run, site)
+    return results.Findings(**dict(found), against=against, prevalence=site, warnings=warnings)
+
+
 def assess(run: ModelRun, *, ood: Mapping[str, ModelRun]) -> results.Evaluation:
     """Measure a run. `ood` holds the same model's runs on foreign images, labels ignored."""
-    info, certificate, known = run.classifier.info, run.certificate, run.known
+    info, known = run.classifier.info, run.known
     labels, guesses = run.labels[known], run.guesses[known]
     probabilities = np.pad(run.scored.probabilities[known], [(0, 0), (0, 1)])  # `other` has none.
     curve = metrics.risk_curve(-run.scored.evidence.selection, run.wrong)
     points = zip(_COVERAGES, metrics.at_coverage(curve, _COVERAGES), strict=True)
-    found = results.Evaluation(
+    return results.Evaluation(
+        **dict(served(run)),
         model=info.name,
         version=info.version,
         precision=info.precision,
         data=run.data,
-        images=len(run.labels),
         unit=run.unit,
-        units=int(run.independent.sum()),
         seen=run.seen,
         calibration_images=run.calibration_images,
-        risk=certificate.risk if certificate else None,
-        critical_risk=certificate.critical_risk if certificate else None,
-        series_risk=run.series_certificate.risk if run.series_certificate else None,
-        accuracy=metrics.accuracy(guesses, labels),
         balanced_accuracy=metrics.balanced_accuracy(guesses, labels),
         estimates=_estimates(run),
         ece=metrics.ece(probabilities, labels),
@@ -51,18 +56,19 @@ def assess(run: ModelRun, *, ood: Mapping[str, ModelRun]) -> results.Evaluation:
         ausc=metrics.ausc(curve),
         risk_coverage=[results.CoveragePoint(coverage=c, risk=risk) for c, risk in points],
         prediction_sets=_sets(run, probabilities, labels),
-        certificates=at_each_risk(run),
-        triage=triage(run),
-        series_triage=triage(run, series=True),
-        series=series_at_each_risk(run),
         decisions=decision_mix(run),
-        classes=classes(run, run.served),
         deferral=_deferrals(run),
         ood={name: _foreign(foreign, known=run) for name, foreign in ood.items()},
-        subgroups=subgroups(run, run.served),
-        warnings=[],
     )
-    return found.model_copy(update={"warnings": concerns(found, run)})
+
+
+def _at_class_mix(run: ModelRun, shares: Mapping[str, float]) -> results.AtClassMix:
+    mix = complete_mix(shares, classes=run.classes, labels=run.labels)
+    return results.AtClassMix(
+        **dict(served(run, mix)),
+        mix=dict(zip(run.classes, mix.tolist(), strict=True)),
+        decisions=decision_mix(run, per_case(mix, run.labels)[run.labels]),
+    )
 
 
 def compare(new: ModelRun, old: ModelRun, *, old_figures: results.Evaluation) -> results.Comparison:
@@ -97,7 +103,8 @@ def _estimates(run: ModelRun) -> dict[str, results.Estimate]:
         priors = np.array(trained).clip(min=1)
         right = (run.scored.probabilities[known] / priors).argmax(axis=1) == labels
         found["equal_priors"] = intervals.mean_recall(right, labels, groups)
-    found["critical_auroc"] = intervals.auroc(run.critical_score, run.truly_critical, run.groups)
+    truly = run.critical[run.labels]
+    found["critical_auroc"] = intervals.auroc(run.images.critical_scores, truly, run.groups)
     return {name: each for name, each in found.items() if each}
 
 
@@ -155,12 +162,12 @@ def _foreign(run: ModelRun, *, known: ModelRun) -> results.OodResult:
         by_method[name] = results.Separation(auroc=auroc(**sets), fpr95=fpr95(**sets))
     # Foreign images name no site, and might come from any.
     anywhere = [run.at_site(site) for site in run.policy.sites] or [run]
-    cleared = max(float(each.served.outcomes.cleared.mean()) for each in anywhere)
+    cleared = max(float(each.images.outcomes.cleared.mean()) for each in anywhere)
     return results.OodResult(
         images=len(run.labels),
         seen=run.seen,
         served=by_method.get(run.classifier.info.sources.ood or ""),
         by_method=by_method,
         decisions=max(map(decision_mix, anywhere), key=lambda mix: mix.actions["accept"]),
-        cleared=cleared if run.terms.triage else None,
+        cleared=cleared if run.images.triage else None,
     )

@@ -1,88 +1,109 @@
-"""A table of outcomes for labelled data, with the rates and verdicts that it supports."""
+"""Labelled images or series under a model's claims, and the figures of any part of them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from demur.claims.binomial import upper_bound
 from demur.claims.outcomes import Outcomes
-from demur.evaluation.metrics import share
-from demur.evaluation.results import Rate, StratumResult, Verdict, by_bound
-from demur.evaluation.verdicts import together
+from demur.evaluation.class_mix import per_case, weighted_upper_bound
+from demur.evaluation.results import Figures, Kind, Rate, Verdict
+from demur.evaluation.verdicts import together, verdict_on
 from demur.policy.bounds import BOUNDS
-from demur.policy.checks import Check, checks, limits_of
+from demur.policy.checks import checks, limits_of
+from demur.policy.rules import outcomes_under
+from demur.policy.units import Units
+from demur.schema.answer import Call
 from demur.schema.arrays import Bools, Floats, Ints
-from demur.schema.manifest import Certified
+from demur.schema.manifest import BoundCount, Certified, Policy
 
 
 @dataclass(frozen=True)
 class Cases:
-    """Single images, or whole series."""
-
-    outcomes: Outcomes
+    kind: Kind
+    policy: Policy
+    units: Units
     rows: Ints
     """Each case's first image in the data."""
+    groups: Ints
     independent: Bools
-    """Marks the cases that count towards an upper bound or a test."""
-    bounds: Sequence[str]
-    """The names of the bounds to count."""
+    """Marks one random case of each group. Only these count towards a bound or a verdict."""
+    critical_scores: Floats
     flatters: bool
     """The model was fitted, tuned or certified on some of them."""
+    labels: Certified
+    triage: Certified
+    mix: Floats | None = None
+    """Each class's share, where the figures are estimates for another mix than the data's."""
 
-    def rate(self, events: Bools, *, among: Bools) -> Rate:
-        hits = events & among
-        errors, units = int(hits[self.independent].sum()), int(among[self.independent].sum())
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        return outcomes_under(self.policy, self.units, self.labels, self.triage)
+
+    @cached_property
+    def claimed(self) -> dict[str, BoundCount]:
+        """Every bound in force, with its level and what calibration counted."""
+        rules = filter(None, (self.labels, self.triage))
+        return {name: each for claims in rules for name, each in claims[None].bounds.items()}
+
+    @cached_property
+    def weights(self) -> Floats:
+        labels = self.outcomes.labels
+        return np.ones(len(labels)) if self.mix is None else per_case(self.mix, labels)[labels]
+
+    def share(self, events: Bools, among: Bools | bool = True) -> float | None:
+        total = np.sum(self.weights * among)
+        return float(self.weights @ (events & among) / total) if total else None
+
+    def rate(self, events: Bools, among: Bools) -> Rate:
+        hits, drawn = events & among, self.independent
+        errors, units = int(hits[drawn].sum()), int(among[drawn].sum())
+        bound = upper_bound(errors=errors, units=units)
+        if self.mix is not None:
+            labels = self.outcomes.labels[drawn]
+            bound = weighted_upper_bound(self.mix, labels, events[drawn], among=among[drawn])
         return Rate(
             count=int(hits.sum()),
             total=int(among.sum()),
-            share=share(events, among=among),
+            share=self.share(events, among),
             unit_count=errors,
             unit_total=units,
-            upper_bound=upper_bound(errors=errors, units=units),
+            upper_bound=bound,
+            estimated=self.mix is not None,
         )
 
-    def rates(self, within: Bools | bool = True) -> dict[str, Rate]:
-        """Each bound's failures, over the cases `within`."""
-        marked = self._marked.items()
-        return {name: self.rate(fails, among=among & within) for name, (among, fails) in marked}
-
-    def shares(self, weights: Floats) -> dict[str, float | None]:
-        """Each bound's share of failures, if each case counted as much as its weight."""
-        marked = self._marked.items()
-        return {name: share(fails, among=among, weights=weights) for name, (among, fails) in marked}
-
-    def judge(self, claims: Certified, strata: Sequence[str]) -> dict[str, object]:
-        """The fields of a result that say whether these cases prove or disprove `claims`."""
-        outcomes, found = self.outcomes, dict[str | None, list[Verdict]]()
-        for each in checks(limits_of(claims), outcomes.take(self.independent)):
-            found.setdefault(each.stratum, []).append(self._verdict(each))
-        results = {}
-        for name in dict.fromkeys([*strata, *outcomes.strata]) if len(claims) > 1 else ():
-            members = outcomes.within(name)
-            decided = outcomes.accepted | outcomes.cleared | outcomes.urgent
-            own = claims[name].bounds if name in claims else {"errors"}
-            results[name] = StratumResult(
-                images=int(members.sum()),
-                answered=share(decided, among=members),
-                verdict=together(found.get(name, ())),
-                **by_bound({n: rate for n, rate in self.rates(members).items() if n in own}),
-            )
-        verdict = together(each for verdicts in found.values() for each in verdicts)
-        return {"verdict": verdict, "strata": results}
-
-    def _verdict(self, check: Check) -> Verdict:
-        low, high = check.interval()
-        # Images that flatter a model can still disprove its claim, but never support it.
-        if low > check.level:
-            return "contradicted"
-        return (
-            "not_independent"
-            if self.flatters
-            else "confirmed"
-            if high <= check.level
-            else "consistent"
+    def figures(self, members: Bools | None = None, verdict: Verdict | None = None) -> Figures:
+        made = self.outcomes
+        members = made.within(None) if members is None else members
+        return Figures(
+            images=int(members.sum()),
+            units=len(np.unique(self.groups[members])),
+            accuracy=self.share(~made.wrong, members & (made.labels < len(made.critical))),
+            answered=self.share(made.accepted, members),
+            calls={call: self.share(at, members) for call, at in self._calls.items()},
+            bounds={n: self.rate(fails, of & members) for n, (of, fails) in self.marked.items()},
+            verdict=verdict,
         )
 
     @cached_property
-    def _marked(self) -> dict[str, tuple[Bools, Bools]]:
-        return {name: BOUNDS[name].count(self.outcomes) for name in self.bounds}
+    def verdicts(self) -> dict[str | None, Verdict | None]:
+        """On each stratum's claims, and under None on all the claims together."""
+        found = dict[str | None, list[Verdict]]()
+        for claims in (self.labels, self.triage) if self.mix is None else ():
+            for each in checks(limits_of(claims), self.outcomes.take(self.independent)):
+                for name in {None, each.stratum}:
+                    found.setdefault(name, []).append(verdict_on(each, flatters=self.flatters))
+        return {name: together(verdicts) for name, verdicts in found.items()}
+
+    @cached_property
+    def marked(self) -> dict[str, tuple[Bools, Bools]]:
+        """For each bound, the cases that it counts among, and those that fail if counted."""
+        return {name: BOUNDS[name].count(self.outcomes) for name in self.claimed}
+
+    @cached_property
+    def _calls(self) -> dict[Call, Bools]:
+        clear, urgent = self.outcomes.cleared, self.outcomes.urgent
+        if not self.triage:
+            return {}
+        return {"clear": clear, "unsure": ~clear & ~urgent, "urgent": urgent}

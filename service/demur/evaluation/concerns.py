@@ -1,28 +1,42 @@
 """What should stop a signature although no certificate is contradicted: what an average hides."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from demur.evaluation.breakdown import breakdowns, clearest, first_few
+from demur.claims.binomial import DELTA
+from demur.evaluation.cases import Cases
 from demur.evaluation.model_run import ModelRun
-from demur.evaluation.results import Concern, Evaluation, Rate, Reweighted, RiskResult
+from demur.evaluation.results import Concern, Evaluation, Figures, Rate, Served
 from demur.evaluation.subgroups import BLANK
-from demur.evaluation.verdicts import is_over, is_under_half
+from demur.evaluation.verdicts import chance_of_as_many, is_over, is_under_half
 from demur.policy.bounds import BOUNDS, levels
 from demur.text import percent
 
 _MOST_FOREIGN_ANSWERED = 0.1
+_NAMED = 2
+_Check = Callable[[Served, Cases], Iterator[str]]
 
 
-def concerns(found: Evaluation, run: ModelRun, site: Reweighted | None = None) -> list[Concern]:
+def concerns(found: Evaluation, run: ModelRun, site: Served | None) -> list[Concern]:
     """The gravest first. Each kind makes at most one, so that they fit on a page."""
-    hidden = _hidden(found, run)
+
+    def told(check: _Check, figures: Served | None = found) -> list[str]:
+        """Where series and single images share a fault, it is told of the series."""
+        for part, cases in zip(figures.parts if figures else (), run.served, strict=False):
+            if words := [*check(part, cases)]:
+                return [f"{part.kind.capitalize()}:"] * bool(found.series) + words
+        return []
+
     messages = {
-        "over_limit": _over_limits(found, run),
-        "over_limit_at_prevalence": _over_limits_at(site, found, run) if site else (),
-        "few_answers": _few_answers(found, run),
-        "unchecked": _unchecked(found, run),
-        "stratum": _strata(found, run),
-        **hidden,
+        "over_limit": told(_over_limits),
+        "over_limit_at_prevalence": told(_over_limits, site),
+        "few_answers": told(_few_answers),
+        "unchecked": _unchecked(run),
+        "stratum": told(_strata),
+        "critical_class": told(_critical_classes),
+        "subgroup": told(_subgroups),
+        "one_label": told(_one_label),
+        "one_subgroup": told(_one_subgroup),
+        "class": told(_classes),
         "foreign": _foreign(found),
         "absent_class": _absent_classes(found, run),
     }
@@ -30,98 +44,101 @@ def concerns(found: Evaluation, run: ModelRun, site: Reweighted | None = None) -
     return [Concern(kind=kind, message=text) for kind, text in joined.items() if text]
 
 
-def _hidden(found: Evaluation, run: ModelRun) -> dict[str, list[str]]:
-    """Where series and single images share a kind of fault, it is told of the series."""
-    parts, told = breakdowns(found, run), dict[str, list[str]]()
-    for part in parts:
-        prefix = ["Single images:" if part.what == "images" else "Series:"] * (len(parts) > 1)
-        for kind, sentences in part.hidden().items():
-            if not told.setdefault(kind, []) and (words := list(sentences)):
-                told[kind] = [*prefix, *words]
-    return told
+def _over_limits(part: Served, cases: Cases) -> Iterator[str]:
+    for name, rate in part.bounds.items():
+        title, limit, share = BOUNDS[name].title, cases.claimed[name].level, rate.share or 0
+        against = f"against a limit of {percent(limit)}."
+        if rate.estimated and share > limit:
+            yield f"{title} would be about {share:.1%} at your class mix, {against}"
+        elif not rate.estimated and (share > limit or rate.unit_count > limit * rate.unit_total):
+            counts = f"{rate.count:,} of {rate.total:,} {part.kind} ({share:.1%})"
+            if 0 < rate.unit_total < rate.total:
+                counts += f", and {rate.unit_count:,} of {rate.unit_total:,} groups"
+            yield f"{title} are {counts}, {against}"
 
 
-def _over_limits(found: Evaluation, run: ModelRun) -> Iterator[str]:
-    for name, rate in found.served_bounds.items():
-        yield from _over_limit(BOUNDS[name].title, rate, run.limits[name], "images")
-    if found.served_series and run.series_certificate:
-        for name, rate in found.served_series.bounds.items():
-            limit = run.series_certificate.bounds[name].level
-            yield from _over_limit(BOUNDS[name].title, rate, limit, "series")
-
-
-def _over_limit(title: str, rate: Rate, limit: float, what: str) -> Iterator[str]:
-    if rate.count > limit * rate.total or rate.unit_count > limit * rate.unit_total:
-        counts = f"{rate.count:,} of {rate.total:,} {what} ({rate.share:.1%})"
-        if 0 < rate.unit_total < rate.total:
-            share = rate.unit_count / rate.unit_total
-            counts += f", and {rate.unit_count:,} of {rate.unit_total:,} groups ({share:.1%})"
-        yield f"{title} are {counts}, against a limit of {percent(limit)}."
-
-
-def _unchecked(found: Evaluation, run: ModelRun) -> Iterator[str]:
+def _unchecked(run: ModelRun) -> Iterator[str]:
     """What the site asked for and did not get, or what this data cannot test."""
-    for name in levels(run.policy, "triage"):
-        if name not in run.limits:
+    main, policy = run.served[0], run.policy
+    for name in levels(policy, "triage"):
+        if name not in main.claimed:
             yield f"Triage is not fully certified: no image is {BOUNDS[name].failed}."
-    if run.policy.series and not (run.series_certificate or found.series_triage):
-        yield "No series is certified, so every one is referred."
-    elif run.policy.series and run.series is None:
+    if policy.series and main.kind != "series":
         yield "This data names no groups, so the claim on series was not checked."
-    elif run.series_certificate and not found.series:
+    elif policy.series and not main.claimed:
+        yield "No series is certified, so every one is referred."
+    elif main.units.labels_differ and run.classifier.info.series_certificates:
         yield "Some groups hold several classes, so the labels of series were not checked."
 
 
-def _strata(found: Evaluation, run: ModelRun) -> Iterator[str]:
-    for decision, part in found.checked.items():
-        asked = levels(run.policy) | levels(run.policy, "triage")
-        for bound in part.bounds:
-            limit = (
-                part.risk if bound == "errors" and isinstance(part, RiskResult) else asked[bound]
-            )
-            rates = {
-                n: each.bounds[bound] for n, each in part.strata.items() if bound in each.bounds
-            }
-            if over := {name: rate for name, rate in rates.items() if is_over(rate, limit)}:
-                what = "errors" if bound == "errors" else BOUNDS[bound].title.lower()
-                yield f"Strata with {what} over {percent(limit)}: {clearest(over, limit)}."
-        if none := [name or BLANK for name, each in part.strata.items() if not each.verdict]:
+def _strata(part: Served, cases: Cases) -> Iterator[str]:
+    for decision, rule in part.rules.items():
+        yield from _over(rule.strata, cases)
+        if none := [name or BLANK for name, each in rule.strata.items() if not each.verdict]:
             yield f"Strata that are not certified for {decision}: {first_few(none)}."
 
 
-def _over_limits_at(site: Reweighted, found: Evaluation, run: ModelRun) -> Iterator[str]:
-    yield from _over_limit_at(site.served_bounds(found.risk), run.limits, "")
-    if (estimate := site.series_at(found.series_risk)) and run.series_certificate:
-        limits = {name: count.level for name, count in run.series_certificate.bounds.items()}
-        yield from _over_limit_at(estimate.bounds, limits, " of series")
+def _subgroups(part: Served, cases: Cases) -> Iterator[str]:
+    return _over(part.named_subgroups, cases)
 
 
-def _over_limit_at(
-    shares: Mapping[str, float | None], limits: Mapping[str, float], what: str
-) -> Iterator[str]:
-    for name, share in shares.items():
-        if share and share > limits[name]:
-            yield (
-                f"{BOUNDS[name].title} would be about {share:.1%}{what} at your class mix, "
-                f"against a limit of {percent(limits[name])}."
-            )
+def _critical_classes(part: Served, cases: Cases) -> Iterator[str]:
+    critical = {each.name: each for each in part.classes if each.critical and each.images}
+    # One class alone is its own average, for a bound that counts critical cases.
+    return _over(critical, cases, None if len(critical) > 1 else "errors")
 
 
-def _few_answers(found: Evaluation, run: ModelRun) -> Iterator[str]:
-    decisions = (
-        ("series", found.units, found.served_series, run.series_certificate),
-        ("images", found.images, found.served, run.certificate),
-    )
-    for what, cases, served, certificate in decisions:
-        if served is None or certificate is None:
-            continue
-        if not served.answered:
-            yield f"None of the {cases:,} {what} was answered, so they check nothing."
-        elif is_under_half(served.errors.unit_total, found.units, certificate.accept_rate):
-            yield (
-                f"Only {served.answered:.1%} of the {what} were answered, against "
-                f"{certificate.expected_accept_rate:.1%} in calibration."
-            )
+def _over(parts: Mapping[str, Figures], cases: Cases, only: str | None = None) -> Iterator[str]:
+    for bound, claim in cases.claimed.items():
+        rates = {name: each.bounds[bound] for name, each in parts.items() if bound in each.bounds}
+        over = {name: rate for name, rate in rates.items() if is_over(rate, claim.level)}
+        if over and only in (None, bound):
+            named = _clearest(over, claim.level)
+            yield f"{BOUNDS[bound].title} are over {percent(claim.level)} for {named}."
+
+
+def _classes(part: Served, cases: Cases) -> Iterator[str]:
+    if not (risk := part.risk):
+        return
+    level = DELTA / len(part.classes)  # With many classes, some would be over by chance.
+    own = {each.name: each.bounds["errors"] for each in part.classes if not each.critical}
+    said = {each.name: each.false_labels for each in part.classes}
+    for words, rates in (("classes get a wrong label", own), ("labels are wrong", said)):
+        if over := {name: r for name, r in rates.items() if chance_of_as_many(r, risk) <= level}:
+            yield f"Some {words} more often than the limit: {_clearest(over, risk)}."
+
+
+def _few_answers(part: Served, cases: Cases) -> Iterator[str]:
+    if not cases.labels:
+        return
+    usual = cases.claimed["errors"].units / cases.labels[None].units
+    if not part.answered:
+        yield f"None of the {part.images:,} {part.kind} was answered, so they check nothing."
+    elif is_under_half(part.bounds["errors"].unit_total, part.units, usual):
+        yield f"Only {part.answered:.1%} were answered, against {usual:.1%} in calibration."
+
+
+def _one_label(part: Served, cases: Cases) -> Iterator[str]:
+    """Name a label that leaves all the others under half of their due share of answers."""
+    top = max(part.classes, key=lambda each: each.false_labels.total)
+    given, due = top.false_labels, top.images / part.images
+    if (every := part.bounds.get("errors")) and is_under_half(
+        every.unit_total - given.unit_total, every.unit_total, 1 - due
+    ):
+        yield (
+            f"{given.total:,} of the {every.total:,} answers are {top.name}, against {due:.0%} "
+            f"of the {part.kind}."
+        )
+
+
+def _one_subgroup(part: Served, cases: Cases) -> Iterator[str]:
+    if not part.answered:
+        return
+    for name, each in part.named_subgroups.items():
+        if is_under_half(each.bounds["errors"].unit_total, each.units, part.answered):
+            share = f"{each.answered:.0%} of {part.kind}"
+            yield f"For {name}, {share} are answered, against {part.answered:.0%}."
+            return
 
 
 def _foreign(found: Evaluation) -> Iterator[str]:
@@ -139,3 +156,14 @@ def _absent_classes(found: Evaluation, run: ModelRun) -> Iterator[str]:
         yield f"Calibration had no image of {first_few(absent)}, so the claim does not cover them."
     if absent := [c.name for c in found.classes if not c.images and calibrated.get(c.name)]:
         yield f"This data has no image of {first_few(absent)}, so it checks nothing about them."
+
+
+def _clearest(rates: Mapping[str, Rate], limit: float) -> str:
+    """List rates with their counts, those most clearly above `limit` first."""
+    names = sorted(rates, key=lambda name: chance_of_as_many(rates[name], limit))
+    return first_few([f"{name} ({rates[name].count:,} of {rates[name].total:,})" for name in names])
+
+
+def first_few(items: Sequence[str]) -> str:
+    more = len(items) - _NAMED
+    return ", ".join(items[:_NAMED]) + (f" and {more:,} more" if more > 0 else "")

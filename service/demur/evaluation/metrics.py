@@ -12,12 +12,6 @@ _AUSC_GRID = np.linspace(0.05, 1, 200)
 _BINS = 15
 
 
-def share(events: Bools, *, among: Bools, weights: Floats | float = 1) -> float | None:
-    """The share of events among the marked images, or None if there are none."""
-    total = np.sum(weights * among)
-    return float(np.sum(weights * (events & among)) / total) if total else None
-
-
 def accuracy(guesses: Ints, labels: Ints) -> float:
     return float(np.mean(guesses == labels))
 

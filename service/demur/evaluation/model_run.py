@@ -15,26 +15,22 @@ from demur.evaluation.cases import Cases
 from demur.evaluation.results import DataIdentity
 from demur.inference.classifier import Classifier
 from demur.inference.dataset_scores import ScoredImages, score_images
-from demur.inference.terms import Terms
-from demur.policy.bounds import levels
 from demur.policy.decision import Verdicts, decide
-from demur.policy.rules import outcomes_under
 from demur.policy.scored import ScoreTable
 from demur.policy.series import as_series, rows_of_series
 from demur.policy.strata import cuts_under
 from demur.policy.units import Setting, Units, one_per_group
 from demur.progress import SILENT, Progress
-from demur.schema.answer import OTHER, CertifiedBound, Unit
-from demur.schema.arrays import Bools, Floats, Ints
-from demur.schema.certificates import Certificate
-from demur.schema.manifest import Certified, Policy
+from demur.schema.answer import OTHER, Unit
+from demur.schema.arrays import Bools, Ints
+from demur.schema.manifest import Policy
 
 
 @dataclass(frozen=True)
 class ModelRun:
     classifier: Classifier
-    terms: Terms
-    series_terms: Terms | None
+    risk: float | None
+    """What a request would name, if not the model's own."""
     scored: ScoredImages
     table: ScoreTable
     names: Sequence[str]
@@ -66,8 +62,7 @@ class ModelRun:
         scored = score_images(model.scorer, tuning, data, model.critical, progress)
         return cls(
             classifier=model,
-            terms=model.terms(usual_risk=risk),
-            series_terms=model.terms(usual_risk=risk, series=True) if model.policy.series else None,
+            risk=risk,
             scored=scored,
             table=score_table(scored.evidence, scored.probabilities, data, model.policy),
             names=data.names,
@@ -78,14 +73,6 @@ class ModelRun:
             calibration_images=None if reused is None else int(reused.sum()),
             data=DataIdentity(name=name, fingerprint=_fingerprint(data), left_out=left_out),
         )
-
-    @property
-    def certificate(self) -> Certificate | None:
-        return self.terms.certificate
-
-    @property
-    def series_certificate(self) -> Certificate | None:
-        return self.series_terms.certificate if self.series_terms else None
 
     @property
     def labels(self) -> Ints:
@@ -106,7 +93,7 @@ class ModelRun:
 
     @cached_property
     def verdicts(self) -> Verdicts:
-        cut = cuts_under(self.terms.labels, self.images.undecided.strata)("accept_from")
+        cut = cuts_under(self.images.labels, self.images.outcomes.strata)("accept_from")
         gates, critical = self._setting.gates, self.classifier.critical
         return decide(self.scored.evidence, gates=gates, threshold=cut, critical=critical)
 
@@ -132,61 +119,43 @@ class ModelRun:
         known = self.labels < len(self.classifier.info.classes)
         return known if known.any() else ~known
 
-    @property
-    def truly_critical(self) -> Bools:
-        return self.critical[self.labels]
-
     @cached_property
-    def critical_score(self) -> Floats:
-        return np.asarray(self.scored.probabilities.sum(1, where=self.classifier.critical))
-
-    @cached_property
-    def images(self) -> Units:
-        return Units.of_images(self.table, self._setting, self.unit)
-
-    @cached_property
-    def series(self) -> Units | None:
-        """Each group, replayed as one series. None without groups, or a model for series."""
-        is_possible = self.policy.series and self.unit == "group"
-        return as_series(self.table, self._setting) if is_possible else None
-
-    @cached_property
-    def claimed(self) -> dict[str, CertifiedBound]:
-        """Every bound that is claimed of single images, with its level and calibration counts."""
-        labels, rule = self.certificate, self.classifier.info.triage
-        return (labels.bounds if labels else {}) | (rule.bounds if rule else {})
-
-    @property
-    def limits(self) -> dict[str, float]:
-        return {name: count.level for name, count in self.claimed.items()}
-
-    @cached_property
-    def served(self) -> Cases:
-        """The images as they are served, with the bounds on both labels and triage."""
-        cases = self.under(self.terms.labels, self.terms.triage)
-        return replace(cases, bounds=[*{**levels(self.policy), **self.claimed}])
-
-    def under(self, *certified: Certified, series: bool = False) -> Cases:
-        """The images, or the series, as these claims decide them."""
-        units, rows, independent = self.images, np.arange(len(self.labels)), self.independent
-        if series:
-            assert self.series
-            units, rows = self.series, np.array([each[0] for each in rows_of_series(self.groups)])
-            independent = np.ones(len(rows), bool)
+    def images(self) -> Cases:
+        terms = self.classifier.terms(usual_risk=self.risk)
         return Cases(
-            outcomes_under(self.policy, units, *certified),
-            rows,
-            independent,
-            bounds=[name for claims in certified if claims for name in claims[None].bounds],
+            "images",
+            self.policy,
+            Units.of_images(self.table, self._setting, self.unit),
+            rows=np.arange(len(self.labels)),
+            groups=self.groups,
+            independent=self.independent,
+            critical_scores=self.scored.probabilities.sum(1, where=self.classifier.critical),
             flatters=bool(self.seen or self.calibration_images),
+            labels=terms.labels,
+            triage=terms.triage,
         )
 
-    def at_each_risk(self, *, series: bool = False) -> list[tuple[Certified, Cases]]:
-        """Each set of claims on labels that this data can check, and what it decides."""
-        if series and (self.series is None or self.series.labels_differ):
-            return []
-        certified = self.classifier.graph.calibration.certified("label", series=series)
-        return [(claims, self.under(claims, series=series)) for claims in certified]
+    @cached_property
+    def served(self) -> list[Cases]:
+        """Each group as one series, if the model and the data have them, and then the images."""
+        if not self.policy.series or self.unit != "group":
+            return [self.images]
+        units, rows = as_series(self.table, self._setting), rows_of_series(self.groups)
+        terms = self.classifier.terms(usual_risk=self.risk, series=True)
+        scores, first = self.images.critical_scores, np.array([each[0] for each in rows])
+        series = Cases(
+            "series",
+            self.policy,
+            units,
+            rows=first,
+            groups=self.groups[first],
+            independent=np.ones(len(rows), bool),
+            critical_scores=np.array([scores[each[: self.policy.series]].max() for each in rows]),
+            flatters=self.images.flatters,
+            labels={} if units.labels_differ else terms.labels,
+            triage=terms.triage,
+        )
+        return [series, self.images]
 
     def at_site(self, site: str) -> Self:
         sites = np.full(len(self.labels), site, dtype=object)

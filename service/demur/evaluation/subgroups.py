@@ -1,4 +1,4 @@
-"""The figures for each value of a table's column, such as the clinic or the patient's age."""
+"""Divide the data by a table's column, such as the clinic or the patient's age."""
 
 import re
 from collections import Counter
@@ -6,10 +6,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from demur.evaluation import results
-from demur.evaluation.cases import Cases
-from demur.evaluation.metrics import share
-from demur.evaluation.model_run import ModelRun
 from demur.schema.arrays import Bools
 from demur.schema.errors import UsageError
 
@@ -60,31 +56,3 @@ def _name_numbers(numbers: Mapping[str, float], counts: Mapping[str, int]) -> di
         ends = dict.fromkeys(f"{end:.15g}" for end in values[bins == each][[0, -1]])
         names[each] = " to ".join(ends)
     return {text: names[each] for text, each in zip(texts, bins.tolist(), strict=True)}
-
-
-def subgroups(run: ModelRun, cases: Cases) -> dict[str, dict[str, results.Subgroup]]:
-    """One image is drawn from each group first, so a group counts in only one subgroup's bounds.
-
-    A series belongs where its first frame does.
-    """
-    found, known = {}, run.known[cases.rows]
-    has_triage = cases is run.served and bool(run.terms.triage)
-    for column, cells in run.values.items():
-        parts = divide(
-            column, [cells[row] for row in cases.rows], binned=column != run.policy.strata
-        )
-        found[column] = {
-            value: _of(cases, members, known, has_triage) for value, members in parts.items()
-        }
-    return found
-
-
-def _of(cases: Cases, members: Bools, known: Bools, has_triage: bool) -> results.Subgroup:
-    return results.Subgroup(
-        images=int(members.sum()),
-        units=int(members[cases.independent].sum()),
-        accuracy=share(~cases.outcomes.wrong, among=members & known),
-        answered=float(cases.outcomes.accepted[members].mean()),
-        cleared=share(cases.outcomes.cleared, among=members) if has_triage else None,
-        **results.by_bound(cases.rates(within=members)),
-    )

@@ -1,66 +1,38 @@
 """Triage as a screening test: its sensitivity, specificity, predictive values and ROC curve."""
 
-from typing import get_args
-
 import numpy as np
 
 from demur.evaluation import intervals, results
 from demur.evaluation.cases import Cases
-from demur.evaluation.model_run import ModelRun
-from demur.policy.series import rows_of_series
-from demur.schema.answer import Call
-from demur.schema.arrays import Bools, Floats, Ints
+from demur.schema.arrays import Bools, Floats
 
 _ROC_STEPS = 50
 
 
-def triage(run: ModelRun, *, series: bool = False) -> results.TriageResult | None:
-    terms = run.series_terms if series else run.terms
-    if not terms or not terms.triage or (series and not run.series):
-        return None
-    cases, scores = run.under(terms.triage, series=series), run.critical_score
-    if series:
-        scores = np.array(
-            [scores[rows[: run.policy.series]].max() for rows in rows_of_series(run.groups)]
-        )
-    truly, groups = cases.outcomes.truly_critical, run.groups[cases.rows]
-    fields = {
-        "bounds": cases.rates(),
-        "critical_calls": cases.outcomes.calls(truly),
-        "safe_calls": cases.outcomes.calls(~truly),
-        "auroc": intervals.auroc(scores, truly, groups),
-        "roc": roc(scores, truly),
-    }
-    judged = cases.judge(terms.triage, run.policy.sites)
-    return results.TriageResult.model_validate(dict(screening(cases, groups)) | fields | judged)
-
-
-def screening(cases: Cases, groups: Ints, at_site: Floats | None = None) -> results.Screening:
-    """The figures on these cases, or when each counts as much as its weight `at_site`."""
-    weights = np.ones(len(groups)) if at_site is None else at_site
+def screening(cases: Cases, figures: results.RuleFigures) -> results.TriageFigures:
+    made, truly = cases.outcomes, cases.outcomes.truly_critical
 
     def estimate(events: Bools, among: Bools) -> results.Estimate | None:
-        return intervals.share(events, weights * among, groups)
+        return intervals.share(events, cases.weights * among, cases.groups)
 
     def predictive(truth: Bools, called: Bools) -> results.Estimate | None:
         right, wrong = estimate(called, truth), estimate(called, ~truth)
-        if (found := estimate(truth, called)) and right and wrong and at_site is not None:
-            return intervals.posterior(np.average(truth, weights=weights), right, wrong)
+        if (found := estimate(truth, called)) and right and wrong and cases.mix is not None:
+            return intervals.posterior(cases.share(truth) or 0, right, wrong)
         return found
 
-    outcomes = cases.outcomes
-    cleared, urgent, truly = outcomes.cleared, outcomes.urgent, outcomes.truly_critical
-    made = zip(get_args(Call), (cleared, ~cleared & ~urgent, urgent), strict=True)
-    return results.Screening(
-        prevalence=np.average(truly, weights=weights),
-        calls={name: np.average(called, weights=weights) for name, called in made},
-        shares=cases.shares(weights),
-        sensitivity=estimate(~cleared, truly),
-        specificity=estimate(cleared, ~truly),
-        npv=predictive(~truly, cleared),
-        urgent_sensitivity=estimate(urgent, truly),
-        urgent_specificity=estimate(~urgent, ~truly),
-        ppv=predictive(truly, urgent),
+    as_found = cases.mix is None
+    return results.TriageFigures(
+        **dict(figures),
+        prevalence=cases.share(truly) or 0,
+        sensitivity=estimate(~made.cleared, truly),
+        specificity=estimate(made.cleared, ~truly),
+        npv=predictive(~truly, made.cleared),
+        urgent_sensitivity=estimate(made.urgent, truly),
+        urgent_specificity=estimate(~made.urgent, ~truly),
+        ppv=predictive(truly, made.urgent),
+        auroc=intervals.auroc(cases.critical_scores, truly, cases.groups) if as_found else None,
+        roc=roc(cases.critical_scores, truly) if as_found else [],
     )
 
 

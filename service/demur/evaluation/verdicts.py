@@ -4,6 +4,17 @@ from collections.abc import Iterable
 
 from demur.claims.binomial import DELTA, p_value
 from demur.evaluation.results import Rate, Verdict
+from demur.policy.checks import Check
+
+
+def verdict_on(check: Check, *, flatters: bool) -> Verdict:
+    """Images that flatter a model can still disprove its claim, but never support it."""
+    low, high = check.interval()
+    if low > check.level:
+        return "contradicted"
+    if flatters:
+        return "not_independent"
+    return "confirmed" if high <= check.level else "consistent"
 
 
 def together(verdicts: Iterable[Verdict]) -> Verdict | None:

@@ -35,9 +35,10 @@ class Table(NamedTuple):
 
     @classmethod
     def of(cls, rows: Iterable[Mapping[str, str]]) -> Self:
-        """Build a table from rows that each map the same headings to their cells."""
+        """Build a table from rows that map headings to cells. A missing cell is a dash."""
         listed = list(rows)
-        return cls([*listed[0]] if listed else [], [[*row.values()] for row in listed])
+        header = [*dict.fromkeys(name for row in listed for name in row)]
+        return cls(header, [[row.get(name, "-") for name in header] for row in listed])
 
 
 class Section(NamedTuple):

@@ -11,10 +11,9 @@ from demur.bundle.seen import Seen
 from demur.certify.guards import refuse_seen, selection_bias, without_repeats
 from demur.datasets import Example, label_indices, with_other
 from demur.datasets.loading import UNLABELLED, load_images, read_unlabelled
-from demur.evaluation.assessment import assess, compare
-from demur.evaluation.concerns import concerns
+from demur.evaluation.assessment import assess, compare, findings
+from demur.evaluation.class_mix import complete_mix
 from demur.evaluation.model_run import ModelRun
-from demur.evaluation.prevalence import complete_mix, reweight
 from demur.evaluation.results import Findings
 from demur.evaluation.subgroups import divide
 from demur.inference.classifier import Classifier
@@ -127,21 +126,15 @@ def evaluate(
     if old:
         old_known, old_others = run_all(old)
         comparison = compare(known, old_known, old_figures=assess(old_known, ood=old_others))
-    found = assess(known, ood=others)
-    reweighted = reweight(known, prevalence) if prevalence else None
-    findings = Findings(
-        **dict(found) | {"warnings": concerns(found, known, reweighted)},
-        against=comparison,
-        prevalence=reweighted,
-    )
+    found = findings(known, ood=others, prevalence=prevalence, against=comparison)
     if report:
-        page = ReportData(findings, known, others, pictured=examples if thumbnails else None)
+        page = ReportData(found, known, others, pictured=examples if thumbnails else None)
         try:
             write_report(page, Path(report))
         except DemurError as error:
-            raise ReportError(str(error), findings) from error
+            raise ReportError(str(error), found) from error
         progress.note(f"Wrote {report}")
-    return findings
+    return found
 
 
 def _with_sites(

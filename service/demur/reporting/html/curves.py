@@ -6,7 +6,7 @@ import numpy as np
 
 from demur.evaluation import metrics
 from demur.evaluation.model_run import ModelRun
-from demur.evaluation.results import Evaluation, TriageResult
+from demur.evaluation.results import Evaluation, TriageFigures
 from demur.reporting.html.charts import Axis, Chart, Series, chart
 from demur.text import percent
 
@@ -20,10 +20,11 @@ def risk_coverage(found: Evaluation) -> Chart:
     risks = [point.risk for point in found.risk_coverage]
     series = [Series("Selection score alone", coverages, risks)]
     # Several risks often share one threshold. The point is named for the lowest of them.
-    points = {(each.answered, each.errors.share or 0): each for each in found.certificates[::-1]}
+    risks_down = found.certificates[::-1]
+    points = {(each.answered or 0, each.bounds["errors"].share or 0): each for each in risks_down}
     if points:
         answered, errors = zip(*points, strict=True)
-        labels = [percent(each.risk) for each in points.values()]
+        labels = [percent(each.risk or 0) for each in points.values()]
         series.append(Series("Certified points", answered, errors, "points", labels))
     if found.risk:
         series.append(Series("Risk claimed", [0, 1], [found.risk] * 2, "guide"))
@@ -44,7 +45,7 @@ def reliability(run: ModelRun) -> tuple[Chart, int]:
     return chart("Reliability", series, x=x, y=y), min(int(members.sum()) for members in bins)
 
 
-def roc(found: TriageResult) -> Chart:
+def roc(found: TriageFigures) -> Chart:
     alarms, hits = [1 - p.specificity for p in found.roc], [p.sensitivity for p in found.roc]
     series = [Series("Score alone", alarms, hits), Series("Chance", [0, 1], [0, 1], "guide")]
     served = {

@@ -4,9 +4,9 @@ from datetime import date
 from pathlib import Path
 
 from demur.reporting import bundle_tables, evaluation_tables, rule_tables
-from demur.reporting.html import bound_table, curves, matrices, sign_off
+from demur.reporting.html import curves, matrices, sign_off
+from demur.reporting.html.headline import headline
 from demur.reporting.html.report_data import ReportData
-from demur.reporting.html.standing import standing
 from demur.reporting.html.thumbnails import accepted_errors
 from demur.reporting.templating import render
 from demur.schema.errors import DemurError
@@ -21,11 +21,10 @@ def write_report(report: ReportData, file: Path) -> None:
         bundle_tables=bundle_tables,
         rules=rule_tables,
         tables=evaluation_tables,
-        bound_table=bound_table,
         curves=curves,
         matrices=matrices,
         sign_off=sign_off,
-        standing=standing(report),
+        headline=headline(report),
     )
     try:
         file.parent.mkdir(parents=True, exist_ok=True)

@@ -2,15 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 from demur.bundle.contents import Bundle
 from demur.certify.calibration import drawn_rows
 from demur.datasets import Example
 from demur.datasets.labelled import LabelledImages
-from demur.evaluation.assessment import assess
-from demur.evaluation.breakdown import Breakdown, breakdowns
+from demur.evaluation.assessment import findings
 from demur.evaluation.model_run import ModelRun
 from demur.evaluation.results import Findings
 from demur.inference.classifier import Classifier
@@ -32,10 +30,6 @@ class ReportData:
     pictured: Sequence[Example] | None = None
     """Where thumbnails come from. None keeps pixels and file names out of the report."""
 
-    @cached_property
-    def breakdowns(self) -> list[Breakdown]:
-        return breakdowns(self.findings, self.run)
-
     @classmethod
     def of_calibration(
         cls,
@@ -56,5 +50,4 @@ class ReportData:
         run = ModelRun.of(
             model, counted, progress=progress, name="its calibration split", seed=seed
         )
-        findings = Findings(**dict(assess(run, ood={})), against=None)
-        return cls(findings, run, {}, is_calibration=True)
+        return cls(findings(run, ood={}), run, {}, is_calibration=True)

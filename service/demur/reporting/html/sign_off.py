@@ -2,17 +2,23 @@
 
 import re
 import textwrap
-from collections import Counter
-from collections.abc import Callable
-from typing import get_args
+from collections.abc import Callable, Iterator
 
-from demur.evaluation.breakdown import Breakdown
-from demur.evaluation.results import ClassResult, Findings
+import numpy as np
+
+from demur.claims.binomial import p_value
+from demur.evaluation.cases import Cases
+from demur.evaluation.results import Figures, Findings, Served
+from demur.evaluation.verdicts import chance_of_as_many, is_over
+from demur.policy.bounds import BOUNDS
 from demur.reporting.bundle_tables import Table
+from demur.reporting.evaluation_tables import PAGE, rate_text, share_text
+from demur.reporting.html.charts import short
 from demur.reporting.html.matrices import class_names
 from demur.reporting.html.report_data import ReportData
-from demur.schema.answer import Call
+from demur.schema.arrays import Bools
 from demur.schema.manifest import Manifest
+from demur.text import percent
 
 _LONGEST_USE = 330
 _MOST_CRITICAL_ROWS = 4
@@ -32,14 +38,83 @@ def intended_use(manifest: Manifest) -> str:
     return textwrap.shorten(first, _LONGEST_USE, placeholder=" … (in full on the last page)")
 
 
+def counts(report: ReportData) -> Table:
+    """A row for each bound that is claimed, from its limit to its worst subgroup."""
+    found, site = report.findings, report.findings.prevalence
+    at_site = site.parts if site else [None] * len(found.parts)
+    parts = zip(found.parts, report.run.served, at_site, strict=True)
+    header, rows = Table.of(row for each in parts for row in _counts(*each))
+    used = [
+        place
+        for place, name in enumerate(header)
+        if any(row[place] for row in rows) and not (report.is_calibration and name == "Evaluation")
+    ]
+    return Table([header[i] for i in used], [[row[i] for i in used] for row in rows])
+
+
+def _counts(part: Served, cases: Cases, site: Served | None) -> Iterator[dict[str, str]]:
+    def row(title: str, cell: Callable[[Figures], str], *others: str) -> dict[str, str]:
+        title = f"Series: {title.lower()}" if part.kind == "series" else title
+        (limit, calibrated, worst), groups = others, part.named_subgroups
+        return {
+            "": title,
+            "Limit": limit,
+            "Calibration": calibrated,
+            "Evaluation": cell(part),
+            "At your\nclass mix": cell(site) if site else "",
+            "Worst subgroup": worst and f"{short(worst)}\n{cell(groups[worst])}",
+        }
+
+    def share(title: str, of: Callable[[Figures], float | None], usual: float) -> dict[str, str]:
+        return row(title, lambda f: share_text(of(f)), "", share_text(usual), _least(part, of))
+
+    def bound(name: str) -> dict[str, str]:
+        claim = cases.claimed[name]
+        limit, counted = percent(claim.level), f"{claim.failures:,}/{claim.units:,}"
+        worst = _worst(part, name, claim.level)
+        return row(
+            BOUNDS[name].title, lambda f: rate_text(f.bounds[name], PAGE), limit, counted, worst
+        )
+
+    if cases.labels:
+        usual = cases.claimed["errors"].units / cases.labels[None].units
+        yield share("Answered", lambda each: each.answered, usual)
+    if whole := cases.triage.get(None):
+        usual = (whole.critical_calls["clear"] + whole.safe_calls["clear"]) / whole.units
+        yield share("Called clear", lambda each: each.calls["clear"], usual)
+    yield from map(bound, cases.claimed)
+
+
+def _worst(part: Served, bound: str, limit: float) -> str:
+    """The subgroup with the strongest evidence of a rate above the whole data's or the limit.
+
+    The highest rate alone would name whichever has one image and one error.
+    """
+    rates = {n: e.bounds[bound] for n, e in part.named_subgroups.items() if e.bounds[bound].count}
+    if not any(is_over(rate, limit) for rate in rates.values()):
+        limit = part.bounds[bound].share or 0
+    return min(rates, key=lambda name: chance_of_as_many(rates[name], limit), default="")
+
+
+def _least(part: Served, share_of: Callable[[Figures], float | None]) -> str:
+    """The subgroup with the strongest evidence of a share below the whole data's."""
+    overall, groups = share_of(part), part.named_subgroups
+
+    def chance(name: str) -> tuple[float, float]:
+        share, units = share_of(groups[name]) or 0, groups[name].units
+        return p_value(errors=round(share * units), units=units, risk=overall or 0), share
+
+    return min(groups, key=chance, default="") if overall else ""
+
+
 def class_mix(report: ReportData, most_rows: int | None = None) -> tuple[Table, list[str] | None]:
     """Each class's share of the images and of the answers, and a row for those that do not fit."""
     found, calibrated = report.findings, report.run.classifier.info.class_counts
-    part, names = report.breakdowns[0], class_names(report.run)
+    part, names = found.parts[0], class_names(report.run)
     classes = part.classes
     mixes = {"Calibration": [calibrated.get(c.name, 0) / sum(calibrated.values()) for c in classes]}
     if not report.is_calibration:
-        mixes["Evaluated"] = [each.images / part.cases for each in classes]
+        mixes["Evaluated"] = [each.images / part.images for each in classes]
     if found.prevalence:
         mixes["Your mix"] = [found.prevalence.mix[each.name] for each in classes]
     answers = [each.false_labels.total for each in classes]
@@ -59,36 +134,31 @@ def class_mix(report: ReportData, most_rows: int | None = None) -> tuple[Table, 
     return Table(["Class", *mixes, "Wrong"], [row(names[i], [i]) for i in shown]), others
 
 
-def critical_cases(part: Breakdown) -> Table:
+def critical_cases(report: ReportData) -> Table:
     """What became of the truly critical cases. The classes with the most misses come first."""
+    cases, classes = report.run.served[0], report.run.classes
+    made = cases.outcomes
+    missed = made.accepted & ~made.critical[made.guesses]
+    fates = {
+        cases.kind.capitalize(): made.within(None),
+        "Right\nlabel": made.accepted & ~made.wrong,
+        "Other\ncritical label": made.accepted & made.wrong & ~missed,
+        "Safe label:\nmissed": missed,
+        "No\nlabel": ~made.accepted,
+    }
 
-    def row(name: str, members: list[ClassResult]) -> dict[str, str]:
-        def total(count: Callable[[ClassResult], int]) -> str:
-            return f"{sum(map(count, members)):,}"
+    def row(name: str, members: Bools) -> dict[str, str]:
+        counts = {title: int(np.sum(marked & members)) for title, marked in fates.items()}
+        calls = made.calls(members).items() if cases.triage else ()
+        counts |= {f"Called\n{call}": count for call, count in calls}
+        return {"Truly": name} | {title: f"{count:,}" for title, count in counts.items()}
 
-        labels = {
-            "Truly": name,
-            part.what.capitalize(): total(lambda each: each.images),
-            "Right\nlabel": total(lambda each: each.errors.total - each.errors.count),
-            "Other\ncritical label": total(lambda each: each.errors.count - each.missed),
-            "Safe label:\nmissed": total(lambda each: each.missed),
-            "No\nlabel": total(lambda each: each.images - each.errors.total),
-        }
-        calls = sum((Counter(each.calls or {}) for each in members), Counter[str]())
-        return labels | {
-            f"Called\n{call}": f"{calls[call]:,}" for call in get_args(Call) if calls_made
-        }
-
-    critical = sorted((c for c in part.classes if c.critical), key=_misses, reverse=True)
-    calls_made = any(each.calls for each in critical)
-    rows = [row(each.name, [each]) for each in critical[: _MOST_CRITICAL_ROWS - 1]]
-    if len(critical) > 1:
-        rows.append(row(f"All {len(critical):,} critical classes", critical))
+    critical = {classes[index]: made.labels == index for index in np.flatnonzero(made.critical)}
+    names = sorted(critical, key=lambda name: -np.sum(critical[name] & (missed | made.cleared)))
+    rows = [row(name, critical[name]) for name in names[: _MOST_CRITICAL_ROWS - 1]]
+    if len(names) > 1:
+        rows.append(row(f"All {len(names):,} critical classes", made.truly_critical))
     return Table.of(rows)
-
-
-def _misses(each: ClassResult) -> int:
-    return each.missed + (each.calls["clear"] if each.calls else 0)
 
 
 def screening(found: Findings) -> str:

@@ -7,32 +7,37 @@ from demur.evaluation.results import Verdict
 from demur.reporting.html.report_data import ReportData
 
 
-class Standing(NamedTuple):
+class Headline(NamedTuple):
     tone: Literal["good", "plain", "caution", "bad"]
-    headline: str
+    title: str
     words: str
 
 
-def standing(report: ReportData) -> Standing:
+def headline(report: ReportData) -> Headline:
     """The gravest thing that is true. "Confirmed" needs every other one to be false."""
     found = report.findings
     images = f"{found.images:,} images"
     if found.seen_in_all_sets:
-        return Standing(
+        return Headline(
             "bad",
             "Seen data",
             f"The model was fitted or tuned on {found.seen_in_all_sets:,} of the images or on "
             "their groups, so the figures flatter it. Do not sign on them.",
         )
-    verdicts = found.verdicts
-    if not verdicts and report.run.series_certificate is None:
-        return Standing("bad", "Not certified", f"The model answered none of the {images}.")
-    has_labels = bool(found.served or report.run.series_certificate)
+    verdicts = {
+        name + " of series" * (part.kind == "series"): rule.verdict
+        for part in found.parts
+        for name, rule in part.rules.items()
+        if rule.verdict
+    }
+    has_labels = bool(found.labels or report.run.classifier.info.series_certificates)
+    if not verdicts and not has_labels:
+        return Headline("bad", "Not certified", f"The model answered none of the {images}.")
     if report.is_calibration and not has_labels:
         words = "Every image is referred. Triage stands apart, but these images do not check it."
-        return Standing("bad", "Labels are not certified", words)
+        return Headline("bad", "Labels are not certified", words)
     if report.is_calibration:
-        return Standing(
+        return Headline(
             "caution",
             "Computed on the calibration split",
             f"The thresholds were certified on these same {images}, so their figures are no "
@@ -40,9 +45,9 @@ def standing(report: ReportData) -> Standing:
         )
     if failed := _named(verdicts, "contradicted"):
         words = f"These {images} disprove the claim on {failed} for their kind. Do not rely on it."
-        return Standing("bad", "Contradicted", words)
+        return Headline("bad", "Contradicted", words)
     if found.calibration_images:
-        return Standing(
+        return Headline(
             "caution",
             "Calibration data",
             f"The thresholds were certified on {found.calibration_images:,} of these {images} or "
@@ -55,15 +60,15 @@ def standing(report: ReportData) -> Standing:
     ]
     finding = f"these {images} {', and '.join(findings) or 'check no claim'}."
     if not has_labels:
-        return Standing("caution", "Labels are not certified", f"On average, {finding}")
+        return Headline("caution", "Labels are not certified", f"On average, {finding}")
     if count := len(found.warnings):
-        headline = f"{count} warning{'s' * (count > 1)} to weigh before signing"
-        return Standing("caution", headline, f"On average, {finding} But:")
+        title = f"{count} warning{'s' * (count > 1)} to weigh before signing"
+        return Headline("caution", title, f"On average, {finding} But:")
     # Triage is set right at its limits, so even a sound rule can seldom be proven again.
-    if all(verdict == "confirmed" for name, verdict in verdicts.items() if name != "triage"):
+    if all(verdict == "confirmed" for name, verdict in verdicts.items() if "triage" not in name):
         scope = f" for {_named(verdicts, 'confirmed')}" * ("consistent" in verdicts.values())
-        return Standing("good", f"Confirmed{scope}", f"By themselves, {finding}")
-    return Standing("plain", "Consistent", f"By themselves, {finding}")
+        return Headline("good", f"Confirmed{scope}", f"By themselves, {finding}")
+    return Headline("plain", "Consistent", f"By themselves, {finding}")
 
 
 def _named(verdicts: Mapping[str, Verdict], wanted: str) -> str:

@@ -1,4 +1,4 @@
-"""Estimate an evaluation's figures at another class mix, assuming that no class changes in look."""
+"""Weights that turn the data's class mix into another."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,15 +6,8 @@ import numpy as np
 from scipy.special import gammaincinv
 
 from demur.claims.binomial import DELTA
-from demur.evaluation import results
-from demur.evaluation.assessment import decision_mix
-from demur.evaluation.cases import Cases
-from demur.evaluation.metrics import share
-from demur.evaluation.model_run import ModelRun
-from demur.evaluation.triage import screening
 from demur.schema.arrays import Bools, Floats, Ints
 from demur.schema.errors import UsageError
-from demur.schema.manifest import Certified
 
 # Shares are typed to a few digits, so they may miss 1 by this much.
 _ROUNDING = 0.02
@@ -42,31 +35,13 @@ def complete_mix(shares: Mapping[str, float], *, classes: Sequence[str], labels:
     return whole
 
 
-def reweight(run: ModelRun, shares: Mapping[str, float]) -> results.Reweighted:
-    accepted, triage = run.verdicts.accepted, run.terms.triage
-    mix = complete_mix(shares, classes=run.classes, labels=run.labels)
-    weights = _per_image(mix, run.labels)[run.labels]
-    return results.Reweighted(
-        mix=dict(zip(run.classes, mix.tolist(), strict=True)),
-        accuracy=float(weights @ ~run.wrong),
-        certificates=[_at_risk(*each, mix) for each in run.at_each_risk()],
-        series=[_at_risk(*each, mix) for each in run.at_each_risk(series=True)],
-        decisions=decision_mix(run, weights),
-        false_labels={
-            name: share(run.wrong, among=accepted & (run.guesses == index), weights=weights)
-            for index, name in enumerate(run.classes)
-        },
-        triage=screening(run.under(triage), run.groups, weights) if triage else None,
-    )
-
-
 def weighted_upper_bound(mix: Floats, labels: Ints, events: Bools, *, among: Bools) -> float:
     """Fay and Feuer's gamma bound on a reweighted rate. Approximate: it takes `among` as known.
 
     It allows for one more event in the class whose images weigh the most, so a class that is
     common at the site and rare here cannot look safe by luck.
     """
-    per_class = _per_image(mix, labels)
+    per_class = per_case(mix, labels)
     weights = per_class[labels]
     if not (total := weights @ among):
         return 1.0
@@ -75,18 +50,5 @@ def weighted_upper_bound(mix: Floats, labels: Ints, events: Bools, *, among: Boo
     return min(1.0, float(gammaincinv(mean**2 / variance, 1 - DELTA) * variance / mean / total))
 
 
-def _per_image(mix: Floats, labels: Ints) -> Floats:
+def per_case(mix: Floats, labels: Ints) -> Floats:
     return mix / np.maximum(np.bincount(labels, minlength=len(mix)), 1)
-
-
-def _at_risk(claims: Certified, cases: Cases, mix: Floats) -> results.ReweightedRisk:
-    made = cases.outcomes
-    weights, drawn = _per_image(mix, made.labels)[made.labels], cases.independent
-    return results.ReweightedRisk(
-        risk=claims[None].risk,
-        answered=float(weights @ made.accepted),
-        upper_bound=weighted_upper_bound(
-            mix, made.labels[drawn], made.wrong[drawn], among=made.accepted[drawn]
-        ),
-        **results.by_bound(cases.shares(weights)),
-    )
