@@ -75,3 +75,11 @@ def test_the_fields_said_to_be_null_are_those_that_are(methods, policy):
     nulls = {name for name, value in fields.items() if value is None}
     for_this_image = {"label", "guarantee", "selection.threshold", "review_case"}
     assert set(null_fields(bundle.manifest, classifier.graph.tuning)) == nulls - for_this_image
+
+
+def test_each_claim_names_the_unit_that_was_counted(series_bundle):
+    claims = model_card(read_bundle(series_bundle)).partition("It does not cover")[0]
+    for units in ("series", "groups"):
+        assert f"among {units} drawn like it" in claims
+        assert f"of {units} that are not critical" in claims
+    assert "critical images" not in claims

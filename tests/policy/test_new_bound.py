@@ -39,8 +39,8 @@ class MissedGreens(Bound):
         green = tiny.CLASSES.index("green")
         return outcomes.labels == green, outcomes.accepted & (outcomes.guesses != green)
 
-    def claim(self, level, policy):
-        return f"at most {percent(level)} of green images are accepted under another label"
+    def claim(self, level, policy, units):
+        return f"at most {percent(level)} of green {units} are accepted under another label"
 
 
 @pytest.fixture

@@ -71,7 +71,7 @@ def test_series_and_triage(jobs, table, job):
     card = (result.folder / "card.md").read_text()
     assert "### Triage" in card
     for claim in (result.summary[-1].note, card.partition("It does not cover")[0]):
-        assert "a series of up to 2 frames in the place of each image" in claim
+        assert "A series has up to 2 frames." in claim
     assert "### Series of up to 2 frames" in card
 
 

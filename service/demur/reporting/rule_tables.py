@@ -14,11 +14,14 @@ def claim(claims: Certified, policy: Policy) -> str:
     """What a set of claims promises. Empty if it promises nothing."""
     if not claims or not (whole := claims[None]).bounds:
         return ""
-    clauses = (BOUNDS[name].claim(each.level, policy) for name, each in whole.bounds.items())
+    units = "series" if whole.series else f"{whole.unit}s"
+    clauses = (BOUNDS[name].claim(each.level, policy, units) for name, each in whole.bounds.items())
     given = " over the draw of the calibration set" * (whole.rule == "label")
-    if whole.series:
-        given = f", and a series of up to {policy.series} frames in the place of each image"
     words = f"With {percent(CONFIDENCE)} confidence{given}: {'. Also, '.join(clauses)}."
+    if whole.series:
+        words += f" A series has up to {policy.series} frames."
+    elif whole.unit == "group":
+        words += " A group counts once, by one of its images drawn at random."
     if not (strata := [name for name, each in claims.items() if name and each.cuts]):
         return words
     kind = "predicted class" if policy.strata == BY_LABEL else f"source ({policy.strata})"

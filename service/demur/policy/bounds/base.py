@@ -37,8 +37,8 @@ class Bound(ABC):
         """Mark the images that the bound counts among, and those that fail if they are counted."""
 
     @abstractmethod
-    def claim(self, level: float, policy: Policy) -> str:
-        """What the bound promises, as a clause."""
+    def claim(self, level: float, policy: Policy, units: str) -> str:
+        """What the bound promises, as a clause. `units` is images, groups or series."""
 
     def most_units(self, outcomes: Outcomes, weights: Floats) -> int:
         """How many units it would count if every image were accepted under its true label."""

@@ -19,8 +19,8 @@ class CriticalMisses(Bound):
         called_critical = is_critical(outcomes.guesses, outcomes.critical)
         return outcomes.truly_critical, outcomes.accepted & ~called_critical
 
-    def claim(self, level: float, policy: Policy) -> str:
+    def claim(self, level: float, policy: Policy, units: str) -> str:
         return (
-            f"of truly critical images ({', '.join(policy.critical)}), at most {percent(level)} "
+            f"of truly critical {units} ({', '.join(policy.critical)}), at most {percent(level)} "
             "are accepted under a label that is not critical"
         )

@@ -22,8 +22,8 @@ class Errors(Bound):
     def count(self, outcomes: Outcomes) -> tuple[Bools, Bools]:
         return outcomes.accepted, outcomes.wrong
 
-    def claim(self, level: float, policy: Policy) -> str:
-        accepted = "images drawn like it that the model accepts"
+    def claim(self, level: float, policy: Policy, units: str) -> str:
+        accepted = f"{units} drawn like it that the model accepts"
         return f"among {accepted}, at most {percent(level)} are misclassified"
 
     def too_few(self, units: int, level: float, unit: Unit, test: BinomialTest) -> str:

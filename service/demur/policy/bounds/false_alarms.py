@@ -20,5 +20,5 @@ class FalseAlarms(Bound):
     def count(self, outcomes: Outcomes) -> tuple[Bools, Bools]:
         return ~outcomes.truly_critical, outcomes.urgent
 
-    def claim(self, level: float, policy: Policy) -> str:
-        return f"of images that are not critical, at most {percent(level)} are called urgent"
+    def claim(self, level: float, policy: Policy, units: str) -> str:
+        return f"of {units} that are not critical, at most {percent(level)} are called urgent"

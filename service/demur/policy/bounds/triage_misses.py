@@ -20,8 +20,8 @@ class TriageMisses(Bound):
     def count(self, outcomes: Outcomes) -> tuple[Bools, Bools]:
         return outcomes.truly_critical, outcomes.cleared
 
-    def claim(self, level: float, policy: Policy) -> str:
+    def claim(self, level: float, policy: Policy, units: str) -> str:
         return (
-            f"of truly critical images ({', '.join(policy.critical)}), at most {percent(level)} "
+            f"of truly critical {units} ({', '.join(policy.critical)}), at most {percent(level)} "
             "are called clear"
         )
