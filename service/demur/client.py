@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ValidationError
 
 from demur.schema import errors
-from demur.schema.answer import Answer, SeriesAnswer
+from demur.schema.answer import Answer, Batch, SeriesAnswer
 from demur.schema.errors import DemurError, ImageError, OverloadedError, Problem, UsageError
 from demur.schema.model_info import AnyInfo, ModelList
 from demur.schema.upscaled import Upscaled
@@ -57,17 +57,6 @@ class Options(TypedDict, total=False):
     id: str | None
 
 
-class _Failure(BaseModel):
-    error: Problem
-
-
-class _Batch(BaseModel):
-    results: list[Answer | _Failure]
-
-    def outcomes(self) -> list[Answer | DemurError]:
-        return [r if isinstance(r, Answer) else _typed(r.error) for r in self.results]
-
-
 class Client:
     """Thread-safe. After a 503 or a lost connection it pauses and retries, with the same id."""
 
@@ -85,7 +74,7 @@ class Client:
         self, model: str, images: Iterable[Image], **options: Unpack[Options]
     ) -> list[Answer | DemurError]:
         """Send one request. An image that the server cannot use has its error in its place."""
-        return self._call(_Batch, _several(model, "batch", images, options)).outcomes()
+        return _outcomes(self._call(Batch, _several(model, "batch", images, options)))
 
     def predict_series(
         self, model: str, images: Iterable[Image], **options: Unpack[Options]
@@ -136,7 +125,7 @@ class AsyncClient:
     async def predict_batch(
         self, model: str, images: Iterable[Image], **options: Unpack[Options]
     ) -> list[Answer | DemurError]:
-        return (await self._call(_Batch, _several(model, "batch", images, options))).outcomes()
+        return _outcomes(await self._call(Batch, _several(model, "batch", images, options)))
 
     async def predict_series(
         self, model: str, images: Iterable[Image], **options: Unpack[Options]
@@ -266,6 +255,10 @@ def _read(kind: type[Body], reply: httpx.Response | httpx.RequestError) -> Body:
         f"The reply is not demur's: {reply.status_code} {reply.text[:200]!r}. Check the URL, and "
         "any proxy in between."
     )
+
+
+def _outcomes(batch: Batch) -> list[Answer | DemurError]:
+    return [r if isinstance(r, Answer) else _typed(r.error) for r in batch.results]
 
 
 def _typed(problem: Problem) -> DemurError:

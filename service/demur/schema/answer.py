@@ -4,6 +4,8 @@ from typing import Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from demur.schema.errors import Problem
+
 Action: TypeAlias = Literal["accept", "retake", "refer"]
 Call: TypeAlias = Literal["clear", "unsure", "urgent"]
 SeriesAction: TypeAlias = Literal["accept", "more", "refer"]
@@ -150,6 +152,16 @@ class Answer(Document):
     review_case: str | None = Field(
         default=None, description="Its case's id, if it was referred and stored for review."
     )
+
+
+class Failure(BaseModel):
+    """In a batch, the place of an image that could not be answered."""
+
+    error: Problem
+
+
+class Batch(BaseModel):
+    results: list[Answer | Failure]
 
 
 class SeriesDecision(Document):

@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from demur.schema.answer import Answer, SeriesAnswer
-from demur.schema.errors import DemurError, Problem
+from demur.schema.answer import Answer, Batch, SeriesAnswer
+from demur.schema.errors import DemurError
 from demur.schema.upscaled import Upscaled
 from demur.server.core.options import CLASSIFIER_ONLY, Options
 from demur.server.core.service import Service
@@ -23,16 +23,6 @@ _ELSEWHERE = {
     *("not_found", "method_not_allowed", "client_gone", "not_ready", "unreachable"),
     *("review_key_needed", "unknown_case", "lease_lost", "image_gone"),
 }
-
-
-class Failure(BaseModel):
-    """In a batch, the place of an image that could not be answered."""
-
-    error: Problem
-
-
-class Batch(BaseModel):
-    results: list[Answer | Failure]
 
 
 def _parameters() -> list[dict[str, Any]]:
