@@ -4,8 +4,8 @@ import asyncio
 import math
 import selectors
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import count
 from time import perf_counter
 
@@ -17,18 +17,6 @@ from pydantic_core import from_json
 _PERCENTILES = {"p50": 50, "p90": 90, "p99": 99, "max": 100}
 _SATURATED = 0.8
 _STARVED = 0.05
-
-
-@dataclass(frozen=True, kw_only=True)
-class Plan:
-    """A load, which ends after `requests` or `duration` seconds, whichever comes first."""
-
-    concurrency: int
-    rate: float | None
-    """Requests a second. Without it, each connection sends again as soon as it is answered."""
-    requests: int | None
-    duration: float
-    timeout: float
 
 
 class LoadResult(BaseModel):
@@ -45,32 +33,6 @@ class LoadResult(BaseModel):
     lacks_connections: bool = Field(description="Many requests waited for a free connection.")
 
 
-def run_load(
-    url: str, images: Sequence[bytes], plan: Plan, *, headers: Mapping[bytes, bytes]
-) -> LoadResult:
-    """Post `images`, in turn, to the predict route at `url`."""
-    selector = _TimedSelector()
-    run = _Run(httpx.URL(url), images, plan, headers)
-    with asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(selector)) as runner:
-        seconds = runner.run(run.drive())
-    latencies = 1e3 * np.array(run.latencies)
-    requests = len(latencies) + run.failures.total()
-    busy = max(0, 1 - selector.waited / seconds)
-    return LoadResult(
-        concurrency=plan.concurrency,
-        rate=plan.rate,
-        seconds=seconds,
-        requests=requests,
-        answers_per_second=len(latencies) / seconds,
-        latency_ms={k: np.percentile(latencies, p) for k, p in _PERCENTILES.items() if run.actions},
-        actions=run.actions,
-        failures=run.failures,
-        generator_busy=busy,
-        generator_is_bottleneck=busy > _SATURATED,
-        lacks_connections=run.overdue > _STARVED * requests,
-    )
-
-
 class _TimedSelector(selectors.DefaultSelector):
     """Measures how long the load generator is idle. CPU time would miss one that lacks a CPU."""
 
@@ -84,21 +46,47 @@ class _TimedSelector(selectors.DefaultSelector):
         return ready
 
 
-class _Run:
-    def __init__(
-        self, url: httpx.URL, images: Sequence[bytes], plan: Plan, headers: Mapping[bytes, bytes]
-    ) -> None:
-        self._requests = [httpx.Request("POST", url, content=i, headers=headers) for i in images]
-        self._plan = plan
-        self.latencies: list[float] = []
-        self.actions: Counter[str] = Counter()
-        self.failures: Counter[str] = Counter()
-        self.overdue = 0
+@dataclass(kw_only=True)
+class Load:
+    """Sends `posts` in turn, for `requests` or `duration` seconds, whichever comes first."""
 
-    async def drive(self) -> float:
+    posts: Sequence[httpx.Request]
+    concurrency: int
+    rate: float | None
+    """Requests a second. Without it, each connection sends again as soon as it is answered."""
+    requests: int | None
+    duration: float
+    timeout: float
+    _latencies: list[float] = field(default_factory=list)
+    _actions: Counter[str] = field(default_factory=Counter)
+    _failures: Counter[str] = field(default_factory=Counter)
+    _overdue: int = 0
+
+    def run(self) -> LoadResult:
+        selector = _TimedSelector()
+        with asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(selector)) as runner:
+            seconds = runner.run(self._drive())
+        times = 1e3 * np.array(self._latencies)
+        requests = len(times) + self._failures.total()
+        busy = max(0, 1 - selector.waited / seconds)
+        return LoadResult(
+            concurrency=self.concurrency,
+            rate=self.rate,
+            seconds=seconds,
+            requests=requests,
+            answers_per_second=len(times) / seconds,
+            latency_ms={k: np.percentile(times, p) for k, p in _PERCENTILES.items() if len(times)},
+            actions=self._actions,
+            failures=self._failures,
+            generator_busy=busy,
+            generator_is_bottleneck=busy > _SATURATED,
+            lacks_connections=self._overdue > _STARVED * requests,
+        )
+
+    async def _drive(self) -> float:
         # One pool for each connection: httpx's work for a request grows with its pool's size.
         tls = httpx.create_ssl_context()
-        lines = [httpx.AsyncHTTPTransport(verify=tls) for _ in range(self._plan.concurrency)]
+        lines = [httpx.AsyncHTTPTransport(verify=tls) for _ in range(self.concurrency)]
         await lines[0].aclose()  # Its first use imports anyio's backend, which is slow.
         began = perf_counter()
         schedule = self._schedule(began)
@@ -106,14 +94,13 @@ class _Run:
         return perf_counter() - began
 
     def _schedule(self, began: float) -> Iterator[tuple[httpx.Request, float]]:
-        plan = self._plan
         for number in count():
-            offset = number / plan.rate if plan.rate else perf_counter() - began
-            if number >= (plan.requests or math.inf) or (number and offset >= plan.duration):
+            offset = number / self.rate if self.rate else perf_counter() - began
+            if number >= (self.requests or math.inf) or (number and offset >= self.duration):
                 return
-            if plan.rate and number >= plan.concurrency and began + offset < perf_counter():
-                self.overdue += 1
-            yield self._requests[number % len(self._requests)], began + offset
+            if self.rate and number >= self.concurrency and began + offset < perf_counter():
+                self._overdue += 1
+            yield self.posts[number % len(self.posts)], began + offset
 
     async def _work(
         self, line: httpx.AsyncHTTPTransport, schedule: Iterator[tuple[httpx.Request, float]]
@@ -123,11 +110,11 @@ class _Run:
                 if (early := planned - perf_counter()) > 0:
                     await asyncio.sleep(early)
                 try:
-                    reply = await _send(line, request, self._plan.timeout + min(0, early))
+                    reply = await _send(line, request, self.timeout + min(0, early))
                 except TimeoutError:
-                    self.failures["timeout"] += 1
+                    self._failures["timeout"] += 1
                 except httpx.RequestError as error:
-                    self.failures[type(error).__name__] += 1
+                    self._failures[type(error).__name__] += 1
                 else:
                     # From the planned time, or a stall would hide the requests that it held up.
                     self._note(reply, perf_counter() - planned)
@@ -136,12 +123,12 @@ class _Run:
         try:
             document = from_json(reply.content)
             if reply.is_success:
-                self.actions[document["decision"]["action"]] += 1
-                self.latencies.append(seconds)
+                self._actions[document["decision"]["action"]] += 1
+                self._latencies.append(seconds)
             else:
-                self.failures[str(document["code"])] += 1
+                self._failures[str(document["code"])] += 1
         except (ValueError, LookupError, TypeError):
-            self.failures[f"http_{reply.status_code}"] += 1
+            self._failures[f"http_{reply.status_code}"] += 1
 
 
 async def _send(

@@ -5,11 +5,12 @@ import random
 from typing import Annotated
 from urllib.parse import quote
 
+import httpx
 from pydantic import Field
 
 from demur.client import Client
 from demur.datasets import find_images
-from demur.monitoring.load_test import LoadResult, Plan, run_load
+from demur.monitoring.load_test import Load, LoadResult
 from demur.schema.errors import UsageError
 from demur.workflows.arguments import Count, Paths, Positive, checked
 
@@ -34,13 +35,6 @@ def loadtest(
         served = [info.name for info in client.models() if info.task == "classify"]
     if model not in served and (model is not None or len(served) != 1):
         raise UsageError(f"Choose one of the server's classifiers with --model: {served}.")
-    plan = Plan(
-        concurrency=concurrency or (64 if rate else 8),
-        rate=rate,
-        requests=requests,
-        duration=duration or (math.inf if requests else _SECONDS),
-        timeout=timeout,
-    )
     files = find_images(images)
     random.Random(0).shuffle(files)  # Class folders in their order would look like drift.
     bodies, size = [], 0
@@ -50,4 +44,11 @@ def loadtest(
             break
     route = f"{url.rstrip('/')}/v1/models/{quote(model or served[0], safe='')}/predict"
     headers = {b"x-api-key": api_key.strip().encode()} if api_key else {}
-    return run_load(route, bodies, plan, headers=headers)
+    return Load(
+        posts=[httpx.Request("POST", route, content=body, headers=headers) for body in bodies],
+        concurrency=concurrency or (64 if rate else 8),
+        rate=rate,
+        requests=requests,
+        duration=duration or (math.inf if requests else _SECONDS),
+        timeout=timeout,
+    ).run()
