@@ -1,8 +1,7 @@
 """Training the base network, and then the plug-in on patches that the base never saw."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from demur.schema.arrays import Ints
 from demur.schema.errors import ModelError
+from demur_training.job import TrainingJob
 from demur_training.loop.checkpoint import Checkpoint
 from demur_training.loop.optimiser import Muon, Optimiser
 from demur_training.methods.base import Tensors
@@ -29,64 +29,40 @@ _DEVIATION_WEIGHT = 0.1
 _TINY = 1e-6
 
 
-@dataclass(kw_only=True)
-class BaseTrainer:
-    patches: Patches
-    rows: Ints
-    epochs: int
-    seed: int
-    device: torch.device
-    checkpoint: Checkpoint
-    epochs_done: int = 0
-
-    def __post_init__(self) -> None:
-        self.steps_per_epoch = math.ceil(len(self.rows) / _BATCH)
-        torch.manual_seed(self.seed)
-        self.base = Enlarger(self.patches.scale).to(self.device)
-        self.base.to(memory_format=torch.channels_last)
-        kernels = [weight for weight in self.base.blocks.parameters() if weight.ndim > 1]
-        rest = [weight for weight in self.base.parameters() if weight not in set(kernels)]
-        self._optimiser = Optimiser(
-            Muon(kernels, lr=_MUON_RATE, weight_decay=0.02),
-            torch.optim.Adam(rest, _ADAM_RATE, betas=(0.9, 0.99)),
-        )
-        if state := self.checkpoint.load():
-            self.base.load_state_dict(state["network"])
-            self._optimiser.load_state_dict(state["optimisers"])
-            self.epochs_done = state["epochs_done"]
-
-    def run(
-        self, *, on_step: Callable[[int], None], on_epoch: Callable[[int, float], None]
-    ) -> None:
-        """Train the remaining epochs. `on_epoch` gets each one's number and PSNR."""
-        while self.epochs_done < self.epochs:
-            psnr = self._epoch(on_step)
-            self.epochs_done += 1
-            self.checkpoint.save(
-                {
-                    "network": self.base.state_dict(),
-                    "optimisers": self._optimiser.state_dict(),
-                    "epochs_done": self.epochs_done,
-                }
-            )
-            on_epoch(self.epochs_done, psnr)
-
-    def _epoch(self, on_step: Callable[[int], None]) -> float:
-        # Seeded afresh each epoch, so that a resumed run is the run that was never stopped.
-        torch.manual_seed(int(np.random.default_rng([self.seed, self.epochs_done]).integers(2**62)))
-        total = torch.zeros((), device=self.device)
-        for step, rows in enumerate(_shuffled_batches(self.rows)):
-            small, large = self.patches.pairs(rows, self.device)
-            # The logarithm makes it the PSNR, whose gradient has one size on any data.
-            loss = 10 * torch.log10((self.base(small) - large).square().mean() + _TINY)
-            loss.backward()
-            done = self.epochs_done + step / self.steps_per_epoch
-            self._optimiser.step(progress=done / self.epochs)
-            total += loss.detach()
-            on_step(1)
-        if not total.isfinite():
-            raise ModelError("Training diverged: the loss is not finite. Try another --seed.")
-        return -float(total) / self.steps_per_epoch
+def train_base(job: TrainingJob, patches: Patches, rows: Ints, checkpoint: Checkpoint) -> Enlarger:
+    """Train on the patches in `rows`, for the epochs that `checkpoint` does not hold yet."""
+    device, steps, done = job.worker.device, math.ceil(len(rows) / _BATCH), 0
+    torch.manual_seed(job.seed)
+    base = Enlarger(patches.scale).to(device).to(memory_format=torch.channels_last)
+    kernels = [weight for weight in base.blocks.parameters() if weight.ndim > 1]
+    rest = [weight for weight in base.parameters() if weight not in set(kernels)]
+    optimiser = Optimiser(
+        Muon(kernels, lr=_MUON_RATE, weight_decay=0.02),
+        torch.optim.Adam(rest, _ADAM_RATE, betas=(0.9, 0.99)),
+    )
+    if state := checkpoint.load():
+        base.load_state_dict(state["network"])
+        optimiser.load_state_dict(state["optimisers"])
+        done = state["epochs_done"]
+    with job.training(steps, epochs_done=done) as advance:
+        for epoch in range(done, job.epochs):
+            # Seeded afresh each epoch, so that a resumed run is the run that was never stopped.
+            torch.manual_seed(int(np.random.default_rng([job.seed, epoch]).integers(2**62)))
+            total = torch.zeros((), device=device)
+            for step, batch in enumerate(_shuffled_batches(rows)):
+                small, large = patches.pairs(batch, device)
+                # The logarithm makes it the PSNR, whose gradient has one size on any data.
+                loss = 10 * torch.log10((base(small) - large).square().mean() + _TINY)
+                loss.backward()
+                optimiser.step(progress=(epoch + step / steps) / job.epochs)
+                total += loss.detach()
+                advance(1)
+            if not total.isfinite():
+                raise ModelError("Training diverged: the loss is not finite. Try another --seed.")
+            state = {"network": base.state_dict(), "optimisers": optimiser.state_dict()}
+            checkpoint.save(state | {"epochs_done": epoch + 1})
+            job.progress.note(f"Epoch {epoch + 1}/{job.epochs}: {-float(total) / steps:.2f} dB")
+    return base
 
 
 def add_plug_in(

@@ -12,7 +12,7 @@ from demur.workflows.publishing import BuildResult, write_model
 from demur_training.job import TrainingJob
 from demur_training.loop.checkpoint import Checkpoint
 from demur_training.upscale.export import export_bundle
-from demur_training.upscale.fit import BaseTrainer, add_plug_in
+from demur_training.upscale.fit import add_plug_in, train_base
 from demur_training.upscale.patches import Patches, cut_patches, usual_side
 
 _DEFAULT_SCALE = 4
@@ -38,24 +38,11 @@ def train_upscaler(job: TrainingJob, data: Path, *, scale: int | None) -> BuildR
     settings = {"scale": patches.scale, "size": side, "epochs": job.epochs, "seed": seed}
     digests = hashlib.sha256(b"".join(patches.digests[image] for image in parts["train"]))
     identity = {name: str(value) for name, value in settings.items()}
-    trainer = BaseTrainer(
-        patches=patches,
-        rows=rows["train"],
-        epochs=job.epochs,
-        seed=seed,
-        device=device,
-        checkpoint=Checkpoint(job.checkpoint, identity | {"data or splits": digests.hexdigest()}),
-    )
-    with job.training(trainer.steps_per_epoch, epochs_done=trainer.epochs_done) as advance:
-        trainer.run(
-            on_step=advance,
-            on_epoch=lambda epoch, psnr: progress.note(
-                f"Epoch {epoch}/{job.epochs}: {psnr:.2f} dB"
-            ),
-        )
+    checkpoint = Checkpoint(job.checkpoint, identity | {"data or splits": digests.hexdigest()})
+    base = train_base(job, patches, rows["train"], checkpoint)
     progress.note("Fitting the plug-in")
     network = add_plug_in(
-        trainer.base, patches, fit=rows["plugin"], check=rows["tune"], seed=seed, device=device
+        base, patches, fit=rows["plugin"], check=rows["tune"], seed=seed, device=device
     )
     with progress.steps("Calibrating", sizes["calibration"]) as advance:
         bundle, held_out = export_bundle(
