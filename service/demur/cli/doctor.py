@@ -18,10 +18,7 @@ def doctor(run: Callable[[], workflow.Diagnosis], as_json: Json = False) -> None
     Exits with 1 if a runtime gives wrong outputs, or if none can use the GPU.
     """
     found = run()
-    if as_json:
-        show_json(found)
-    else:
-        _show(found)
+    (show_json if as_json else _show)(found)
     raise typer.Exit(0 if found.healthy else 1)
 
 

@@ -18,7 +18,7 @@ from demur.runtimes import Runtime
 from demur.runtimes.base import run_checked
 from demur.schema.answer import OutOfDistribution
 from demur.schema.arrays import Floats, Pixels
-from demur.schema.errors import InferenceError, UsageError
+from demur.schema.errors import InferenceError
 from demur.schema.manifest import MapScale
 from demur.schema.model_info import UpscalerInfo
 from demur.schema.upscaled import Upscaled
@@ -100,10 +100,6 @@ class Upscaler(Task):
         return read_pixels(
             image, info.preprocessing, channels=channels, frame=frame, max_pixels=info.max_pixels
         )
-
-    def certificate(self, risk: float | None = None) -> None:
-        if risk is not None:
-            raise UsageError("risk applies only to a classifier. Leave it out.")
 
     def answer(
         self, images: Sequence[Pixels], queries: Sequence[Query]

@@ -143,7 +143,7 @@ def load_pretrained(recipe: Recipe) -> PretrainedBackbone:
     config = timm_config(name)
     options: dict[str, Any] = {"img_size": recipe.shape} if config.get("fixed_input_size") else {}
     file = recipe.weights or (
-        download(f"facebook/{recipe.backbone}") if _is_dinov2(recipe) else None
+        download(f"facebook/{recipe.backbone}") if recipe.backbone in _DINOV2 else None
     )
     if file:
         weights = with_timm_names(read_weights(file))
@@ -185,10 +185,6 @@ def timm_config(name: str) -> dict[str, Any]:
             f"resnet18.a1_in1k, not {name!r}."
         )
     return dict(config.to_dict())  # type: ignore[no-untyped-call]
-
-
-def _is_dinov2(recipe: Recipe) -> bool:
-    return recipe.backbone in _DINOV2
 
 
 def _check_patches(recipe: Recipe, patch: int) -> None:
