@@ -1,7 +1,9 @@
 import csv
 import shutil
 from collections import Counter
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 from demur import load
@@ -158,8 +160,9 @@ def test_a_new_critical_risk_refits_the_gate(calibrate, site, out, tiny_bundle):
     assert sum(misses <= graph(out).tuning.gates.critical) == 2 < len(misses)
 
 
-def test_new_critical_classes_drop_the_gate_and_keep_the_bound(calibrate, site, out):
-    run = calibrate(site, "--critical", "red", "--critical", "green")
+def test_new_critical_classes_drop_an_old_bundle_s_gate_and_keep_the_bound(demur, site, out):
+    old, flags = Path(__file__).parents[1] / "fixtures/bundle-v1", ("--critical-risk", 0.1)
+    run = demur("calibrate", old, site, "--out", out, "--critical", "red,green", *flags)
     assert run.code == 0
     assert "has no critical gate now" in run.err
     assert (graph(out).tuning.gates.critical, graph(out).tuning.sources.deferral) == (None, None)
@@ -201,3 +204,20 @@ def test_a_wrong_call_exits_with_2(calibrate, site, options, words):
     run = calibrate(site, *options)
     assert run.code == 2
     assert words in run.err
+
+
+def test_an_audit_export_is_certified_by_a_test_that_may_be_repeated(demur, tiny_bundle, tmp_path):
+    def certifies(prefix):
+        """A risk of 5% needs 59 images in one look, and 88 in any number of looks."""
+        for row in range(75):
+            file = tmp_path / prefix / tiny.CLASSES[row % 3] / f"{prefix}-{row:032x}.png"
+            file.parent.mkdir(parents=True, exist_ok=True)
+            noise = rng.normal(0, 4, (16, 16, 3)) + rng.normal(0, 3, 3)
+            file.write_bytes(tiny.encode((tiny.CENTRES[row % 3] + noise).astype(np.uint8)))
+        flags = "--critical", "", "--out", tmp_path / f"{prefix}-model"
+        return demur("calibrate", tiny_bundle, tmp_path / prefix, *flags)
+
+    rng = np.random.default_rng(0)
+    once, growing = certifies("cell"), certifies("audit")
+    assert (once.code, growing.code == 0) == (0, False)
+    assert "needs 88" in " ".join((growing.out + growing.err).split())

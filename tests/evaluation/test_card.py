@@ -29,7 +29,7 @@ def test_the_stored_card_states_the_claim_with_its_counts(tiny_bundle):
 def test_an_uncertified_card_claims_nothing():
     card = model_card(variant(calibration=30, policy=Policy()))
     assert "With 95% confidence" not in card
-    assert "1% is not certified. Too few images: there are 30, and 1% needs 299" in card
+    assert "1% is not certified. Too few images: there are 28, and 1% needs 299" in card
 
 
 def test_each_graph_has_its_own_section_and_the_served_one_comes_first():

@@ -134,9 +134,9 @@ def test_page_one_shows_what_the_average_over_series_hides(by_series, evaluate):
 
 def test_the_calibration_report_replays_whole_series(calibrated):
     listed = [
-        row | {"group": f"c{place}", "looks": looks}
+        row | {"group": f"c{place}", "looks": looks, "shade": 4 * frame}
         for place, row in enumerate(healthy(20))
-        for looks in ("unclear", *[row["label"]] * 3)
+        for frame, looks in enumerate(["unclear", *[row["label"]] * 3])
     ]
     model = calibrated(listed, series=4, risk=0.1, critical=[])
     (certificate,) = demur.load(model).info.series_certificates[-1:]

@@ -3,7 +3,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from demur.bundle.contents import Bundle
 from demur.bundle.store import read_bundle
 from demur.certify.recalibration import recalibrate
 from demur.certify.tuning import CRITERIA, tune
@@ -53,24 +52,15 @@ def test_calibration_counts_one_image_of_each_group(tiny_bundle):
     assert {(each.unit, each.units) for each in certificates(calibration)} == {("group", 300)}
 
 
-def test_a_deferral_score_that_ignores_the_critical_classes_is_refitted_to_new_ones(tiny_bundle):
+def test_the_critical_gate_is_refitted_to_new_critical_classes(tiny_bundle):
     bundle = read_bundle(tiny_bundle)
-    graph = bundle.manifest.graphs["float32"]
-    sources = graph.tuning.sources.model_copy(update={"deferral": "entropy"})
-    graph = graph.model_copy(
-        update={"tuning": graph.tuning.model_copy(update={"sources": sources})}
-    )
-    bundle = Bundle(
-        bundle.manifest.model_copy(update={"graphs": {"float32": graph}}), bundle.files
-    ).sealed()
-
     policy = Policy(critical=("red",), critical_risk=0.02)
     renewed = recalibrate(bundle, tiny.labelled(30, seed=7), policy=policy, seed=0)
     table = renewed.scores("float32", "tune")
     missed = (table.labels == 0) & (table.evidence.guess != 0)
     gate = renewed.manifest.graphs["float32"].tuning.gates.critical
     assert np.sum(table.evidence.deferral[missed] <= gate) == 1 < missed.sum()
-    assert "| deferral | entropy | kept when" in model_card(renewed)
+    assert "| deferral | critical_probability | set when" in model_card(renewed)
 
 
 def test_an_image_that_gives_nan_stops_calibration_and_is_named():

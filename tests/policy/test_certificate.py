@@ -7,7 +7,7 @@ from scipy import stats
 from demur.claims import binomial
 from demur.claims.binomial import ONE_SAMPLE
 from demur.policy.labels import candidate_thresholds
-from demur.policy.search import FixedSequence, Tally, likeliest_pass
+from demur.policy.search import FixedSequence, Tally, likeliest_pass, pass_chances
 from demur.schema.manifest import BoundCount
 
 risks = st.floats(0.002, 0.5)
@@ -32,7 +32,7 @@ def pointing_at(step, found):
 
 
 def start(tune, found, levels):
-    return likeliest_pass(tune, found, levels, ONE_SAMPLE)
+    return likeliest_pass(pass_chances(tune, found, levels, ONE_SAMPLE))
 
 
 def certified(found, *, critical_risk=None, tune=None):

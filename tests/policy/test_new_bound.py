@@ -64,7 +64,11 @@ def test_it_tightens_the_threshold_and_is_stored_with_its_counts(plug_in, tmp_pa
     answers = demur.load(tmp_path / "model").predict_many(greens, channels="rgb")
     missed = sum(each.label not in (None, "green") for each in answers)
     count = after.bounds["missed_greens"]
-    assert (count.level, count.failures, count.units) == (0.04, missed, 200)
+    assert (count.level, count.failures, count.units) == (
+        0.04,
+        missed,
+        sum(not (each.ood.flag or each.quality.flag) for each in answers),
+    )
 
 
 def test_the_card_the_report_and_the_json_show_it(plug_in, demur, tmp_path):
@@ -72,7 +76,7 @@ def test_the_card_the_report_and_the_json_show_it(plug_in, demur, tmp_path):
     write_bundle(bundle := variant(policy=POLICY), tmp_path / "model")
     count = served(bundle).bounds["missed_greens"]
     claim = "Also, at most 4% of green images are accepted under another label."
-    for text in (claim, "| Errors | Missed greens |", f"| {count.failures} of 200 |"):
+    for text in (claim, "| Errors | Missed greens |", f"| {count.failures} of {count.units} |"):
         assert text in model_card(bundle)
 
     data, file = tiny.write_class_folders(tmp_path / "new", 150, seed=7), tmp_path / "report.html"
@@ -83,7 +87,12 @@ def test_the_card_the_report_and_the_json_show_it(plug_in, demur, tmp_path):
     assert (rate["total"], estimate["share"]) == (50, pytest.approx(rate["share"]))
     assert found["certificates"][-1]["verdict"] != "confirmed"  # 50 images cannot prove 4%
     front = file.read_text().partition("</footer>")[0]
-    for text in (claim, ">Missed greens<", f">{count.failures}/200<", f">{rate['count']}/50 = "):
+    for text in (
+        claim,
+        ">Missed greens<",
+        f">{count.failures}/{count.units}<",
+        f">{rate['count']}/50 = ",
+    ):
         assert text in front
 
 
@@ -116,4 +125,4 @@ def test_too_few_of_its_units_are_foreseen_and_explained(plug_in):
     assert (name, words.startswith("out of reach: needs 299 green")) == ("green risk 1%", True)
     assert warnings[0].endswith("Add green images.")
     card = model_card(variant(policy=POLICY))
-    assert "10% is not certified. Too few green images: there are 200, and a green risk" in card
+    assert "10% is not certified. Too few green images: there are 197, and a green risk" in card

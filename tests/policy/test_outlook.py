@@ -13,4 +13,4 @@ def test_with_strata_enough_units_in_all_promise_nothing():
     section, [warning] = outlook(policy, data)
     assert [name for name, _ in section.table.rows] == [f"risk 5% in {n}" for n in data.classes]
     assert all(words.startswith("out of reach: needs 80") for _, words in section.table.rows)
-    assert warning.count("(30 more)") == 3
+    assert warning.count("(31 more)") == 3

@@ -1,16 +1,22 @@
+import io
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
+import demur
+from demur.bundle.store import read_bundle
 from demur.claims.binomial import ONE_SAMPLE, p_value
 from demur.inference.series import SeriesState
 from demur.inference.terms import Terms
 from demur.policy.labels import first_sure, frames_read
+from demur.policy.repeats import ShownFrames
 from demur.policy.rules import outcomes_under
 from demur.policy.search import FixedSequence, Tally
 from demur.schema.manifest import BoundCount, Claim, Policy
-from support import worlds
+from support import tiny, tracks, worlds
 
 WORKED = np.array([[0.9, 0.1], [0.6, 0.4], [0.95, 0.05]])
 COUNT = BoundCount(level=0.05, failures=0, units=99)
@@ -71,6 +77,8 @@ def claim(rule, cuts, stratum=None):
 def test_serving_applies_the_rules_that_calibration_replays(seed, frames, spare, by_label):
     rng, classes = np.random.default_rng(seed), ("a", "b", "c")
     probabilities, gated = rng.dirichlet([0.6, 0.2, 0.2], frames), rng.random(frames) < 0.2
+    shades = rng.integers(4, size=frames)
+    repeats = np.array([each in shades[:place] for place, each in enumerate(shades)])
     strata = {"strata": "label", "stratum_names": classes} if by_label else {}
     policy, zeros = Policy(series=frames + spare, critical=("c",), **strata), np.zeros(frames, int)
     labels = {None: claim("label", {} if by_label else {"accept_from": rng.uniform(0.25, 5)})}
@@ -86,9 +94,38 @@ def test_serving_applies_the_rules_that_calibration_replays(seed, frames, spare,
         }
         answer["decision"] = {"reasons": ["poor_quality"] * int(stopped) + ["uncertified"]}
         if not state.is_final:
-            state.add(answer, complete=bool(spare) and place + 1 == frames)
-    units = worlds.scored(policy, probabilities, zeros, gated=gated, groups=zeros, classes=classes)
+            complete = bool(spare or repeats.any()) and place + 1 == frames
+            state.add(answer, tiny.flat(60 * shades[place]), complete=complete)
+    units = worlds.scored(
+        policy, probabilities, zeros, gated=gated, groups=zeros, classes=classes, repeats=repeats
+    )
     replayed = outcomes_under(policy, units, labels, triage)
     assert state.is_final
     assert state.verdict["label"] == (classes[replayed.guesses[0]] if replayed.accepted else None)
     assert replayed.calls(np.ones(1, bool))[state.verdict["triage"]["call"]] == 1
+
+
+@pytest.mark.parametrize("brightness", [1, 0.1])
+def test_a_frame_is_a_repeat_despite_noise_or_jpeg_and_a_moved_one_is_not(brightness):
+    rng, shown = np.random.default_rng(0), ShownFrames()
+    scene = rng.integers(20, 235, (8, 9, 3)).repeat(12, 0).repeat(12, 1) * brightness
+    frame = scene[:, :96].astype(np.uint8)
+    noisy = (frame + rng.normal(0, 6 * brightness, frame.shape)).round().clip(0, 255)
+    encoded = Image.open(io.BytesIO(tiny.encode(frame, "JPEG", quality=98, subsampling=0)))
+    frames = frame, frame, noisy, encoded, scene[:, 3:99], frame
+    found = [shown.is_repeat(np.asarray(each, np.uint8)) for each in frames]
+    assert found == [False, True, True, True, False, True]
+
+
+def test_one_eye_sent_twice_does_not_clear_a_patient(series_bundle):
+    def call(frames):
+        series = demur.load(series_bundle).series()
+        return [series.add(each, channels="rgb") for each in frames][-1].triage.call
+
+    assert call([tiny.flat(tiny.CENTRES[0] + 4 * step) for step in range(4)]) == "clear"
+    assert call([tiny.RED] * 4) == "unsure"
+
+
+def test_no_series_is_longer_than_those_of_calibration(tiny_bundle):
+    listed = tracks.examples(60, seed=3, frames=2)
+    assert tracks.certified(read_bundle(tiny_bundle), listed, series=9).manifest.policy.series == 2

@@ -12,11 +12,11 @@ from scipy.special import expit, logit
 from scipy.stats import norm
 
 from demur.policy import labels as label_rule
-from demur.policy import strata
+from demur.policy.rule import Rule
 from demur.policy.rules import outcomes_under
 from demur.schema.manifest import Policy
 from support import worlds
-from support.worlds import certified, cuts
+from support.worlds import certified, cuts, judge
 
 pytestmark = pytest.mark.slow
 
@@ -24,18 +24,6 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(autouse=True)
 def _only_the_risk_asked(monkeypatch):
     monkeypatch.setattr(label_rule, "STANDARD_RISKS", ())
-
-
-def judge(trial, *, trials, is_sound):
-    """`trial` returns whether its claim is false, and the share of cases that it answers."""
-    rng = np.random.default_rng(0)
-    violated, answered = np.mean([trial(rng) for _ in range(trials)], axis=0)
-    print(f"{violated:.1%} of {trials} trials violate; {answered:.0%} of cases answered")
-    if is_sound:
-        assert violated <= 0.05
-        assert answered > 0.7
-    else:
-        assert violated > 0.1
 
 
 # Triage. The logit of a critical image's score is normal around GAP, and another's around 0.
@@ -79,7 +67,7 @@ BY_CLINIC = TRIAGE.model_copy(update={"strata": "site", "stratum_names": CLINICS
 def test_triage_holds_at_every_site(procedure, monkeypatch):
     policy = TRIAGE if procedure == "pooled" else BY_CLINIC
     if procedure == "delta not shared":
-        monkeypatch.setattr(strata, "share_of_each", lambda _, test: test)
+        monkeypatch.setattr(Rule, "share_of_each", lambda _, test: test)
 
     def trial(rng):
         labels, site = (rng.random(4000) < 0.3).astype(np.intp), rng.integers(4, size=4000)
@@ -107,7 +95,7 @@ def test_triage_holds_for_a_patient(procedure):
         clear, calm = (norm.cdf(cut) * norm.cdf([cut, cut - 3.5]) for cut in (low, high))
         return max(clear[1], 1 - calm[0]) > 0.05, (clear + 1 - calm) @ [0.7, 0.3]
 
-    judge(trial, trials=300, is_sound=procedure == "as a series")
+    judge(trial, trials=2000, is_sound=procedure == "as a series")
 
 
 # Strata. Scores are uniform, and at score s a site errs with chance `floor + worst (1 - s)^3`.
@@ -146,7 +134,7 @@ def test_the_risk_holds_at_every_site(policy):
 @pytest.mark.parametrize("is_shared", [True, False])
 def test_many_strata_do_not_get_many_chances(is_shared, monkeypatch):
     if not is_shared:
-        monkeypatch.setattr(strata, "share_of_each", lambda _, test: test)
+        monkeypatch.setattr(Rule, "share_of_each", lambda _, test: test)
     trial, rng = site_trial(BY_SITE, *WORLDS["all_just_short"]), np.random.default_rng(0)
     violated = np.mean([trial(rng)[0] for _ in range(200)])
     print(f"{violated:.1%} of 200 trials pass a stratum")
@@ -212,7 +200,7 @@ def test_a_few_tune_series_seldom_cost_the_certificate(monkeypatch):
         return np.mean([whole_rule(*each)[1].any() for each in draws])
 
     assert share_certified() >= 0.9
-    monkeypatch.setattr(label_rule, "SMALL_TUNE_SLACK", 0)
+    monkeypatch.setattr("demur.policy.search.SLACK", 0)
     assert share_certified() < 0.8
 
 

@@ -26,7 +26,9 @@ def write_table(folder, listed, *, seed=0):
         table = csv.DictWriter(file, ["path", *columns])
         table.writeheader()
         for place, row in enumerate(listed):
-            noise = rng.integers(0, 3, tiny.RED.shape, dtype=np.uint8)
-            (folder / f"{place}.png").write_bytes(tiny.encode(LOOKS[row["looks"]] + noise))
+            noise = rng.integers(0, 3, tiny.RED.shape) + row.get("shade", 0)
+            (folder / f"{place}.png").write_bytes(
+                tiny.encode(LOOKS[row["looks"]] + noise.astype(np.uint8))
+            )
             table.writerow({"path": f"{place}.png", **row})
     return folder / "site.csv"

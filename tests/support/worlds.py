@@ -23,14 +23,26 @@ def images(policy, guesses, scores, labels, *, sites=None, weights=None, candida
     return Units.of_images(table, Setting(CLASSES, policy, GATES, candidates), "image")
 
 
-def scored(policy, probabilities, labels, *, gated=None, groups=None, sites=None, classes=CLASSES):
+def scored(
+    policy,
+    probabilities,
+    labels,
+    *,
+    gated=None,
+    groups=None,
+    sites=None,
+    classes=CLASSES,
+    repeats=None,
+):
     """Images with these probabilities, or with `groups` their series. A vector is of `critical`."""
     if probabilities.ndim == 1:
         probabilities = np.stack([1 - probabilities, probabilities], axis=1)
     ood = np.zeros(len(labels)) if gated is None else np.array(gated, float)
     evidence = Evidence(probabilities.argmax(axis=1), probabilities.max(axis=1), ood)
     sites = None if sites is None else np.array(sites, dtype=object)
-    table = ScoreTable(evidence, labels, np.ones(len(labels)), sites, probabilities, groups)
+    table = ScoreTable(
+        evidence, labels, np.ones(len(labels)), sites, probabilities, groups, repeats
+    )
     setting = Setting(classes, policy, GATES, CANDIDATES)
     return Units.of_images(table, setting, "image") if groups is None else as_series(table, setting)
 
@@ -44,3 +56,15 @@ def certified(rule, policy, units, tune=None, *, test=ONE_SAMPLE):
 def cuts(claims, name, sites=("",)):
     """At each site. NaN where none is certified."""
     return strata.cuts_under(claims, np.array(sites, dtype=object))(name)
+
+
+def judge(trial, *, trials, is_sound, answers=0.7):
+    """`trial` returns whether its claim is false, and the share of cases that it answers."""
+    rng = np.random.default_rng(0)
+    violated, answered = np.mean([trial(rng) for _ in range(trials)], axis=0)
+    print(f"{violated:.1%} of {trials} trials violate; {answered:.0%} of cases answered")
+    if is_sound:
+        assert violated <= 0.05
+        assert answered > answers
+    else:
+        assert violated > 0.1

@@ -1,5 +1,6 @@
 """Tunes and calibrates graphs, and packs them as a bundle: for train, wrap and calibrate."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
@@ -71,6 +72,9 @@ def certify_draft(
 ) -> Bundle:
     """Calibrate each graph in `tuned` as itself, and pack the bundle. It has no card yet."""
     refuse_seen(draft.seen, data)
+    if policy.series:  # No certificate covers a series that is longer than all that were tried.
+        longest = max(Counter(data.units).values())
+        policy = policy.model_copy(update={"series": min(policy.series, longest)})
     pixels = probe_pixels(*draft.preprocessing.shape)
     probes: dict[str, Outputs] = {"input": {"pixels": pixels}}
     tables: dict[str, Outputs] = {}
@@ -78,7 +82,7 @@ def certify_draft(
     files = {contents.SEEN: draft.seen.calibrated_on(data).pack()}
     for precision, choices in tuned.items():
         scorer = draft.scorer(precision)
-        calibration, table = calibrate_graph(
+        tuning, calibration, table = calibrate_graph(
             scorer,
             choices,
             data,
@@ -89,7 +93,7 @@ def certify_draft(
         )
         file = contents.GRAPH_FILES[precision]
         files[file] = draft.graphs[precision]
-        graphs[precision] = Graph(file=file, tuning=choices.tuning, calibration=calibration)
+        graphs[precision] = Graph(file=file, tuning=tuning, calibration=calibration)
         probes[precision] = draft.runtime(precision).run(pixels)
         tables[f"{precision}/tune"] = choices.table.arrays()
         tables[f"{precision}/calibration"] = table.arrays()

@@ -5,14 +5,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from demur.claims.binomial import ONE_SAMPLE
+from demur.claims.binomial import ONE_SAMPLE, AnyTimeTest, BinomialTest
+from demur.datasets.exports import is_audit
 from demur.datasets.labelled import LabelledImages
 from demur.inference.dataset_scores import score_images
 from demur.inference.scorer import Scorer
 from demur.policy.conformal import set_threshold
-from demur.policy.rules import certify, outcomes_under
+from demur.policy.repeats import ShownFrames
+from demur.policy.rules import image_rules, outcomes_under, rules_asked
 from demur.policy.scored import ScoreTable
-from demur.policy.series import as_series
+from demur.policy.series import as_series, rows_of_series
+from demur.policy.strata import certify
 from demur.policy.units import Setting, Units, one_per_group, share_of_group
 from demur.progress import SILENT, Progress
 from demur.schema.arrays import Floats, Ints
@@ -24,6 +27,8 @@ from demur.scores.combine import Evidence
 class Tuned:
     tuning: Tuning
     table: ScoreTable
+    is_new: bool = True
+    """False keeps the gates, since a new instrument stays foreign until a user says otherwise."""
 
 
 def drawn_rows(data: LabelledImages, seed: int) -> Ints:
@@ -45,6 +50,22 @@ def score_table(
     )
 
 
+def with_repeats(table: ScoreTable, data: LabelledImages, policy: Policy) -> ScoreTable:
+    """Mark the frames that a series would find to be repeats."""
+    if not policy.series or table.groups is None:
+        return table
+    repeats = np.zeros(len(data), bool)
+    for rows in rows_of_series(table.groups):
+        shown, first = ShownFrames(), rows[: policy.series]
+        repeats[first] = [shown.is_repeat(pixels) for pixels in data.pixels(first)]
+    return replace(table, repeats=repeats)
+
+
+def sample_test(data: LabelledImages) -> BinomialTest:
+    """An audit export grows, and is tried again until it passes."""
+    return AnyTimeTest() if any(map(is_audit, data.names)) else ONE_SAMPLE
+
+
 def calibrate_graph(
     scorer: Scorer,
     tuned: Tuned,
@@ -54,19 +75,24 @@ def calibrate_graph(
     policy: Policy,
     seed: int,
     progress: Progress = SILENT,
-) -> tuple[Calibration, ScoreTable]:
-    """Certify the rules on one drawn image of each group, and on each group as a series."""
+) -> tuple[Tuning, Calibration, ScoreTable]:
+    """Certify the rules on one drawn image of each group, and on each group as a series.
+
+    The tuning comes back with the gates that were placed here.
+    """
     setting = Setting(classes, policy, tuned.tuning.gates, tuned.tuning.candidates)
     scores = score_images(scorer, tuned.tuning, data, setting.critical, progress)
     every = score_table(scores.evidence, scores.probabilities, data, policy)
-    rows = drawn_rows(data, seed)
+    rows, test = drawn_rows(data, seed), sample_test(data)
     drawn = every.as_units(rows)
-    images, tune = (Units.of_images(each, setting, data.unit) for each in (drawn, tuned.table))
-    found = [*certify(policy, images, tune, ONE_SAMPLE)]
+    gates, rules = image_rules(setting, drawn, tuned.table, data.unit, test, new_gates=tuned.is_new)
+    setting = replace(setting, gates=gates)
     if policy.series:
         has_series = tuned.table.groups is not None and tuned.table.weights.min() < 1
         tune_series = as_series(tuned.table, setting) if has_series else None
-        found += certify(policy, as_series(every, setting), tune_series, ONE_SAMPLE)
+        series = as_series(with_repeats(every, data, policy), setting)
+        rules += rules_asked(policy, series, tune_series)
+    found = [each for rule in rules for each in certify(rule, test)]
     *class_counts, others = np.bincount(drawn.labels, minlength=len(classes) + 1).tolist()
     known, level = rows[drawn.labels < len(classes)], 1 - policy.risk
     calibration = Calibration(
@@ -76,13 +102,15 @@ def calibrate_graph(
         group_size=float(np.mean(1 / every.weights)),
         claims=tuple(each for each in found if isinstance(each, Claim)),
         shortfalls=tuple(each for each in found if isinstance(each, Shortfall)),
+        may_grow=not test.is_read_once,
         set_level=level,
         set_threshold=set_threshold(scores.probabilities[known, data.labels[known]], level=level),
     )
     if data.groups:
         claims = _with_image_rates(calibration, Units.of_images(every, setting, "image"), policy)
         calibration = calibration.model_copy(update={"claims": tuple(claims)})
-    return calibration, replace(drawn, probabilities=None, groups=None)
+    tuning = tuned.tuning.model_copy(update={"gates": gates})
+    return tuning, calibration, replace(drawn, probabilities=None, groups=None)
 
 
 def _with_image_rates(calibration: Calibration, images: Units, policy: Policy) -> Iterator[Claim]:

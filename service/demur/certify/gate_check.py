@@ -59,7 +59,7 @@ def blind_gates(
 
 
 def strict_gates(bundle: Bundle, precision: Precision) -> str | None:
-    """Few tune images place a gate badly, and so do those of another instrument."""
+    """Gates that were kept, or placed on few tune frames, may not suit these images."""
     graph, table = bundle.manifest.graphs[precision], bundle.scores(precision, "calibration")
     known = table.labels < len(bundle.manifest.classes)
     stopped, units = int(gated(table.evidence, graph.tuning.gates)[known].sum()), int(known.sum())
@@ -67,9 +67,8 @@ def strict_gates(bundle: Bundle, precision: Precision) -> str | None:
         return None
     return (
         f"The gates take {stopped:,} of {units:,} calibration {graph.calibration.unit}s for "
-        f"foreign or spoilt, where each aims at {FALSE_FLAG_RATE:.0%}. They were placed on "
-        f"{len(bundle.scores(precision, 'tune').labels):,} tune images. For more answers, run "
-        "demur calibrate --retune on a new sample, the larger the better."
+        f"foreign or spoilt, where each aims at {FALSE_FLAG_RATE:.0%}. If these images are "
+        "your ordinary traffic, run demur calibrate --retune on a new sample."
     )
 
 

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from demur.certify.calibration import score_table
-from demur.claims.binomial import ONE_SAMPLE, BinomialTest
+from demur.certify.calibration import sample_test, score_table
+from demur.claims.binomial import BinomialTest
 from demur.datasets.labelled import LabelledImages
 from demur.policy.bounds import BOUNDS, levels
 from demur.policy.bounds.base import Bound
+from demur.policy.gates import units_to_a_gate
 from demur.policy.rules import rules_asked
 from demur.policy.series import as_series
-from demur.policy.strata import share_of_each
 from demur.policy.units import Setting, Units
 from demur.schema.manifest import Gates, Policy
 from demur.scores.combine import Evidence
@@ -33,22 +33,24 @@ class Need(NamedTuple):
         return self.test.least_units(self.level)
 
 
-def needs(policy: Policy, data: LabelledImages, test: BinomialTest = ONE_SAMPLE) -> Iterator[Need]:
-    """Of the calibration split `data`."""
+def needs(policy: Policy, data: LabelledImages, *, new_gates: bool = True) -> Iterator[Need]:
+    """Of the calibration split `data`. Placing `new_gates` takes a few of its units."""
     guesses = data.labels.clip(max=len(data.classes) - 1)
     sure = np.equal.outer(guesses, range(len(data.classes))) * 1.0 if policy.series else None
     table = score_table(Evidence(guesses, np.ones(len(data))), sure, data, policy)
     setting = Setting(data.classes, policy, Gates(ood=None, quality=None, critical=None), ())
     kinds = [Units.of_images(table, setting, data.unit)]
     kinds += [as_series(table, setting)] if policy.series else []
+    test, total = sample_test(data), len(set(data.units))
+    spent = 2 * units_to_a_gate(total) / max(total, 2) * (new_gates and not policy.series)
     for rule in (rule for units in kinds for rule in rules_asked(policy, units)):
         if rule.units.labels_differ and rule.name == "label":
             continue
-        each = share_of_each(rule, test).shared(rule.tests_in_a_search)
+        each = rule.share_of_each(test).shared(rule.tests_in_a_search)
         for name, level in levels(policy, rule.name).items():
             for stratum in (
                 rule.strata if rule.strata and name not in rule.pooled_bounds else [None]
             ):
                 own = rule.units.within(stratum)
-                units = BOUNDS[name].most_units(own.undecided, own.weights)
+                units = BOUNDS[name].most_units(own.undecided, own.weights * (1 - spent))
                 yield Need(BOUNDS[name], level, own.frames is not None, stratum, units, each)

@@ -17,10 +17,9 @@ from demur.policy.gates import critical_gate
 from demur.progress import SILENT, Progress
 from demur.schema.errors import DatasetError
 from demur.schema.manifest import Policy, Precision
+from demur.scores.combine import CRITICAL_PROBABILITY
 
 _RETUNE_SHARES = {"tune": 30, "calibration": 70}
-# The other deferral scores were computed for the classes that were critical at the time.
-_SAME_FOR_ANY_CRITICAL_CLASSES = ("mi", "entropy")
 
 
 def recalibrate(bundle: Bundle, data: LabelledImages, *, policy: Policy, seed: int) -> Bundle:
@@ -99,16 +98,19 @@ def _kept_tuning(bundle: Bundle, precision: Precision, policy: Policy) -> Tuned:
     manifest = bundle.manifest
     tuning, table = manifest.graphs[precision].tuning, bundle.scores(precision, "tune")
     sources, contest = tuning.sources, dict(tuning.contest)
+    critical = policy.critical_mask(manifest.classes)
     if policy.critical != manifest.policy.critical:
         contest.pop("deferral", None)
-        if not policy.critical or sources.deferral not in _SAME_FOR_ANY_CRITICAL_CLASSES:
-            sources = sources.model_copy(update={"deferral": None})
-            table = replace(table, evidence=replace(table.evidence, deferral=None))
+        scores = None
+        if policy.critical and table.probabilities is not None:
+            scores = table.probabilities.sum(1, float, where=critical)
+        name = None if scores is None else CRITICAL_PROBABILITY
+        sources = sources.model_copy(update={"deferral": name})
+        table = replace(table, evidence=replace(table.evidence, deferral=scores))
     if policy.strata != manifest.policy.strata:
         table = replace(table, sites=None)
     gate = None
     if table.evidence.deferral is not None and policy.critical_risk is not None:
-        critical = policy.critical_mask(manifest.classes)
         truly = is_critical(table.labels, critical)
         gate = critical_gate(
             table.evidence.deferral[truly & ~critical[table.evidence.guess]],
@@ -117,4 +119,4 @@ def _kept_tuning(bundle: Bundle, precision: Precision, policy: Policy) -> Tuned:
         )
     gates = tuning.gates.model_copy(update={"critical": gate})
     changes = {"sources": sources, "gates": gates, "contest": contest}
-    return Tuned(tuning.model_copy(update=changes), table)
+    return Tuned(tuning.model_copy(update=changes), table, is_new=False)

@@ -9,7 +9,7 @@ from demur.policy.gates import critical_gate, familiar_gate
 from demur.policy.labels import candidate_thresholds
 from demur.schema.arrays import Bools, Floats, Ints
 from demur.schema.manifest import Gates, Sources, Tuning
-from demur.scores.combine import Scores, combine, ood_score, selection_score
+from demur.scores.combine import CRITICAL_PROBABILITY, Scores, combine, ood_score, selection_score
 from demur.scores.joint import JOINT
 from demur.scores.method_scores import MethodScores
 from demur.scores.numerics import best_temperature
@@ -47,7 +47,7 @@ CRITERIA = {
     "selection": Criterion("AUROC for finding errors", "smp", 0.01),
     "uncertainty": Criterion("AUROC of total uncertainty for finding errors", "dropout", 0.01),
     "ood": Criterion("mean AUROC over the outlier sets", "mahalanobis", 0.02),
-    "deferral": Criterion("AUROC for finding critical misses", "cbec", 0.01),
+    "deferral": Criterion("AUROC for finding critical misses", CRITICAL_PROBABILITY, 0.05),
 }
 
 

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy.special import betainc, betaincinv, betaln
@@ -12,6 +12,7 @@ from demur.schema.certificates import CONFIDENCE
 
 DELTA = round(1 - CONFIDENCE, 9)
 """Every certificate and bound holds with confidence 1 - DELTA."""
+_GROWN_SAMPLE = 1000
 
 
 def p_value(*, errors: int, units: int, risk: float) -> float:
@@ -42,6 +43,11 @@ class BinomialTest:
     """Certifies a rate from a sample whose size was fixed. It errs with chance `delta` at most."""
 
     delta: float = DELTA
+    is_read_once: ClassVar[bool] = True
+
+    def planned(self, units: float) -> float:
+        """The size of sample for which a search may make its choices."""
+        return units
 
     def shared(self, ways: int) -> Self:
         """The test for each of several claims that must hold together."""
@@ -73,6 +79,30 @@ class BinomialTest:
         """
         sizes = range(1 << 40)
         return bisect_left(sizes, True, key=lambda units: self.passes(failures, units, level))
+
+
+class AnyTimeTest(BinomialTest):
+    """Certifies a rate from a sample that grows, however often it is tried on the way.
+
+    It weighs the level against all lower rates, evenly. By Ville's inequality, that likelihood
+    ratio ever reaches 1 / `delta` with chance `delta` at most. Every look must test the same cuts
+    in the same order, so no choice may depend on the sample's size.
+
+    >>> AnyTimeTest().least_units(0.01)
+    449
+    """
+
+    is_read_once = False
+
+    def planned(self, units: float) -> float:
+        return _GROWN_SAMPLE
+
+    def p_values(self, failures: Ints, units: int, level: float) -> Floats:
+        a, b = failures + 1, units - failures + 1
+        at_level = a * np.log(level) + (b - 1) * np.log1p(-level)
+        lower = betaln(a, b) + np.log(np.maximum(betainc(a, b, level), 1e-300))
+        found: Floats = np.exp(np.minimum(at_level - lower, 0))
+        return np.where(failures < units * level, found, 1)
 
 
 ONE_SAMPLE = BinomialTest()

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from demur.bundle.seen import Seen
-from demur.certify.calibration import score_table
+from demur.certify.calibration import score_table, with_repeats
 from demur.datasets.labelled import LabelledImages
 from demur.evaluation.cases import Cases
 from demur.evaluation.results import DataIdentity
@@ -60,11 +60,12 @@ class ModelRun:
         tuning, seen = model.graph.tuning, Seen.of(model.bundle)
         reused = seen.matches_calibration(data)
         scored = score_images(model.scorer, tuning, data, model.critical, progress)
+        table = score_table(scored.evidence, scored.probabilities, data, model.policy)
         return cls(
             classifier=model,
             risk=risk,
             scored=scored,
-            table=score_table(scored.evidence, scored.probabilities, data, model.policy),
+            table=with_repeats(table, data, model.policy),
             names=data.names,
             values={each: data.values[each] for each in by if each in data.values},
             unit=data.unit,

@@ -6,7 +6,9 @@ import numpy as np
 
 from demur.inference.task import AnswerDict
 from demur.inference.terms import Terms
+from demur.policy.repeats import ShownFrames
 from demur.policy.series import frame_scores, leads
+from demur.schema.arrays import Pixels
 from demur.schema.manifest import BY_LABEL, Policy
 
 _GATES = ("poor_quality", "out_of_distribution")
@@ -22,7 +24,8 @@ class SeriesState:
         """The fields of a SeriesVerdict, after the latest frame."""
         self._stops_early = policy.strata != BY_LABEL
         self._sums, self._worst = np.zeros((1, len(terms.strata))), 0.0
-        self._frames = self._usable = 0
+        self._shown = ShownFrames()
+        self._frames = self._passed = self._usable = self._repeats = 0
 
     @property
     def is_final(self) -> bool:
@@ -34,17 +37,22 @@ class SeriesState:
     def _has_label(self) -> bool:
         return bool(self.verdict) and self.verdict["decision"]["action"] != "more"
 
-    def add(self, answer: AnswerDict, *, complete: bool = False) -> None:
+    def add(self, answer: AnswerDict, pixels: Pixels, *, complete: bool = False) -> None:
         """`complete` says that no frame follows."""
         self._frames += 1
+        is_new = not self._shown.is_repeat(pixels)
+        self._repeats += not is_new
         if not (gates := [each for each in answer["decision"]["reasons"] if each in _GATES]):
-            self._usable += 1
-            self._sums += frame_scores(np.array([*answer["probabilities"].values()]))
+            self._passed += 1
             self._worst = max(self._worst, answer["triage"]["score"] if answer["triage"] else 0)
+            if is_new:
+                self._usable += 1
+                self._sums += frame_scores(np.array([*answer["probabilities"].values()]))
         is_last = complete or self._frames >= self.cap
         label = self.verdict if self._has_label else self._label(answer, gates, is_last)
-        clearable = is_last and self._usable == self._frames
-        triage = self._terms.triaged(self._worst, usable=self._usable > 0, clearable=clearable)
+        # One eye that is sent twice must not clear the other.
+        clearable = self._passed == self._frames and (complete or (is_last and not self._repeats))
+        triage = self._terms.triaged(self._worst, usable=self._passed > 0, clearable=clearable)
         if triage:
             is_settled = is_last or triage["call"] == "urgent" or not triage["guarantee"]["bounds"]
             triage["final"] = is_settled

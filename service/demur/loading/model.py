@@ -43,7 +43,7 @@ class Series:
             (answer,) = classifier.answer([pixels], [Query(uuid.uuid4().hex, state.frame_terms)])
             if isinstance(answer, InferenceError):
                 raise answer
-            state.add(answer, complete=complete)
+            state.add(answer, pixels, complete=complete)
             self._answers.append(Answer.model_validate(answer))
         return SeriesAnswer.model_validate(state.verdict | {"answers": self._answers})
 

@@ -1,10 +1,12 @@
-"""Set the gates' thresholds from the tune split's scores."""
+"""Places the gates' thresholds."""
 
 import math
 
 import numpy as np
 
-from demur.schema.arrays import Floats
+from demur.schema.arrays import Bools, Floats
+from demur.schema.manifest import Gates
+from demur.scores.combine import Evidence
 
 FALSE_FLAG_RATE = 0.01
 
@@ -12,6 +14,26 @@ FALSE_FLAG_RATE = 0.01
 def familiar_gate(scores: Floats) -> float:
     """The score that 1% of known images exceed."""
     return float(np.quantile(scores, 1 - FALSE_FLAG_RATE, method="higher"))
+
+
+def units_to_a_gate(known: int) -> int:
+    return max(round(FALSE_FLAG_RATE * known), 1)
+
+
+def placed_on_calibration(gates: Gates, evidence: Evidence, known: Bools) -> tuple[Gates, Bools]:
+    """Move each gate to just below the highest 1% of the `known` units. Also mark what they pass.
+
+    Only the units that pass may then be tested. Given the gates, they are independent draws from
+    the images that pass (Tukey's statistically equivalent blocks).
+    """
+    passing, rank, moved = np.ones(len(known), bool), units_to_a_gate(int(known.sum())), {}
+    for name, scores in {"ood": evidence.ood, "quality": evidence.unfamiliar}.items():
+        if scores is None or len(ranked := np.sort(scores[known & passing])) <= rank:
+            continue
+        if ranked[-rank] > np.median(ranked):  # Or else most are tied, and it would stop them all.
+            moved[name] = float(np.nextafter(ranked[-rank], -np.inf))
+            passing &= scores <= moved[name]
+    return gates.model_copy(update=moved), passing
 
 
 def critical_gate(

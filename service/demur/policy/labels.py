@@ -11,7 +11,13 @@ from demur.claims.binomial import BinomialTest
 from demur.claims.outcomes import Outcomes
 from demur.policy.bounds import BOUNDS, levels
 from demur.policy.rule import Attempt, Cuts, Rule
-from demur.policy.search import SMALL_TUNE_SLACK, FixedSequence, Tallies, Tally, likeliest_pass
+from demur.policy.search import (
+    FixedSequence,
+    Tallies,
+    Tally,
+    likeliest_pass,
+    pass_chances,
+)
 from demur.policy.units import Units
 from demur.schema.arrays import Bools, Floats, Ints
 from demur.schema.manifest import Policy
@@ -68,29 +74,35 @@ class Labels(Rule):
         can_wait = self.units.sureness.shape[1] > 1
         return [name for name in levels(self.policy) if BOUNDS[name].counts_all and not can_wait]
 
+    @property
+    def searched_bounds(self) -> Sequence[str]:
+        """Those that each threshold must pass."""
+        return [*levels(self.policy)]
+
     def search(self, stratum: str | None, test: BinomialTest) -> Iterator[Attempt]:
         units, tune = self.units, self.tune
         if units.labels_differ:
             yield Attempt(self.policy.risk, None, {}, LABELS_DIFFER)
             return
-        own = [name for name in levels(self.policy) if name not in self.pooled_bounds]
-        found, expected, slack = tallies(units.within(stratum), own) | self._pooled[0], None, 0.0
+        asked = levels(self.policy)
+        own = [name for name in asked if name not in self.pooled_bounds]
+        found = tallies(units.within(stratum), own) | self._pooled[0]
+        tested = {
+            risk: {name: asked[name] for name in self.searched_bounds} | {"errors": risk}
+            for risk in risks_to_certify(self.policy)
+        }
+        start = self._fixed_start()
         if tune:
             # A stratum that the tune split lacks starts where all of that split says.
             has_own = tune.undecided.within(stratum).any()
             expected = tallies(tune.within(stratum) if has_own else tune, own) | self._pooled[1]
-            slack = SMALL_TUNE_SLACK * (
-                has_own and (stratum is not None or units.frames is not None)
-            )
-        for risk in risks_to_certify(self.policy):
-            asked = levels(self.policy) | {"errors": risk}
-            start = self._fixed_start()
-            if expected:
-                start = likeliest_pass(expected, found, asked, test, slack=slack)
-            sequence = FixedSequence(found, asked, start, test)
+            chances = {r: pass_chances(expected, found, each, test) for r, each in tested.items()}
+            start = likeliest_pass(chances.pop(self.policy.risk), *chances.values())
+        for risk, each in tested.items():
+            sequence = FixedSequence(found, each, start, test)
             step = sequence.last_pass()
             cuts = None if step is None else {"accept_from": units.candidates[step]}
-            yield Attempt(risk, cuts, asked, sequence.shortfall(units.unit))
+            yield Attempt(risk, cuts, asked | each, sequence.shortfall(units.unit))
 
     def decide(self, cuts: Cuts, outcomes: Outcomes) -> Outcomes:
         return _labelled(self.units, cuts("accept_from"), outcomes)

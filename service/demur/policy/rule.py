@@ -48,6 +48,10 @@ class Rule(ABC):
         """With strata, the bounds that hold for all of them together, and not in each."""
         return ()
 
+    def share_of_each(self, test: BinomialTest) -> BinomialTest:
+        """The test of one stratum. A pooled bound takes a share too."""
+        return test.shared(len(self.strata) + len(self.pooled_bounds)) if self.strata else test
+
     @abstractmethod
     def search(self, stratum: str | None, test: BinomialTest) -> Iterator[Attempt]:
         """Find the loosest cuts whose bounds pass `test` together."""

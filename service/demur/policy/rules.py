@@ -1,17 +1,20 @@
 """The rules that a model can have, and a table of what they decide under their claims."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from demur.claims.binomial import BinomialTest
 from demur.claims.outcomes import Outcomes
 from demur.policy import strata
 from demur.policy.bounds import levels
+from demur.policy.gates import placed_on_calibration
 from demur.policy.labels import LABELS_DIFFER, Labels
 from demur.policy.rule import Rule
+from demur.policy.scored import ScoreTable
 from demur.policy.triage import Triage
-from demur.policy.units import Units
-from demur.schema.manifest import Calibration, Certified, Claim, Policy, RuleName, Shortfall
+from demur.policy.two_cuts import TwoCuts, candidate_cuts, pays
+from demur.policy.units import Setting, Units
+from demur.schema.answer import Unit
+from demur.schema.manifest import Calibration, Certified, Gates, Policy, RuleName
 
 RULES: dict[RuleName, type[Rule]] = {each.name: each for each in (Labels, Triage)}
 
@@ -20,12 +23,38 @@ def rules_asked(policy: Policy, units: Units, tune: Units | None = None) -> list
     return [kind(policy, units, tune) for name, kind in RULES.items() if levels(policy, name)]
 
 
-def certify(
-    policy: Policy, units: Units, tune: Units | None, test: BinomialTest
-) -> Iterator[Claim | Shortfall]:
-    """Each rule is certified apart from the others."""
-    for rule in rules_asked(policy, units, tune):
-        yield from strata.certify(rule, test)
+def image_rules(
+    setting: Setting,
+    table: ScoreTable,
+    tune: ScoreTable,
+    unit: Unit,
+    test: BinomialTest,
+    *,
+    new_gates: bool,
+) -> tuple[Gates, list[Rule]]:
+    """Settle the gates on the calibration units in `table`, and give the rules to certify.
+
+    A series skips a gated frame and goes on, so a model for series keeps the gates of tune.
+    """
+    policy, gates = setting.policy, setting.gates
+    if new_gates and not policy.series:
+        known = table.labels < len(setting.classes)
+        gates, passing = placed_on_calibration(gates, table.evidence, known)
+        table = replace(table, weights=table.weights * passing)
+
+    def gated(cut: float | None) -> tuple[Units, Units]:
+        under = replace(setting, gates=gates.model_copy(update={"critical": cut}))
+        return Units.of_images(table, under, unit), Units.of_images(tune, under, unit)
+
+    labels, *others = rules_asked(policy, *gated(gates.critical))
+    assert isinstance(labels, Labels)
+    doubts, safe = tune.evidence.deferral, ~setting.critical[tune.evidence.guess]
+    # Where tune needs no critical gate, the misses hold nothing back.
+    may_gain = gates.critical is not None and safe.any() and not policy.series
+    if doubts is not None and may_gain and pays(labels, test):
+        labels = TwoCuts.searched(policy, gated, candidate_cuts(doubts[safe]), test)
+        gates = gates.model_copy(update={"critical": labels.gate})
+    return gates, [labels, *others]
 
 
 def outcomes_under(policy: Policy, units: Units, *certified: Certified) -> Outcomes:

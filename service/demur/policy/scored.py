@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from demur.schema.arrays import Floats, Ints, Names, Outputs
+from demur.schema.arrays import Bools, Floats, Ints, Names, Outputs
 from demur.scores.combine import Evidence
 
 
@@ -23,6 +23,8 @@ class ScoreTable:
     probabilities: Floats | None = None
     groups: Ints | None = None
     """Numbers the independent units from 0."""
+    repeats: Bools | None = None
+    """Of series: the frames that show what an earlier one did."""
 
     @classmethod
     def from_arrays(cls, columns: Outputs) -> Self:

@@ -11,6 +11,7 @@ from itertools import takewhile
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from demur.claims.binomial import BinomialTest, beta_binomial_pmf
 from demur.claims.outcomes import Outcomes
@@ -20,11 +21,12 @@ from demur.schema.answer import Unit
 from demur.schema.arrays import Floats
 from demur.schema.manifest import BoundCount
 
-SMALL_TUNE_SLACK = 0.4
-"""For strata and series, whose few tune units often show no error at a threshold that then fails.
+SLACK = 0.7
+"""A few tune units often show no error at a threshold that then fails, so a search starts early.
 
 A stricter start costs little, because the test goes on from it. A looser one can lose everything.
 """
+_OTHER_RISKS_SAY = 0.1
 _SMOOTHING_STEPS = 5
 
 
@@ -63,7 +65,7 @@ class FixedSequence:
     test: BinomialTest
 
     def last_pass(self) -> int | None:
-        steps = range(self.start, len(self.tallies["errors"].among))
+        steps = range(self.start, len(self.tallies[next(iter(self.levels))].among))
         return max(takewhile(lambda step: not self._failed(step), steps), default=None)
 
     def shortfall(self, unit: Unit) -> str:
@@ -90,30 +92,34 @@ class FixedSequence:
         ]
 
 
-def likeliest_pass(
-    tune: Tallies,
-    calibration: Tallies,
-    levels: Mapping[str, float],
-    test: BinomialTest,
-    *,
-    slack: float = 0,
-) -> int:
-    """The candidate at which tune's failures make a pass most likely on calibration's units.
+def likeliest_pass(asked: Floats, *others: Floats) -> int:
+    """Where to start, from each risk's chance of a pass at each candidate.
 
-    With `slack`, the strictest place that is nearly as likely. The surer a pass, the nearer.
+    All the risks start there, so a looser one passes wherever a stricter one does. The risk that
+    was `asked` for has the main say. It is the strictest place that is nearly the
+    best. The surer a pass, the nearer.
     """
+    if not np.any([asked, *others]):  # tune expects too few everywhere; the loosest has the most
+        return len(asked) - 1
+    padded = np.pad([asked, *others], [(0, 0), [_SMOOTHING_STEPS // 2] * 2], mode="edge")
+    smooth = sliding_window_view(padded, _SMOOTHING_STEPS, axis=1).mean(axis=2).clip(0, 1)
+    say = np.array([1, *[_OTHER_RISKS_SAY] * len(others)])
+    worth = say @ smooth
+    best = smooth[:, worth.argmax()]
+    return int(np.argmax(worth >= worth.max() - SLACK * say @ (best * (1 - best))))
+
+
+def pass_chances(
+    tune: Tallies, calibration: Tallies, levels: Mapping[str, float], test: BinomialTest
+) -> Floats:
+    """How likely tune's failures make a pass at each candidate, on calibration's units."""
     chances, *others = (
-        _pass_chances(tune[name], calibration[name].units, level, test)
+        _pass_chances(tune[name], test.planned(calibration[name].units), level, test)
         for name, level in levels.items()
     )
     for each in filter(np.any, others):  # A bound with too few tune units to say is left out.
         chances = chances * each
-    if not chances.any():  # tune expects too few units everywhere; the loosest has the most
-        return len(chances) - 1
-    padded = np.pad(chances, _SMOOTHING_STEPS // 2, mode="edge")
-    sums = np.convolve(padded, np.ones(_SMOOTHING_STEPS), mode="valid")
-    doubt = max(1 - sums.max() / _SMOOTHING_STEPS, 0)
-    return int(np.argmax(sums >= (1 - slack * doubt) * sums.max()))
+    return chances
 
 
 def _pass_chances(tune: Tally, units: float, level: float, test: BinomialTest) -> Floats:

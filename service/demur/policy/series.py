@@ -2,7 +2,8 @@
 
 After t usable frames, each class scores the sum of its log probabilities over the root of t. A
 label is accepted at the first frame where the best class leads the next by the certified margin.
-Triage goes by the worst frame. The whole stopping rule is certified, by replaying it.
+A frame that is gated, or that repeats an earlier one, uses up its place and adds nothing. Triage
+goes by the worst frame. The whole stopping rule is certified, by replaying it.
 """
 
 import math
@@ -20,15 +21,15 @@ _FLOOR = 0.01  # No one frame can veto a class.
 _STEP = 0.25
 
 
-def running_margins(probabilities: Floats, gated: Bools) -> tuple[Ints, Floats]:
-    """The best class and its margin after each frame. It is -inf until a frame is usable.
+def running_margins(probabilities: Floats, usable: Bools) -> tuple[Ints, Floats]:
+    """Each series' best class and its margin after each frame. It is -inf until one is usable.
 
-    >>> frames = np.array([[0.9, 0.1], [0.6, 0.4], [0.95, 0.05]])
-    >>> running_margins(frames, np.zeros(3, bool))[1].round(6).tolist()
-    [2.197225, 1.84038, 3.202636]
+    >>> frames = np.array([[[0.9, 0.1], [0.6, 0.4], [0.95, 0.05]]])
+    >>> running_margins(frames, np.ones((1, 3), bool))[1].round(6).tolist()
+    [[2.197225, 1.84038, 3.202636]]
     """
-    sums = np.where(gated[:, None], 0, frame_scores(probabilities)).cumsum(axis=0)
-    return leads(sums, np.cumsum(~gated))
+    sums = np.where(usable[..., None], frame_scores(probabilities), 0).cumsum(axis=1)
+    return leads(sums, usable.cumsum(axis=1))
 
 
 def frame_scores(probabilities: Floats) -> Floats:
@@ -38,9 +39,9 @@ def frame_scores(probabilities: Floats) -> Floats:
 
 def leads(sums: Floats, usable: Ints) -> tuple[Ints, Floats]:
     """The best class and its margin in each row of `sums`, which adds up `usable` frames."""
-    second, best = np.partition(sums, -2, axis=1)[:, -2:].T
-    margins = (best - second) / np.sqrt(np.maximum(usable, 1))
-    return sums.argmax(axis=1), np.where(usable > 0, margins, -np.inf)
+    top = np.partition(sums, -2)
+    margins = (top[..., -1] - top[..., -2]) / np.sqrt(np.maximum(usable, 1))
+    return sums.argmax(axis=-1), np.where(usable > 0, margins, -np.inf)
 
 
 def rows_of_series(groups: Ints) -> list[Ints]:
@@ -54,33 +55,31 @@ def as_series(table: ScoreTable, setting: Setting) -> Units:
     assert policy.series
     assert probabilities is not None
     assert table.groups is not None
-    whole, stopped = rows_of_series(table.groups), gated(table.evidence, setting.gates)
-    series = [rows[: policy.series] for rows in whole]
-    frames = np.array([len(rows) for rows in series])
-    shape = len(series), int(frames.max())
-    guesses, margins = np.zeros(shape, np.intp), np.full(shape, -np.inf)
-    for place, rows in enumerate(series):
-        found = running_margins(probabilities[rows], stopped[rows])
-        guesses[place, : len(rows)], margins[place, : len(rows)] = found
-        guesses[place, len(rows) :] = found[0][-1]
+    sizes, stopped = np.bincount(table.groups), gated(table.evidence, setting.gates)
+    frames, starts = sizes.clip(max=policy.series), sizes.cumsum() - sizes
+    order, moments = np.argsort(table.groups, kind="stable"), np.arange(frames.max())
+    rows = order[starts[:, None] + np.minimum(moments, frames[:, None] - 1)]
+    passed = (moments < frames[:, None]) & ~stopped[rows]
+    usable = passed if table.repeats is None else passed & ~table.repeats[rows]
+    guesses, margins = running_margins(probabilities[rows], usable)
     if policy.strata == BY_LABEL:
         # If it stopped early, one class's margin would change which series reach another's.
-        guesses, margins = guesses[:, -1:], margins[np.arange(len(series)), frames - 1, None]
-    scores = np.where(stopped, np.nan, probabilities.sum(1, where=critical))
-    truly = is_critical(table.labels, critical)
-    labels = table.labels[[rows[truly[rows].argmax()] for rows in whole]]  # Critical if any is.
-    sites = None if table.sites is None else table.sites[[rows[0] for rows in whole]]
+        guesses, margins = guesses[:, -1:], margins[:, -1:]
+    scores = np.where(passed, probabilities.sum(1, where=critical)[rows], np.nan)
+    critical_first = np.lexsort((~is_critical(table.labels, critical), table.groups))
+    labels = table.labels[critical_first[starts]]  # A group is critical if any of its images is.
+    sites = None if table.sites is None else table.sites[rows[:, 0]]
     highest = -math.log(_FLOOR) * math.sqrt(policy.series)
     return Units(
         Outcomes.undecided(
             critical, labels, strata_of(policy, setting.classes, guesses[:, -1], sites)
         ),
-        weights=np.ones(len(series)),
+        weights=np.ones(len(rows)),
         guesses=guesses,
         sureness=margins,
         candidates=[step * _STEP for step in range(int(highest / _STEP), 0, -1)],
-        worst=np.array([np.fmax.reduce(scores[rows]) for rows in series]),
-        clearable=np.array([not stopped[rows].any() for rows in series]),
+        worst=np.fmax.reduce(scores, axis=1),
+        clearable=passed.sum(axis=1) == frames,
         unit="group",
         frames=frames,
         labels_differ=bool((table.labels != labels[table.groups]).any()),

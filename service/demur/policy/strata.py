@@ -28,15 +28,10 @@ def _cuts(cuts: Mapping[str | None, Mapping[str, float]], strata: Names) -> Cuts
     return cut
 
 
-def share_of_each(rule: Rule, test: BinomialTest) -> BinomialTest:
-    """The test of one stratum. A pooled bound takes a share too."""
-    return test.shared(len(rule.strata) + len(rule.pooled_bounds)) if rule.strata else test
-
-
 def certify(rule: Rule, test: BinomialTest) -> Iterator[Claim | Shortfall]:
     """Search each stratum, and count what the cuts that were found do to the units."""
     names: list[str | None] = [*rule.strata] or [None]
-    searches = [rule.search(name, share_of_each(rule, test)) for name in names]
+    searches = [rule.search(name, rule.share_of_each(test)) for name in names]
     for attempts in zip(*searches, strict=True):
         by_stratum = dict(zip(names, attempts, strict=True))
         scope = {
@@ -60,13 +55,14 @@ def _claims(rule: Rule, passed: Mapping[str | None, Attempt]) -> Iterator[dict[s
     counted = {name: BOUNDS[name].count(outcomes) for name in BOUNDS if name in overall}
     for stratum in dict.fromkeys([None, *passed]):
         members, own = outcomes.within(stratum), {*overall}
+        tested = members & (rule.units.weights > 0)
         if stratum is not None:
             own = passed[stratum].levels.keys() - rule.pooled_bounds
         bounds = {
             name: {
                 "level": overall[name],
-                "failures": int(np.sum(among & fails & members)),
-                "units": int(np.sum(among & members)),
+                "failures": int(np.sum(among & fails & tested)),
+                "units": int(np.sum(among & tested)),
             }
             for name, (among, fails) in counted.items()
             if name in own

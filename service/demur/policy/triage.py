@@ -38,7 +38,8 @@ class Triage(Rule):
         return self.policy.sites
 
     def search(self, stratum: str | None, test: BinomialTest) -> Iterator[Attempt]:
-        units, asked = self.units.within(stratum), levels(self.policy, self.name)
+        units = self.units.take(self.units.weights > 0).within(stratum)
+        asked = levels(self.policy, self.name)
         truly = units.undecided.truly_critical
         # A gated unit stays in the denominator, at the end of the scale where it is never called.
         worst_first = {
@@ -85,7 +86,9 @@ def allowances(sides: Mapping[str, tuple[int, float]], test: BinomialTest) -> di
     chances = {name: test.passing_p_values(*size) for name, size in sides.items()}
     even = {name: int(np.sum(each <= test.delta / 2)) for name, each in chances.items()}
     ranks = {name: len(chances[name]) for name in sides if even[name]}
-    if len(ranks) == 2:
+    if not test.is_read_once:  # The shares must then be the same at every size.
+        ranks = {name: even[name] for name in ranks}
+    elif len(ranks) == 2:
         first, second = chances.values()
         left = second.searchsorted(test.delta - first, "right")
         pairs = np.array([np.arange(len(first)) + 1, left])

@@ -35,6 +35,7 @@ class Units:
 
     undecided: Outcomes
     weights: Floats
+    """It is 0 for a unit that placed a gate, which no test may then count."""
     guesses: Ints
     """With `sureness`, it has a column for each moment at which a label may be accepted."""
     sureness: Floats

@@ -86,7 +86,7 @@ def source_table(tuning: Tuning) -> Table:
         criterion, results = CRITERIA[field], tuning.contest.get(field, {})
         ranked = sorted(results, key=results.__getitem__, reverse=not criterion.lower_is_better)
         if not ranked:
-            rows.append([field, source, "kept when the critical classes changed", "-"])
+            rows.append([field, source, "set when the critical classes changed", "-"])
             continue
         if len(ranked) == 1:
             why = "the only one"

@@ -53,5 +53,5 @@ def _warnings(asked: Sequence[Need], policy: Policy, data: LabelledImages) -> It
     if policy.series and policy.series > (longest := max(Counter(data.units).values())):
         yield (
             f"--series is {policy.series}, but the longest calibration series has {longest} "
-            "frames. The certificate does not cover longer ones."
+            "frames. A series will end there."
         )

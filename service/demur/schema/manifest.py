@@ -76,7 +76,7 @@ class Gates(Record):
 
 
 class Tuning(Record):
-    """Every choice made on the tune split. Frozen before calibration data is read."""
+    """Every choice made on the tune split, and the gates, which calibration may have moved."""
 
     sources: Sources
     temperature: Annotated[float, Field(gt=0)]
@@ -152,6 +152,8 @@ class Calibration(Record):
     """Units labelled `other`, which belong to no class."""
     group_size: Annotated[float, Field(ge=1)] = 1
     """How many images an image's group has, on average."""
+    may_grow: bool = False
+    """The sample was an audit export, so its test may be repeated as it grows."""
 
     def certified(self, rule: RuleName, *, series: bool = False) -> list[Certified]:
         """One rule's claims, in sets that hold together. The lowest risk comes first."""

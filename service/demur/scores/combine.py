@@ -11,6 +11,8 @@ from demur.scores.numerics import temper
 from demur.scores.quality import FOREIGN, SPOILT
 from demur.scores.sync import smp
 
+CRITICAL_PROBABILITY = "critical_probability"
+
 
 @dataclass(slots=True)
 class Evidence:
@@ -91,4 +93,4 @@ def _deferrals(
             scores["c_max"] = uncertainty.per_class.c_max(critical)
         scores["mi"] = uncertainty.epistemic
         scores["entropy"] = uncertainty.aleatoric + uncertainty.epistemic
-    return scores | {"critical_probability": probabilities.sum(1, where=critical)}
+    return scores | {CRITICAL_PROBABILITY: probabilities.sum(1, where=critical)}

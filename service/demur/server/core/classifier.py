@@ -177,7 +177,7 @@ def _record(
 ) -> None:
     for job, answer in done:
         if job.series:
-            job.series.add(answer, complete=job.is_last)
+            job.series.add(answer, job.pixels, complete=job.is_last)
         if job.name_case:  # Before the log, which holds each answer as it is sent.
             job.name_case(answer)
     if log:

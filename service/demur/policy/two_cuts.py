@@ -1,0 +1,92 @@
+"""Labels with a cut for each bound, so that critical misses hold back only the safe labels.
+
+First the critical gate is loosened while the misses pass at half of the chance of error. A
+threshold can only remove misses, so it is then searched for the errors alone. That search gets
+the other half, divided among all the cuts that the first step might have chosen.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self, TypeAlias
+
+import numpy as np
+
+from demur.claims.binomial import BinomialTest
+from demur.policy.bounds import BOUNDS, levels
+from demur.policy.labels import Labels, risks_to_certify, tallies
+from demur.policy.rule import Attempt
+from demur.policy.search import FixedSequence, Tally, pass_chances
+from demur.policy.units import Units
+from demur.schema.arrays import Floats
+from demur.schema.manifest import Policy
+
+CUTS = 24
+"""Fewer would stop well short of the allowed misses. More would leave each search too little."""
+_LEAST_KEPT = 0.85  # A critical gate that calibration places gains about the rest.
+Gated: TypeAlias = Callable[[float | None], tuple[Units, Units]]
+"""Gives the calibration and the tune units under a critical gate."""
+
+
+def candidate_cuts(scores: Floats) -> list[float | None]:
+    """From the critical gate's scores of tune's safe guesses, strictest first. The last is open."""
+    shares = np.arange(1, CUTS) / CUTS
+    return [*np.quantile(scores, shares, method="lower").tolist(), None]
+
+
+@dataclass
+class TwoCuts(Labels):
+    gate: float | None = None
+    failure: str = ""
+    """Why even the strictest gate fails."""
+
+    @classmethod
+    def searched(
+        cls, policy: Policy, gated: Gated, cuts: Sequence[float | None], test: BinomialTest
+    ) -> Self:
+        """Take the first step."""
+        rules = [cls(policy, *gated(cut), gate=cut) for cut in cuts]
+        names, asked = rules[0].pooled_bounds, levels(policy)
+        found = {name: _at_loosest([each.units for each in rules], name) for name in names}
+        sequence = FixedSequence(found, {name: asked[name] for name in names}, 0, test.shared(2))
+        rule = rules[sequence.last_pass() or 0]
+        return replace(rule, failure=sequence.shortfall(rule.units.unit))
+
+    @property
+    def searched_bounds(self) -> Sequence[str]:
+        return [name for name in levels(self.policy) if name not in self.pooled_bounds]
+
+    def share_of_each(self, test: BinomialTest) -> BinomialTest:
+        return test.shared(2 * CUTS * max(len(self.strata), 1))
+
+    def search(self, stratum: str | None, test: BinomialTest) -> Iterator[Attempt]:
+        if not self.failure:
+            return super().search(stratum, test)
+        return (Attempt(risk, None, {}, self.failure) for risk in risks_to_certify(self.policy))
+
+
+def pays(one_cut: Labels, test: BinomialTest) -> bool:
+    """Whether the errors can bear their smaller share. Of calibration, this reads only its size."""
+    policy, units, tune = one_cut.policy, one_cut.units, one_cut.tune
+    assert tune
+    for name in one_cut.pooled_bounds:
+        counted = test.planned(BOUNDS[name].most_units(units.undecided, units.weights))
+        if counted < test.shared(2).least_units(levels(policy)[name]):
+            return False
+    expected = tallies(tune, ["errors"])
+    size = {"errors": expected["errors"]._replace(units=units.weights.sum())}
+
+    def answered(rule: Labels) -> float:
+        chances = pass_chances(expected, size, {"errors": policy.risk}, rule.share_of_each(test))
+        # A search goes on to a candidate about as often as a looser one would pass.
+        reached = np.maximum.accumulate(chances[::-1])[::-1]
+        return float(reached @ np.diff(expected["errors"].among, prepend=0))
+
+    return answered(TwoCuts(policy, units)) > _LEAST_KEPT * answered(one_cut)
+
+
+def _at_loosest(under_each_cut: Sequence[Units], name: str) -> Tally:
+    """One bound's counts at each cut, under the loosest threshold."""
+    loosest = (replace(each, candidates=each.candidates[-1:]) for each in under_each_cut)
+    found = [tallies(each, [name])[name] for each in loosest]
+    among, failures = np.hstack([(each.among, each.failures) for each in found])
+    return found[0]._replace(among=among, failures=failures)
