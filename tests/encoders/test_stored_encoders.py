@@ -11,6 +11,7 @@ import torch
 from safetensors.torch import save_file
 
 import demur
+from demur.bundle.probes import UNROUNDED
 from demur.bundle.store import read_bundle
 from demur.encoders.encoder import EMBEDDING, LOGITS
 from demur.encoders.stored import encoder_of
@@ -92,7 +93,8 @@ def test_new_heads_on_a_bundles_encoder_learn_what_is_familiar_now(
     for precision, graph in finished.graphs.items():
         stored = bundle.files[bundle.manifest.graphs[precision].file]
         old, new = (open_runtime(each, device="cpu").run(PIXELS) for each in (stored, graph))
-        assert set(new) == {LOGITS, "mahalanobis", "dropout_logits", "quality_logits"}
+        assert set(new) - {UNROUNDED} == {LOGITS, "mahalanobis", "dropout_logits", "quality_logits"}
+        assert (UNROUNDED in new) == (make is frozen and precision == "int8")
         assert new[LOGITS] == pytest.approx(old[LOGITS], abs=1e-4)
         before, after = (
             auroc(negatives=each["mahalanobis"][~red], positives=each["mahalanobis"][red])

@@ -11,7 +11,8 @@ import torch
 from safetensors.torch import save_file
 
 from demur import load
-from demur.bundle.probes import disagreement
+from demur.bundle.contents import PROBES
+from demur.bundle.probes import UNROUNDED, disagreement
 from demur.bundle.store import read_bundle
 from demur.progress import SILENT
 from demur.runtimes import open_runtime
@@ -144,6 +145,8 @@ def test_a_frozen_run_is_cached_and_serves_without_its_weights(
     manifest = read_bundle(tmp_path / "model").manifest
     assert manifest.preprocessing.shape == (16, 32)
     assert sum(manifest.provenance["class_counts"]) == manifest.provenance["splits"]["train"]
+    assert UNROUNDED in read_bundle(tmp_path / "model").arrays(PROBES, "int8/")
+    assert load(tmp_path / "model", device="cpu").info.precision == "int8"
     for runtime in ("onnx", "torchscript"):
         answer = load(tmp_path / "model", runtime=runtime).predict(GREEN, channels="rgb")
         assert answer.best_guess == "green"

@@ -24,7 +24,7 @@ LOGITS = "logits"
 @dataclass(frozen=True)
 class Encoder:
     graphs: Mapping[Precision, ModelProto]
-    """float32 first. All have the same outputs: features, and any logits and learned heads."""
+    """float32 first. All give the same features, and any logits and learned heads."""
     methods: Sequence[str] = ()
     """The entries of `demur.scores.METHODS` that can be scored from those outputs."""
     shortcuts: Mapping[Precision, Shortcut] = field(default_factory=dict)

@@ -4,9 +4,12 @@ import onnx
 from onnx import GraphProto, ModelProto
 
 from demur.bundle.contents import Bundle
+from demur.bundle.probes import UNROUNDED
 from demur.encoders.encoder import EMBEDDING, FEATURES, LAYER, LOGITS, Encoder
 from demur.encoders.graphs import makers, part, trace_back
 from demur.schema.errors import ModelError
+
+_KEPT = (LOGITS, UNROUNDED)
 
 
 def encoder_of(bundle: Bundle) -> Encoder:
@@ -19,7 +22,7 @@ def _without_heads(graph: bytes) -> ModelProto:
     model = onnx.load_from_string(graph)
     if not any(name.startswith(LAYER) for name in makers(model.graph)):
         _name_features(model.graph)
-    kept = [name for name in makers(model.graph) if name.startswith(FEATURES) or name == LOGITS]
+    kept = [name for name in makers(model.graph) if name.startswith(FEATURES) or name in _KEPT]
     return part(model, kept)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from onnx import GraphProto
+from onnx import GraphProto, ModelProto
 
 from demur.datasets.labelled import LabelledImages
 from demur.encoders.encoder import FEATURES, Encoder
@@ -53,12 +53,16 @@ def fit_heads(
     job = HeadJob(encoder, build, data, tune, outliers, seed, progress)
     chosen = {name: {} for name in HEADS} if heads is None else heads
     fitted = [name for name, add in HEADS.items() if name in chosen and add(job, **chosen[name])]
-    outputs = [name for name in encoder.outputs if not name.startswith(FEATURES)]
-    outputs += [each.name for each in build.graph.output]
+
+    def served(model: ModelProto) -> list[str]:
+        names = (each.name for graph in (model.graph, build.graph) for each in graph.output)
+        return [name for name in names if not name.startswith(FEATURES)]
+
     graphs = {
-        precision: part(graph, outputs, then=build.graph).SerializeToString()
+        precision: part(graph, served(graph), then=build.graph).SerializeToString()
         for precision, graph in encoder.graphs.items()
     }
+    outputs = served(encoder.graphs["float32"])
     runtimes: dict[Precision, Runtime] = {
         precision: encoder.session(precision, outputs, build.graph)
         for precision in encoder.shortcuts

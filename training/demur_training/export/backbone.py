@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from demur.bundle.probes import UNROUNDED, probe_pixels
 from demur.encoders.cache import FeatureCache, Reader, in_memory
 from demur.progress import Progress
 from demur.runtimes import Runtime, open_runtime
@@ -51,8 +52,11 @@ def export_backbone(
         graphs["int8"] = quantise_pretrained(graphs["float32"], samples[::2])
     readers: dict[Precision, Reader] = {}
     for precision, graph in graphs.items():
-        read = partial(_summarise, open_runtime(graph, device="cpu"))
-        readers[precision] = FeatureCache.of(graph, read, cache) if cache else in_memory(read)
+        read = partial(_summarise, runtime := open_runtime(graph, device="cpu"))
+        # Where int8 rounds otherwise, what another CPU or version cached is not what is served.
+        rounding = runtime.run(probe_pixels(*samples.shape[1:3])[:1]).get(UNROUNDED, b"")
+        key = graph + bytes(rounding)
+        readers[precision] = FeatureCache.of(key, read, cache) if cache else in_memory(read)
     exact, rounded = (read(samples[1::2]) for read in readers.values())
     if np.median(np.abs(rounded - exact).mean(axis=0) / (exact.std(axis=0) + 1e-6)) > _MAX_NOISE:
         progress.note("This backbone does not survive int8, so the bundle has only float32.")

@@ -68,4 +68,5 @@ def _join(backbone: bytes, heads: bytes) -> onnx.ModelProto:
     outputs = [each.name for each in tail.output]
     add_prefix(tail, "learned/", keep=outputs)
     Builder(model, "join").op("Identity", SUMMARY, name=tail.input[0].name)
-    return part(model, outputs, then=tail)
+    checks = [each.name for each in model.graph.output if each.name != SUMMARY]
+    return part(model, outputs + checks, then=tail)

@@ -12,11 +12,12 @@ import numpy as np
 import onnx
 from onnx import ModelProto, numpy_helper
 
+from demur.encoders.graphs import Session, part
 from demur.heads.builder import Builder
-from demur.runtimes import open_runtime
 from demur.runtimes.base import INPUT_NAME
 from demur.schema.arrays import Pixels, Vectors
 from demur_training.export.quantise import WEIGHT_LIMIT
+from demur_training.export.same_bits import add_in_fixed_order, show_unrounded
 
 # How much of the inputs' unevenness moves into the weights (SmoothQuant, Xiao and others, 2023).
 _SMOOTHING = 0.75
@@ -37,30 +38,31 @@ def quantise_pretrained(graph: bytes, samples: Pixels) -> bytes:
         _offset_rounding(model, arrays, samples)
         return _quantise_convolutions(model, samples)
     nodes = list(model.graph.node)
-    inputs = {node.input[0] for node in nodes if node.output[0] in dense}
-    ranges = _channel_ranges(graph, sorted(inputs), samples, axis=-1)
+    inputs = sorted({node.input[0] for node in nodes if node.output[0] in dense})
+    ranges = _channel_ranges(model, inputs, samples, axis=-1)
+    convolved = [node.input[0] for node in nodes if node.op_type == "Conv"]
+    shapes = {
+        k: v.shape for k, v in Session(part(model, inputs + convolved)).run(samples[:1]).items()
+    }
     model.graph.ClearField("node")
-    build = Builder(model, "int8")
+    # Layers of one shape follow the same kernels, so the first of each speaks for all.
+    build, first_of_shape = Builder(model, "int8"), dict[object, str]()
     for node in nodes:
+        value = next(iter(node.input), "")
         if (weights := dense.get(node.output[0])) is None:
-            model.graph.node.append(node)
+            add_in_fixed_order(build, node, arrays, shapes.get(value, ()))
         else:
-            _add_dense(build, node.input[0], weights, ranges[node.input[0]], name=node.output[0])
-    used = {name for node in model.graph.node for name in node.input}
-    kept = [each for each in model.graph.initializer if each.name in used]
-    model.graph.ClearField("initializer")
-    model.graph.initializer.extend(kept)
-    return bytes(model.SerializeToString())
+            _add_dense(build, value, weights, ranges[value], name=node.output[0])
+            first_of_shape.setdefault((weights.shape, shapes[value]), value)
+    show_unrounded(build, {value: shapes[value] for value in first_of_shape.values()})
+    return bytes(part(model, [each.name for each in model.graph.output]).SerializeToString())
 
 
 def _channel_ranges(
-    graph: bytes, names: list[str], samples: Pixels, *, axis: int
+    model: ModelProto, names: list[str], samples: Pixels, *, axis: int
 ) -> dict[str, Vectors]:
     """The least, greatest and mean value of each channel of the tensors `names`."""
-    tapped = onnx.load_from_string(graph)
-    for name in names:
-        tapped.graph.output.add(name=name)
-    runtime, seen = open_runtime(tapped.SerializeToString(), device="cpu"), []
+    runtime, seen = Session(part(model, names)), []
     for image in samples:
         outputs = runtime.run(image[None])
         maps = [outputs[name].swapaxes(axis, -1) for name in names]
@@ -118,7 +120,7 @@ def _offset_rounding(model: ModelProto, arrays: dict[str, Vectors], samples: Pix
         if node.op_type == "Conv" and sum(name in stored for name in node.input) == 2
     ]
     inputs = sorted({value for value, _, _ in convolutions})
-    ranges = _channel_ranges(model.SerializeToString(), inputs, samples, axis=1)
+    ranges = _channel_ranges(model, inputs, samples, axis=1)
     for value, kernel, bias in convolutions:
         weights = arrays[kernel].reshape(*arrays[kernel].shape[:2], -1)
         steps = np.abs(weights).max(axis=(1, 2), keepdims=True) / _REDUCED_RANGE + 1e-12
