@@ -10,7 +10,8 @@ from benchmarks.comparison.plan import SIZE, Entry
 from demur.certify.assembly import certify_draft
 from demur.policy.decision import decide
 from demur.schema.manifest import Policy
-from demur.scores.combine import combine
+from demur.scores.appearance import APPEARANCE
+from demur.scores.combine import combine, ood_score
 from demur_training.loop.checkpoint import Checkpoint
 from demur_training.loop.processes import find_worker
 from demur_training.loop.run import Run
@@ -45,6 +46,7 @@ def train_and_score(entry: Entry, experiment: Experiment, out: Path) -> None:
 
     graph, scorer = bundle.manifest.graphs["float32"], draft.scorer("float32")
     tuning, critical = graph.tuning, policy.critical_mask(test.classes)
+    source = tuning.sources.ood
     claims = graph.calibration.in_force("label", policy.risk)
     threshold = claims[None].cuts["accept_from"] if claims else None
     arrays = {
@@ -55,7 +57,11 @@ def train_and_score(entry: Entry, experiment: Experiment, out: Path) -> None:
     for name, pixels in {"test": test.pixels(slice(None)), **experiment.foreign}.items():
         by_method = scorer.score_all(np.array_split(pixels, 1 + len(pixels) // 64))
         scores = combine(
-            by_method, sources=tuning.sources, temperature=tuning.temperature, critical=critical
+            by_method,
+            sources=tuning.sources,
+            temperature=tuning.temperature,
+            veto=tuning.veto,
+            critical=critical,
         )
         evidence = scores.evidence
         verdicts = decide(evidence, gates=tuning.gates, threshold=threshold, critical=critical)
@@ -63,7 +69,8 @@ def train_and_score(entry: Entry, experiment: Experiment, out: Path) -> None:
             "probabilities": scores.probabilities,
             "accepted": verdicts.accepted,
             "selection": evidence.selection,
-            "ood": 1 - scores.confidence if evidence.ood is None else evidence.ood,
+            # The method's own score. The appearance head, which every bundle has, is left out.
+            "ood": ood_score(by_method, source) if source != APPEARANCE else 1 - scores.confidence,
         }
         if (parts := scores.uncertainty) and parts.per_class:
             found |= {"aleatoric": parts.aleatoric, "epistemic": parts.epistemic}

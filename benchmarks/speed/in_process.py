@@ -75,6 +75,7 @@ def _heads(workload: Workload) -> dict[str, float]:
             classifier.scorer.score(pixels),
             sources=tuning.sources,
             temperature=tuning.temperature,
+            veto=tuning.veto,
             critical=classifier.critical,
         ),
         "answers": lambda: classifier.answer(pixels, queries),

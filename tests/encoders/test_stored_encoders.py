@@ -27,6 +27,7 @@ ROOT = Path(__file__).parents[2]
 DATA, TUNE = tiny.labelled(90, seed=6), tiny.labelled(30, seed=7)
 PIXELS = TUNE.pixels(slice(None))
 BOTH = ["float32", "int8"]
+HEADS = {"appearance", "mahalanobis", "dropout_logits", "quality_logits"}
 REFIT_WITHOUT_TORCH = """
 import sys
 sys.modules["torch"] = None
@@ -91,9 +92,11 @@ def test_new_heads_on_a_bundles_encoder_learn_what_is_familiar_now(
     assert list(finished.graphs) == precisions
     red = TUNE.labels == 0
     for precision, graph in finished.graphs.items():
+        model = demur.load(tmp_path / "model", precision=precision)
+        assert model.predict(tiny.STRIPED, channels="rgb").ood.flag
         stored = bundle.files[bundle.manifest.graphs[precision].file]
         old, new = (open_runtime(each, device="cpu").run(PIXELS) for each in (stored, graph))
-        assert set(new) - {UNROUNDED} == {LOGITS, "mahalanobis", "dropout_logits", "quality_logits"}
+        assert set(new) - {UNROUNDED} == {LOGITS, *HEADS}
         assert (UNROUNDED in new) == (make is frozen and precision == "int8")
         assert new[LOGITS] == pytest.approx(old[LOGITS], abs=1e-4)
         before, after = (
@@ -121,7 +124,9 @@ def test_a_bundle_that_names_no_features_has_them_found(precision):
 def test_heads_are_fitted_to_a_stored_bundle_without_torch(images):
     command = [sys.executable, "-c", REFIT_WITHOUT_TORCH, ROOT / "models" / "fashion", images]
     done = subprocess.run(command, capture_output=True, text=True, check=False, cwd=ROOT / "tests")
-    assert done.stdout.split() == [*BOTH, "dropout", "mahalanobis", "quality"], done.stderr
+    assert done.stdout.split() == [*BOTH, "appearance", "dropout", "mahalanobis", "quality"], (
+        done.stderr
+    )
 
 
 def test_a_bundle_whose_features_cannot_be_found_is_refused():

@@ -59,7 +59,7 @@ def run(finished, pixels=PIXELS):
 def test_an_encoder_gets_every_head_that_its_features_allow(has, outputs):
     finished = fit_heads(small_encoder(**has), DATA, TUNE, seed=0)
     onnx.checker.check_model(finished.graphs["float32"], full_check=True)
-    assert set(run(finished)) == outputs
+    assert set(run(finished)) == {*outputs, "appearance"}
 
 
 def test_a_layer_that_no_head_reads_is_not_computed():

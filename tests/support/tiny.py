@@ -40,6 +40,9 @@ RED, GREEN, BLUE = (flat(centre) for centre in CENTRES)  # accepted
 AMBIGUOUS = flat((125, 125, 90))  # refer: low_confidence
 FOREIGN = flat((255, 255, 0))  # refer: out_of_distribution
 DARK = flat((50, 25, 25))  # retake: poor_quality
+STRIPED = flat(CENTRES[0])  # red's mean colour, which is all that some models read
+STRIPED[:, ::2] += 60
+STRIPED[:, 1::2] -= 60
 POISON = flat(255)  # the graph of `make_bundle(nan_on_white=True)` returns NaN
 
 

@@ -67,7 +67,8 @@ def test_alone_it_learns_and_both_runtimes_serve_it(case, tmp_path):
         answers = model.predict_many([tiny.RED, tiny.GREEN, tiny.BLUE], channels="rgb")
         assert [answer.best_guess for answer in answers] == list(tiny.CLASSES)
         assert (answers[0].uncertainty and answers[0].uncertainty.source) == source
-        assert set(answers[0].methods) == methods
+        assert set(answers[0].methods) == {*methods, "appearance"}
+        assert model.predict(tiny.STRIPED, channels="rgb").ood.flag
     with zipfile.ZipFile(io.BytesIO(draft.torchscript)) as archive:
         code = b"".join(archive.read(name) for name in archive.namelist() if "/code/" in name)
     assert b"forward" in code

@@ -8,7 +8,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from demur import load
+from demur import evaluate, load, wrap
 from support import tiny
 from support.foreign_models import expected_logits, save_model
 
@@ -67,17 +67,19 @@ def test_the_splits_are_recorded_and_the_fitted_ones_refused(wrapped, held_back,
 
 
 @pytest.mark.slow
-def test_without_features_there_is_no_gate_even_after_a_retune(tmp_path, held_back, demur):
+def test_without_features_the_pixels_make_the_gate_even_after_a_retune(tmp_path, held_back, demur):
     model = save_model(tmp_path / "m.onnx", depth="none")
     run = demur("wrap", model, held_back, *FLAGS, "--out", tmp_path / "first")
     assert run.code == 0
-    assert "NO OUT-OF-DISTRIBUTION GATE" in run.err
-    assert "null: uncertainty, ood, quality" in run.err
+    assert "colours and textures alone" in run.err
+    assert "null: uncertainty, quality" in run.err
     fresh = tiny.write_class_folders(tmp_path / "fresh", 300, seed=13)
     demur("calibrate", tmp_path / "first", fresh, "--retune", "--out", tmp_path / "second")
     for name in ("first", "second"):
-        answer = load(tmp_path / name).predict(tiny.RED, channels="rgb")
-        assert (answer.ood, answer.uncertainty, answer.quality) == (None, None, None)
+        images = [tiny.draw(1, seed=99)[0][0], tiny.STRIPED]
+        known, foreign = load(tmp_path / name).predict_many(images, channels="rgb")
+        assert (known.ood.source, known.uncertainty, known.quality) == ("appearance", None, None)
+        assert (known.ood.flag, foreign.ood.flag, foreign.decision.action) == (False, True, "refer")
 
 
 @pytest.mark.slow
@@ -93,17 +95,23 @@ def test_the_samples_never_replace_the_models_prediction(tmp_path, held_back, de
         assert (sources.probabilities, sources.uncertainty) == ("softmax", "dropout")
 
 
-def test_the_files_own_names_and_an_oblong_input_are_used_and_a_blind_gate_is_named(
-    tmp_path, held_back, demur
-):
+def test_the_files_own_names_and_an_oblong_input_are_used(tmp_path, held_back, demur):
     metadata = {"names": "{0: 'Red', 1: 'Green', 2: 'Blue'}", "Image.BitmapPixelFormat": "Bgr8"}
     model = save_model(tmp_path / "m.onnx", depth="shallow", shape=(8, 12), metadata=metadata)
     run = demur("wrap", model, held_back, "--size", "8x12", "--risk", 0.1, "--out", tmp_path / "b")
     assert run.code == 0, run.err
     assert load(tmp_path / "b").predict(tiny.RED, channels="rgb").best_guess == "red"
     assert "asks for --channels bgr" in run.err
-    for text in (run.err, (tmp_path / "b/card.md").read_text()):
-        assert "BLIND" in text  # It reads only the mean colour.
+
+
+def test_evaluate_measures_the_ood_score_with_its_veto(tmp_path, held_back):
+    model, out = save_model(tmp_path / "m.onnx", depth="shallow"), tmp_path / "b"
+    wrap(model, held_back, out=out, size=16, classes=tiny.CLASSES, risk=0.1)
+    (tmp_path / "striped").mkdir()
+    (tmp_path / "striped" / "0.png").write_bytes(tiny.encode(tiny.STRIPED))
+    fresh = tiny.write_class_folders(tmp_path / "fresh", 60, seed=13)
+    found = evaluate(out, fresh, ood={"striped": tmp_path / "striped"}).ood["striped"]
+    assert found.by_method["mahalanobis"].auroc < 0.6 < 0.98 < found.served.auroc
 
 
 def test_near_chance_nothing_is_written(tmp_path, held_back, demur):

@@ -40,7 +40,14 @@ def fit_head(head, features_of, count=150):
 def assert_serves(model, logits, images=NEW):
     answers = model.predict_many(images, channels="rgb")
     assert [a.best_guess for a in answers] == [tiny.CLASSES[i] for i in logits.argmax(dim=1)]
-    assert model.info.methods == ["softmax", "cupid", "dropout", "mahalanobis", "quality"]
+    assert model.info.methods == [
+        "softmax",
+        "cupid",
+        "appearance",
+        "dropout",
+        "mahalanobis",
+        "quality",
+    ]
     assert np.ptp([a.methods["cupid"]["epistemic"] for a in answers]) > 0
     assert all(a.uncertainty.per_class and a.ood for a in answers)
 

@@ -55,7 +55,7 @@ def run(encoder):
 def test_every_export_gives_the_models_own_probabilities_and_every_head(path, saved, told):
     model = opened(save_model(path, **saved), **told)
     draft = pipeline.draft_of(model, declared(**told), tiny.PREPROCESSING, SPLITS, seed=0)
-    assert draft.methods == ["softmax", "dropout", "mahalanobis", "quality"]
+    assert draft.methods == ["softmax", "appearance", "dropout", "mahalanobis", "quality"]
     graph = draft.graphs["float32"]
     assert b"/home/someone" not in graph
     found = draft.scorer("float32").score(IMAGES)["softmax"].probabilities

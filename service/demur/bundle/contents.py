@@ -62,7 +62,9 @@ class Bundle(_Contents[Manifest]):
             manifest.classes,
             manifest.preprocessing.model_dump(exclude_defaults=True),
             manifest.policy.model_dump(exclude_defaults=True),
-            graph.tuning.model_dump(include={"sources", "temperature", "gates"}, exclude_none=True),
+            graph.tuning.model_dump(
+                include={"sources", "temperature", "gates", "veto"}, exclude_none=True
+            ),
             [
                 each.model_dump(include=scopes, exclude_defaults=True)
                 for each in graph.calibration.claims

@@ -54,7 +54,11 @@ def tune_draft(
         # Images of no class set no gate, but their errors show where to start the tests.
         every = known if len(familiar) == len(data) else score(data.batches(size))
         scores = combine(
-            every, sources=tuning.sources, temperature=tuning.temperature, critical=critical
+            every,
+            sources=tuning.sources,
+            temperature=tuning.temperature,
+            veto=tuning.veto,
+            critical=critical,
         )
         table = score_table(scores.evidence, scores.probabilities, data, policy)
         tuned[precision] = Tuned(tuning, table)

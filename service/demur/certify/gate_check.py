@@ -40,7 +40,9 @@ def blind_gates(
     kinds = {"random shapes": _shapes, "stripes in the images' own colours": _stripes}
     scores = scorer.score_all(np.stack([make(x, rng) for x in images]) for make in kinds.values())
     sources, gates = tuning.sources, tuning.gates
-    scored = combine(scores, sources=sources, temperature=tuning.temperature, critical=critical)
+    scored = combine(
+        scores, sources=sources, temperature=tuning.temperature, veto=tuning.veto, critical=critical
+    )
     verdicts = decide(scored.evidence, gates=gates, threshold=None, critical=critical)
     fitted = {"OUT-OF-DISTRIBUTION": verdicts.ood_flag} if gates.ood is not None else {}
     fitted |= {"QUALITY": verdicts.quality_flag} if gates.quality is not None else {}

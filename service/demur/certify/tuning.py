@@ -8,7 +8,8 @@ import numpy as np
 from demur.policy.gates import critical_gate, familiar_gate
 from demur.policy.labels import candidate_thresholds
 from demur.schema.arrays import Bools, Floats, Ints
-from demur.schema.manifest import Gates, Sources, Tuning
+from demur.schema.manifest import Gates, Sources, Tuning, Veto
+from demur.scores.appearance import APPEARANCE, fit_veto
 from demur.scores.combine import CRITICAL_PROBABILITY, Scores, combine, ood_score, selection_score
 from demur.scores.joint import JOINT
 from demur.scores.method_scores import MethodScores
@@ -75,8 +76,10 @@ def tune(
     assert classifier is not None
     temperature = fits[classifier][1]
 
-    def scored(sources: Sources) -> Scores:
-        return combine(known, sources=sources, temperature=temperature, critical=critical)
+    def scored(sources: Sources, veto: Veto | None = None) -> Scores:
+        return combine(
+            known, sources=sources, temperature=temperature, veto=veto, critical=critical
+        )
 
     def with_winners(sources: Sources) -> Sources:
         winners = {field: CRITERIA[field].winner(results) for field, results in contest.items()}
@@ -99,7 +102,8 @@ def tune(
     }
 
     sources = with_winners(sources)
-    evidence = scored(sources).evidence
+    veto = _veto(known, sources.ood)
+    evidence = scored(sources, veto).evidence
     doubt_gate = None
     if evidence.deferral is not None and critical_risk is not None:
         doubt_gate = critical_gate(
@@ -117,6 +121,7 @@ def tune(
         ),
         candidates=candidate_thresholds(evidence.selection),
         contest={field: results for field, results in contest.items() if results},
+        veto=veto,
     )
 
 
@@ -150,4 +155,12 @@ def _ood_contest(
         if (familiar := ood_score(known, name)) is not None:
             sets = [s for each in outliers.values() if (s := ood_score(each, name)) is not None]
             results[name] = float(np.mean([auroc(negatives=familiar, positives=s) for s in sets]))
-    return results
+    # The pixels alone know nothing of the classes. Beside another score they only have a veto.
+    return {name: each for name, each in results.items() if name != APPEARANCE} or results
+
+
+def _veto(known: ByMethod, source: str | None) -> Veto | None:
+    ood = ood_score(known, source) if source and source != APPEARANCE else None
+    if ood is None or APPEARANCE not in known:
+        return None
+    return fit_veto(ood, known[APPEARANCE].details["distance"])

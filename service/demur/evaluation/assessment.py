@@ -156,18 +156,20 @@ def _deferrals(run: ModelRun) -> dict[str, results.DeferralResult]:
 
 
 def _foreign(run: ModelRun, *, known: ModelRun) -> results.OodResult:
-    by_method = {}
-    for name, scores in run.scored.ood_scores.items():
-        sets = {"negatives": known.scored.ood_scores[name], "positives": scores}
-        by_method[name] = results.Separation(auroc=auroc(**sets), fpr95=fpr95(**sets))
+    def separation(familiar: Floats, foreign: Floats) -> results.Separation:
+        sets = {"negatives": familiar, "positives": foreign}
+        return results.Separation(auroc=auroc(**sets), fpr95=fpr95(**sets))
+
+    scores, familiar = run.scored.ood_scores, known.scored.ood_scores
+    ours, theirs = known.scored.evidence.ood, run.scored.evidence.ood
     # Foreign images name no site, and might come from any.
     anywhere = [run.at_site(site) for site in run.policy.sites] or [run]
     cleared = max(float(each.images.outcomes.cleared.mean()) for each in anywhere)
     return results.OodResult(
         images=len(run.labels),
         seen=run.seen,
-        served=by_method.get(run.classifier.info.sources.ood or ""),
-        by_method=by_method,
+        served=None if ours is None or theirs is None else separation(ours, theirs),
+        by_method={name: separation(familiar[name], scores[name]) for name in scores},
         decisions=max(map(decision_mix, anywhere), key=lambda mix: mix.actions["accept"]),
         cleared=cleared if run.images.triage else None,
     )

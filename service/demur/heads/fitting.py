@@ -8,6 +8,7 @@ from onnx import GraphProto, ModelProto
 from demur.datasets.labelled import LabelledImages
 from demur.encoders.encoder import FEATURES, Encoder
 from demur.encoders.graphs import part
+from demur.heads.appearance import add_appearance
 from demur.heads.builder import Builder
 from demur.heads.job import HeadJob
 from demur.heads.mahalanobis import add_distance
@@ -17,11 +18,13 @@ from demur.progress import SILENT, Progress
 from demur.runtimes import Runtime
 from demur.schema.arrays import Pixels
 from demur.schema.manifest import Precision
+from demur.scores.appearance import APPEARANCE
 
 HEADS: dict[str, Callable[..., bool]] = {
     "mahalanobis": add_distance,
     "dropout": add_posterior,
     "quality": add_quality,
+    APPEARANCE: add_appearance,
 }
 """By the method that scores it. Each takes a `HeadJob` and its options, may read the heads before
 it, and says whether the encoder had what it needs."""
@@ -48,10 +51,13 @@ def fit_heads(
     seed: int,
     progress: Progress = SILENT,
 ) -> Finished:
-    """Fit `heads`, each with its options, or all of them. `outliers` are real foreign images."""
+    """Fit `heads`, each with its options, or all of them. `outliers` are real foreign images.
+
+    The appearance head is always fitted, so that no bundle lacks a gate that sees.
+    """
     build = Builder.blank(encoder.graphs["float32"], shape=data.store.shape[1:3], scope="fitted")
     job = HeadJob(encoder, build, data, tune, outliers, seed, progress)
-    chosen = {name: {} for name in HEADS} if heads is None else heads
+    chosen = {name: {} for name in HEADS} if heads is None else {APPEARANCE: {}, **heads}
     fitted = [name for name, add in HEADS.items() if name in chosen and add(job, **chosen[name])]
 
     def served(model: ModelProto) -> list[str]:

@@ -52,28 +52,30 @@ def add_distance(job: HeadJob, *, first_stage_share: float = FIRST_SHARE) -> boo
 
 
 def fit_distance(
-    vectors: Vectors,
-    labels: Ints,
-    *,
-    share: float = 0,
-    shrinkage: float = _SHRINKAGE,
-    floor: float = 1e-9,
+    vectors: Vectors, labels: Ints, *, share: float = 0, **ridge: float
 ) -> ClassDistance:
     """Fit one layer. With a `share`, it is scaled so that a typical image is that far away."""
-    count, width = vectors.shape
     points = vectors.astype(np.float64)
-    if width > 2:  # Fewer numbers than that say little by their direction alone.
+    if vectors.shape[1] > 2:  # Fewer numbers than that say little by their direction alone.
         points /= np.linalg.norm(points, axis=1, keepdims=True) + 1e-12
     present, member = np.unique(labels, return_inverse=True)
     means = np.stack([points[labels == label].mean(axis=0) for label in present])
     residuals = points - means[member]
-    covariance = residuals.T @ residuals / count
-    # A few hundred images leave most directions of a wide layer unmeasured, so it shrinks more.
-    ridge = max(0.05 * width / count, shrinkage) * covariance.diagonal().mean() + floor
-    whitening = np.linalg.inv(np.linalg.cholesky(covariance + ridge * np.eye(width))).T
+    whitening = fit_whitening(residuals, **ridge)
     if share:
         whitening *= share / max(np.median(np.linalg.norm(residuals @ whitening, axis=1)), 1e-3)
     # Centred, so that float32 does not subtract large, nearly equal numbers.
     origin = means.mean(axis=0)
     centres = (means - origin) @ whitening
     return ClassDistance(origin, whitening, centres, -(centres**2).sum(axis=1) / 2)
+
+
+def fit_whitening(
+    residuals: Floats, *, shrinkage: float = _SHRINKAGE, floor: float = 1e-9
+) -> Floats:
+    """The matrix that gives `residuals` a variance of about 1 in every direction."""
+    count, width = residuals.shape
+    covariance = residuals.T @ residuals / count
+    # A few hundred images leave most directions of a wide layer unmeasured, so it shrinks more.
+    ridge = max(0.05 * width / count, shrinkage) * covariance.diagonal().mean() + floor
+    return np.linalg.inv(np.linalg.cholesky(covariance + ridge * np.eye(width))).T

@@ -148,6 +148,7 @@ class Classifier(Task):
             by_method,
             sources=tuning.sources,
             temperature=tuning.temperature,
+            veto=tuning.veto,
             critical=self.critical,
         )
         return [*self._writer.write(scores, queries)]

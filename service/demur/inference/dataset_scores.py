@@ -44,7 +44,11 @@ def score_images(
             names = data.names[number * size : (number + 1) * size]
             by_method = _score_naming_failures(scorer, pixels, names)
             scores = combine(
-                by_method, sources=tuning.sources, temperature=tuning.temperature, critical=critical
+                by_method,
+                sources=tuning.sources,
+                temperature=tuning.temperature,
+                veto=tuning.veto,
+                critical=critical,
             )
             evidence.append(asdict(scores.evidence))
             probabilities.append(scores.probabilities)

@@ -103,8 +103,9 @@ def source_table(tuning: Tuning) -> Table:
 
 def gate_table(tuning: Tuning) -> Table:
     gates, sources = tuning.gates, tuning.sources
+    veto = ", or higher if the appearance is strange" if tuning.veto else ""
     rules = [
-        ("out_of_distribution", sources.ood, gates.ood),
+        ("out_of_distribution", f"{sources.ood}{veto}", gates.ood),
         ("poor_quality or out_of_distribution", "quality: spoilt + foreign", gates.quality),
         ("critical_class_doubt", f"{sources.deferral} of a safe guess", gates.critical),
     ]

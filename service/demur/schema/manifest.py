@@ -75,6 +75,15 @@ class Gates(Record):
     critical: float | None
 
 
+class Veto(Record):
+    """Where the appearance distance passes `limit`, the OOD score is at least `score`, plus
+    `slope` times the excess."""
+
+    limit: float
+    score: float
+    slope: float
+
+
 class Tuning(Record):
     """Every choice made on the tune split, and the gates, which calibration may have moved."""
 
@@ -85,6 +94,7 @@ class Tuning(Record):
     """Selection thresholds, strictest first."""
     contest: dict[str, dict[str, float]]
     """For each source, how every contender did on the tune split."""
+    veto: Veto | None = None
 
 
 class BoundCount(Record):

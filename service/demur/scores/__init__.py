@@ -6,7 +6,17 @@ from functools import partial
 import numpy as np
 
 from demur.schema.arrays import Outputs
-from demur.scores import baselines, cupid, dropout, gem, mahalanobis, marvel, quality, sync
+from demur.scores import (
+    appearance,
+    baselines,
+    cupid,
+    dropout,
+    gem,
+    mahalanobis,
+    marvel,
+    quality,
+    sync,
+)
 from demur.scores.method_scores import MethodScores
 
 METHODS: dict[str, Callable[[Outputs], MethodScores]] = {
@@ -23,6 +33,7 @@ METHODS: dict[str, Callable[[Outputs], MethodScores]] = {
     "cupid": cupid.score,
     "mahalanobis": mahalanobis.score,
     "quality": quality.score,
+    "appearance": appearance.score,
 }
 
 

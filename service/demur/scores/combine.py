@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from demur.schema.arrays import Bools, Floats, Ints
-from demur.schema.manifest import Sources
+from demur.schema.manifest import Sources, Veto
+from demur.scores.appearance import APPEARANCE, with_veto
 from demur.scores.joint import JOINT, joint_ood, joint_selection
 from demur.scores.method_scores import Decomposition, MethodScores
 from demur.scores.numerics import temper
@@ -42,7 +43,12 @@ class Scores:
 
 
 def combine(
-    by_method: Mapping[str, MethodScores], *, sources: Sources, temperature: float, critical: Bools
+    by_method: Mapping[str, MethodScores],
+    *,
+    sources: Sources,
+    temperature: float,
+    veto: Veto | None,
+    critical: Bools,
 ) -> Scores:
     """`critical` marks the critical classes."""
     raw = by_method[sources.probabilities].probabilities
@@ -60,6 +66,8 @@ def combine(
         ood=ood_score(by_method, sources.ood) if sources.ood else None,
         deferral=deferrals.get(sources.deferral or ""),
     )
+    if veto and evidence.ood is not None:
+        evidence.ood = with_veto(evidence.ood, by_method[APPEARANCE].details["distance"], veto)
     quality = by_method["quality"].quality if "quality" in by_method else None
     if quality is not None:
         evidence.unfamiliar = quality[:, SPOILT] + quality[:, FOREIGN]

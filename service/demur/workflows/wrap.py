@@ -18,6 +18,7 @@ from demur.progress import Progress, WarningRecorder
 from demur.reporting.bundle_tables import NEW_DATA, null_fields
 from demur.schema.errors import DatasetError, UsageError
 from demur.schema.manifest import Manifest, Preprocessing
+from demur.scores.appearance import APPEARANCE
 from demur.workflows.arguments import Seed, Shape, StrPath, checked, require_torch
 from demur.workflows.options import WrapOptions
 from demur.workflows.publishing import BuildResult, publish, show_outlook
@@ -140,11 +141,10 @@ def _report_missing_heads(manifest: Manifest, progress: Progress) -> None:
     tuning = manifest.graphs["float32"].tuning
     nulls = ", ".join(null_fields(manifest, tuning))
     progress.note(f"These fields of the Answer will be null: {nulls}.")
-    if tuning.gates.ood is None:
+    if tuning.sources.ood == APPEARANCE:
         progress.warn(
-            "THERE IS NO OUT-OF-DISTRIBUTION GATE. The model has no layer with weights before its "
-            "output, so a foreign image is accepted whenever the model is sure of it. Name a "
-            "feature tensor with --features."
+            "The model has no layer with weights before its output, so foreign images are found "
+            "by their colours and textures alone. Name a feature tensor with --features."
         )
     if tuning.gates.quality is None:
         progress.warn(

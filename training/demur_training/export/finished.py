@@ -23,6 +23,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "Mul": torch.mul,
     "Div": torch.div,
     "Log": torch.log,
+    "Sqrt": torch.sqrt,
     "Relu": torch.relu,
     "Clip": torch.clamp,
     "MatMul": torch.matmul,

@@ -54,7 +54,7 @@ def export_draft(
     return Draft(
         classes=splits.train.classes,
         preprocessing=preprocessing,
-        methods=network.score_names(fitted=True),
+        methods=list(dict.fromkeys([*network.score_names(fitted=True), *finished.fitted])),
         graphs=finished.graphs,
         seen=seen.including(splits.fitted_on),
         torchscript=export_torchscript(whole, samples) if torchscript else None,

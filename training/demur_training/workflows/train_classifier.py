@@ -104,10 +104,6 @@ def train_classifier(
         run, network, preprocessing, torchscript=job.torchscript, provenance=provenance
     )
     tuned = tune_graphs(run, draft, policy)
-    if tuned["float32"].tuning.sources.ood is None:
-        progress.warn(
-            "These methods give no out-of-distribution gate. Add mahalanobis to --methods."
-        )
     guesses, labels = tuned["float32"].table.evidence.guess, splits.tune.labels
     figures = {m.__name__: m(guesses, labels) for m in (accuracy, balanced_accuracy)}
     if hint := advice.weak_network(recipe, figures):
