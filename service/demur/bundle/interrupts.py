@@ -1,5 +1,6 @@
-"""Lets a few file operations finish together when the process is told to stop."""
+"""Keeps files whole when the process is told to stop."""
 
+import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -28,3 +29,35 @@ def uninterrupted() -> Iterator[None]:
             signal.signal(number, handler)
         for number in arrived:
             signal.raise_signal(number)
+
+
+class _Stopped(BaseException):
+    pass
+
+
+@contextmanager
+def unwinding_when_stopped() -> Iterator[None]:
+    """SIGTERM and SIGHUP would end a job on the spot, and leave its partial files behind."""
+    owner = os.getpid()
+
+    def end(number: int) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    def stop(number: int, _: object) -> None:
+        if os.getpid() != owner:  # A forked helper has nothing to clean up.
+            end(number)
+        raise _Stopped(number)
+
+    named = (getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name))
+    numbers = [each for each in named if signal.getsignal(each) is signal.SIG_DFL]  # Not nohup's.
+    try:
+        for number in numbers:
+            signal.signal(number, stop)
+        yield
+    except _Stopped as stopped:
+        end(stopped.args[0])
+        raise
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)

@@ -6,11 +6,13 @@ pays for the others.
 
 import signal
 import sys
+from contextlib import nullcontext
 from importlib.metadata import EntryPoint, entry_points, version
 from typing import Annotated
 
 import typer
 
+from demur.bundle.interrupts import unwinding_when_stopped
 from demur.cli.output import fail
 from demur.schema.errors import DemurError, UsageError
 
@@ -22,12 +24,14 @@ _PLUG_IN_GROUP = "demur.commands"
 
 
 def main() -> None:
-    if sys.argv[1:2] == ["serve"] and hasattr(signal, "SIGHUP"):
+    is_server = sys.argv[1:2] == ["serve"]
+    if is_server and hasattr(signal, "SIGHUP"):
         signal.signal(signal.SIGHUP, signal.SIG_IGN)  # An early reload must not end the server.
     if sys.platform == "win32":  # A redirected output would have a code page that lacks most names.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        _build_app(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="demur")
+        with nullcontext() if is_server else unwinding_when_stopped():
+            _build_app(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="demur")
     except (DemurError, OSError) as error:
         fail(str(error))
         sys.exit(2 if isinstance(error, UsageError) else 1)
