@@ -12,7 +12,7 @@ from benchmarks.speed.endurance import endurance
 from benchmarks.speed.in_process import in_process
 from benchmarks.speed.page import write_page
 from benchmarks.speed.pretrained import pretrained
-from benchmarks.speed.review import review
+from benchmarks.speed.review import leasing, review
 from benchmarks.speed.scaling import scaling
 from benchmarks.speed.workload import Workload
 from demur.datasets import find_images
@@ -29,7 +29,9 @@ def main(
     device: Literal["cpu", "cuda"] = "cpu",
     rounds: int = 5,
     seconds: int = 3,
-    only: Literal["contest", "pretrained", "in_process", "endurance", "scaling", "review"]
+    only: Literal[
+        "contest", "pretrained", "in_process", "endurance", "scaling", "review", "leasing"
+    ]
     | None = None,
 ) -> None:
     by_size = sorted(find_images([images.resolve()]), key=lambda path: path.stat().st_size)
@@ -45,6 +47,7 @@ def main(
             "endurance": lambda: endurance(workload, work),
             "scaling": lambda: scaling(images, work),
             "review": lambda: review(workload, traffic, work, rounds=rounds, seconds=seconds),
+            "leasing": lambda: leasing(workload, work),
         }
         for part in [only] if only else parts:
             results[part] = parts[part]()

@@ -8,7 +8,7 @@ from typing import Any
 from benchmarks.pages import ROOT, fill_page, table
 from benchmarks.speed.contest import DEMUR
 from benchmarks.speed.pretrained import SIDES
-from benchmarks.speed.review import STORED
+from benchmarks.speed.review import STORED, shares_kept
 from benchmarks.speed.scaling import COUNTS
 
 Results = Mapping[str, Any]
@@ -94,21 +94,26 @@ def _more(results: Results) -> str:
                 f"{worker['megabytes'][-1]} MB after {worker['requests'][-1]:,} mixed requests",
                 f"itself at the start: {worker['megabytes'][0]} MB after {worker['requests'][0]:,}",
             ],
-            *_review(results["review"]),
+            *_review(results["review"], results["leasing"]),
         ],
     )
 
 
-def _review(results: Results) -> list[list[str]]:
-    plain, stored = (results["serving"][name]["per_second"] for name in ("plain", "review"))
-    ratios = [after / before for before, after in zip(plain, stored, strict=True)]
-    few, many = results["lease_ms"]
+def _review(results: Results, lease_ms: list[float]) -> list[list[str]]:
+    few, many = lease_ms
+    traffic = {
+        "no_case": "images that need no case",
+        "serving": f"all of `blood/test`, where {results['needing_a_case']:.0%} need one",
+    }
     return [
-        [
-            "`--review` on `blood/test`, no file repeated",
-            _spread(ratios, 2, " of the requests"),
-            f"{median(plain):,.0f} a second",
-        ],
+        *(
+            [
+                f"`--review` on {images}",
+                _spread(shares_kept(results[name]), 2, " of the requests"),
+                f"{median(results[name]['plain']['per_second']):,.0f} a second",
+            ]
+            for name, images in traffic.items()
+        ),
         [f"A lease among {STORED[1]:,} cases", f"{many:.1f} ms", f"{STORED[0]:,}: {few:.1f} ms"],
     ]
 

@@ -2,10 +2,11 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import psutil
 
@@ -15,7 +16,7 @@ from benchmarks.speed.load import wrk
 from benchmarks.speed.workload import Workload
 from demur.datasets import find_images
 from demur.review import tables
-from demur.review.cases import NewCase, Priority, Upload
+from demur.review.cases import NewCase, Priority, Upload, priority_of
 from demur.review.database import Database
 from demur.review.intake import Intake
 from demur.review.labelling import Labelling
@@ -27,19 +28,28 @@ _LEASES = 200
 
 def review(
     workload: Workload, images: Path, work: Path, *, rounds: int, seconds: int
-) -> dict[str, object]:
+) -> dict[str, Any]:
+    """On all the images, and on those that need no case. Of each, 2% are drawn for the audit."""
     files = find_images([images])
-    return {
-        "serving": serving(workload, files, work, rounds=3 * rounds, seconds=seconds),
-        "lease_ms": leasing(workload, [str(work / f"{count}.db") for count in STORED]),
+    answers = zip(files, demur.load(workload.model).predict_many(files), strict=True)
+    easy = [file for file, each in answers if priority_of(each.model_dump()) == Priority.audit]
+    measured = {
+        name: serving(workload, chosen, work / f"{name}.db", rounds=2 * rounds, seconds=seconds)
+        for name, chosen in (("no_case", easy), ("serving", files))
     }
+    return measured | {"needing_a_case": round(1 - len(easy) / len(files), 3)}
+
+
+def shares_kept(measured: Mapping[str, Mapping[str, list[float]]]) -> list[float]:
+    plain, stored = (measured[name]["per_second"] for name in ("plain", "review"))
+    return [after / before for before, after in zip(plain, stored, strict=True)]
 
 
 def serving(
-    workload: Workload, files: Sequence[Path], work: Path, *, rounds: int, seconds: int
+    workload: Workload, files: Sequence[Path], store: Path, *, rounds: int, seconds: int
 ) -> dict[str, dict[str, list[float]]]:
     """Two servers in turn. No file is sent twice, because a repeat is not stored again."""
-    flags = {"plain": (), "review": ("--review", str(work / "cases.db"))}
+    flags = {"plain": (), "review": ("--review", str(store))}
     results: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in flags}
     with ExitStack() as stack:
         servers = {
@@ -59,17 +69,19 @@ def serving(
                 results[name]["per_second"].append(round(answered / run["seconds"], 1))
                 results[name]["cpu_ms"].append(round(1e3 * used / answered, 3))
                 results[name]["failed"].append(run["refused"] + run["lost"])
-    with closing(Database(str(work / "cases.db"))) as database:
+    with closing(Database(str(store))) as database:
         results["review"]["cases"].append(database.totals().cases)
     return {name: dict(figures) for name, figures in results.items()}
 
 
-def leasing(workload: Workload, locations: Sequence[str]) -> list[float]:
+def leasing(workload: Workload, work: Path) -> list[float]:
     """The median milliseconds for a lease from each new store, once it has its `STORED` cases."""
     answer = demur.load(workload.model).predict(workload.jpeg).model_dump()
-    case = NewCase("0" * 32, Upload(b".", ""), workload.info, None, answer, False)
+    case = NewCase(
+        "0" * 32, Upload(b".", ""), workload.info, None, answer, False, Priority.referred
+    )
     with ExitStack() as stack:
-        stores = [stack.enter_context(closing(Database(each))) for each in locations]
+        stores = [stack.enter_context(closing(Database(str(work / f"{n}.db")))) for n in STORED]
         for database, count in zip(stores, STORED, strict=True):
             fill(database, case, count=count)
         times: list[list[float]] = [[] for _ in stores]
@@ -83,7 +95,7 @@ def leasing(workload: Workload, locations: Sequence[str]) -> list[float]:
 
 def fill(database: Database, case: NewCase, *, count: int) -> None:
     """Copy a case's rows, without its image. The older half is labelled, and 1 in 4 is audit."""
-    Intake(database, keep_days=30, max_bytes=1 << 30).add([case])
+    Intake(database).add([case])
     with database.writing() as (connection, totals):
         first = connection.execute(tables.cases.select()).one()._asdict()
         answer = connection.execute(tables.answers.select()).one()._asdict() | {"answer": "{}"}

@@ -35,7 +35,7 @@ spec:
           ports:
             - { name: http, containerPort: 8000 }
           startupProbe:
-            httpGet: { path: /readyz, port: http }
+            httpGet: { path: /healthz, port: http }
             periodSeconds: 2
             failureThreshold: 60
           readinessProbe:

@@ -164,7 +164,7 @@ groups:
         expr: |
           max by (priority) (demur_review_oldest_seconds{priority="urgent"}) > 3600
           or
-          max by (priority) (demur_review_oldest_seconds) > 3 * 86400
+          max by (priority) (demur_review_oldest_seconds{priority="referred"}) > 3 * 86400
         for: 5m
         labels: { severity: warning }
         annotations:
@@ -175,11 +175,20 @@ groups:
         expr: |
           min(demur_review_store_up) == 0
           or
+          sum(increase(demur_errors_total{code=~"review_store_.*"}[10m])) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The review store cannot take cases, so images that need a person are refused."
+          runbook: docs/runbook.md#demurreviewstore
+
+      - alert: DemurReviewRoom
+        expr: |
           max(demur_review_image_bytes / demur_review_limit_bytes) > 0.9
           or
           sum(increase(demur_review_missed_total[10m])) > 0
         for: 1m
-        labels: { severity: critical }
+        labels: { severity: warning }
         annotations:
-          summary: "The review store is failing, or over 90% full."
-          runbook: docs/runbook.md#demurreviewstore
+          summary: "The review store is over 90% full, or has missed audit cases."
+          runbook: docs/runbook.md#demurreviewroom

@@ -190,30 +190,33 @@ tests:
       - { expr: *firing, eval_time: 9m }
       - { expr: *firing, eval_time: 10m, exp_samples: [{ labels: '{alertname="DemurRecentFailures"}', value: 1 }] }
 
-  - name: an urgent case may wait an hour, and another three days
+  - name: an urgent case may wait an hour, a referral three days, and an audit case for ever
     interval: 1m
     input_series:
       - *up
       - { series: 'demur_review_oldest_seconds{priority="urgent"}', values: 0+60x120 }
       - { series: 'demur_review_oldest_seconds{priority="referred"}', values: 253800+60x120 }
+      - { series: 'demur_review_oldest_seconds{priority="audit"}', values: 900000+60x120 }
     promql_expr_test:
       - { expr: *firing, eval_time: 60m }
       - { expr: *firing, eval_time: 70m, exp_samples: [{ labels: '{alertname="DemurReviewBacklog"}', value: 1 }] }
       - { expr: *firing, eval_time: 100m, exp_samples: [{ labels: '{alertname="DemurReviewBacklog"}', value: 2 }] }
 
-  - name: a review store that is away, then loses audit cases, then fills up
+  - name: a review store that is away, then loses audit cases, fills up, and refuses a case
     interval: 1m
     input_series:
       - *up
       - { series: 'demur_review_store_up{instance="a"}', values: 1x90 }
       - { series: 'demur_review_store_up{instance="b"}', values: 1x9 0x9 1x70 }
       - { series: demur_review_missed_total, values: 0x29 3x60 }
-      - { series: demur_review_image_bytes, values: 89x59 91x30 }
+      - { series: demur_review_image_bytes, values: 89x59 91x9 89x20 }
+      - { series: 'demur_errors_total{code="review_store_full",status="507"}', values: 0x79 1x10 }
       - { series: demur_review_limit_bytes, values: 100x90 }
     promql_expr_test:
       - { expr: *firing, eval_time: 9m }
       - { expr: *firing, eval_time: 15m, exp_samples: &store [{ labels: '{alertname="DemurReviewStore"}', value: 1 }] }
       - { expr: *firing, eval_time: 25m }
-      - { expr: *firing, eval_time: 35m, exp_samples: *store }
+      - { expr: *firing, eval_time: 35m, exp_samples: &room [{ labels: '{alertname="DemurReviewRoom"}', value: 1 }] }
       - { expr: *firing, eval_time: 55m }
-      - { expr: *firing, eval_time: 65m, exp_samples: *store }
+      - { expr: *firing, eval_time: 65m, exp_samples: *room }
+      - { expr: *firing, eval_time: 83m, exp_samples: *store }

@@ -51,6 +51,7 @@ class Options(TypedDict, total=False):
     risk: float | None
     version: str | None
     source: str | None
+    group: str | None
     channels: str | None
     frame: int | None
     complete: bool | None

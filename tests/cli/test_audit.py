@@ -9,6 +9,8 @@ from scipy.stats import beta
 
 from demur.monitoring.audit import draw, single_images
 from demur.monitoring.log_reader import read_logs
+from support import tiny
+from support.review import fresh
 from support.server import serve
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "decision_log_v1.jsonl"
@@ -224,3 +226,20 @@ def test_an_infinite_score_does_not_spoil_its_line(tmp_path):
     (log := tmp_path / "log").write_text(f'{line}\n{line[:-1]},"score":Infinity}}\n')
     plain, infinite = read_logs([log], warn=pytest.fail)
     assert plain == infinite
+
+
+def test_it_draws_one_image_of_a_group_before_it_looks_at_the_decision(
+    demur, tiny_bundle, tmp_path
+):
+    log, sheet = tmp_path / "log", tmp_path / "sheet.csv"
+    for colour in (tiny.RED, tiny.AMBIGUOUS):  # A restart keeps the key of the groups.
+        with serve(tiny_bundle, "--decision-log", log) as server:
+            for group in range(60):
+                files = [fresh(colour) for _ in range(3)]
+                named = {"X-Request-ID": str(group)}
+                server.predict_batch(files, group=f"patient {group}", headers=named)
+    assert "patient" not in log.read_text()
+    assert demur("audit", log, "--sample", sheet).code == 0
+    groups, places = zip(*(row["id"].split("-") for row in read(sheet)), strict=True)
+    assert 15 < len(groups) == len({*groups}) < 45
+    assert len({*places}) > 1

@@ -7,12 +7,16 @@ fixture of its own.
 import io
 import json
 import sqlite3
-from contextlib import closing
+from contextlib import ExitStack, closing
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pytest
+from alembic.migration import MigrationContext
+from alembic.operations import Operations
 from PIL import Image
+from sqlalchemy import MetaData, NullPool, create_engine
 
 import demur
 from demur.bundle.store import read_bundle
@@ -22,6 +26,7 @@ from demur.reporting.card import model_card
 from demur.review import lookups
 from demur.schema.decision_log import DecisionRecord
 from support import tiny
+from support.postgres import running_postgres
 from support.review import Store
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -109,21 +114,66 @@ def test_a_decision_log_is_read_whole():
         assert record.answer.guarantee.levels["errors"] == whole.answer.guarantee.risk
 
 
-def test_a_review_store_opens_whole_and_goes_on(tmp_path):
-    with closing(sqlite3.connect(file := tmp_path / "cases.db")) as connection:
-        connection.executescript((FIXTURES / "review_store_v1.sql").read_text())
-    with Store(file, FIXTURES / "bundle-v1") as store:
+def review_store(name, file):
+    with closing(sqlite3.connect(file)) as connection:
+        connection.executescript((FIXTURES / f"{name}.sql").read_text())
+        connection.execute("PRAGMA journal_mode = WAL")
+    return file
+
+
+def on_postgresql(file, location):
+    """The first schema, as its migration makes it there, with the rows of `file`."""
+    first = import_module("demur.review.migrations.0001_first_schema")
+    urls = location.replace("postgresql", "postgresql+psycopg"), f"sqlite:///{file}"
+    target, source = (create_engine(url, poolclass=NullPool) for url in urls)
+    with target.begin() as connection, source.connect() as reading:
+        with Operations.context(MigrationContext.configure(connection)):
+            first.upgrade()
+        connection.exec_driver_sql("CREATE TABLE demur_schema (version_num text PRIMARY KEY)")
+        connection.exec_driver_sql("DELETE FROM demur_totals")
+        (schema := MetaData()).reflect(connection)
+        for table in schema.sorted_tables:
+            is_serial = table.name in ("demur_answers", "demur_labels")
+            for row in reading.execute(table.select()).mappings():
+                values = {k: v for k, v in row.items() if k != "number" or not is_serial}
+                connection.execute(table.insert(), values)
+    return location
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+def test_a_review_store_of_the_first_schema_opens_whole_and_goes_on(kind, tmp_path):
+    with ExitStack() as stack:
+        location = review_store("review_store_v1", tmp_path / "cases.db")
+        if kind == "postgresql":
+            location = on_postgresql(
+                location, stack.enter_context(running_postgres()).new_database()
+            )
+        store = stack.enter_context(Store(location, FIXTURES / "bundle-v1"))
         database = store.database
-        page = lookups.list_cases(database, state=None, after=0, limit=9)
-        expired, audit, waiting = (lookups.read_case(database, case.id) for case in page.cases)
+        expired, audit, waiting = (lookups.read_case(database, id) for id in store.listed())
         assert (expired.state, waiting.state, audit.source) == ("expired", "open", "lab")
-        assert [(each.label, each.reviewer) for each in audit.labels] == [
-            ("red", "Ada"),
-            ("blue", "Zoë"),
-        ]
-        assert demur.Answer(**audit.answer).label == "red"
+        history = [(each.label, each.reviewer) for each in audit.labels]
+        assert (audit.label, history) == ("blue", [("red", "Ada"), ("blue", "Zoë")])
+        assert demur.Answer(**waiting.answer).best_guess == "green"
         image = lookups.read_image(database, waiting.id).data
         assert np.array_equal(Image.open(io.BytesIO(image)), tiny.AMBIGUOUS)
         assert store.add(image) == [store.labelling.lease().id] == [waiting.id]
-        monitor = store.monitor(store.sample())
-        assert (monitor.risk.errors, monitor.critical.errors) == (1, 1)
+        store.label(store.add(tiny.RED, audit=True), "blue")
+        monitor = store.monitor(store.follow())  # Zoë's correction came after a look at the Answer.
+        assert (monitor.risk.labels, monitor.risk.errors, monitor.critical.errors) == (2, 1, 1)
+
+
+def test_a_review_store_with_turns_and_groups_opens_whole_and_goes_on(tmp_path):
+    file = review_store("review_store_v2", tmp_path / "cases.db")
+    with Store(file, FIXTURES / "bundle-v1") as store:
+        totals, (labelled, _, waiting) = store.database.totals(), store.listed()
+        assert (totals.keep_days, totals.max_bytes, totals.turns) == (36_500, 1 << 20, 1)
+        assert store.sample() == {labelled: "blue"}
+        assert lookups.read_case(store.database, labelled).source == "lab"
+        image = lookups.read_image(store.database, waiting).data
+        assert np.array_equal(Image.open(io.BytesIO(image)), tiny.AMBIGUOUS)
+        assert store.add(image) == [waiting]
+        store.add(tiny.RED, audit=True, group="patient 1")  # That group has had its turn.
+        store.label(store.listed("open"), "red")
+        reading = store.monitor(store.follow()).risk
+        assert (reading.labels, reading.errors) == (2, 1)

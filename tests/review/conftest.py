@@ -1,5 +1,8 @@
+import time
+
 import pytest
 
+from demur.review import database, deletion, intake, labelling, lookups, turns
 from support.postgres import running_postgres
 from support.review import Store
 
@@ -22,3 +25,17 @@ def location(request, tmp_path):
 def store(location, tiny_bundle):
     with Store(location, tiny_bundle) as opened:
         yield opened
+
+
+@pytest.fixture
+def sqlite(tmp_path, tiny_bundle):
+    with Store(tmp_path / "cases.db", tiny_bundle) as opened:
+        yield opened
+
+
+@pytest.fixture
+def let_days_pass(monkeypatch):
+    passed = []
+    for module in (database, deletion, intake, labelling, lookups, turns):
+        monkeypatch.setattr(module, "time", lambda: time.time() + sum(passed) * database.DAY)
+    return passed.append

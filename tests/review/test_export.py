@@ -3,15 +3,20 @@
 import csv
 import io
 import shutil
+import signal
+import subprocess
+import sys
+from collections import Counter
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 from demur.bundle.store import write_bundle
 from demur.datasets import read_dataset
 from demur.images import read_pixels
-from support import tiny
+from support import pictures, tiny
 from support.bundles import variant
 from support.review import Store, fresh
 
@@ -21,17 +26,17 @@ def export(demur, tmp_path):
     return lambda store, *flags: demur("review", "export", store, "--out", tmp_path / "out", *flags)
 
 
-@pytest.fixture
-def sqlite(tmp_path, tiny_bundle):
-    with Store(tmp_path / "cases.db", tiny_bundle) as opened:
-        yield opened
+def pixels(file):
+    return read_pixels(file, tiny.PREPROCESSING).tobytes()
 
 
 def contents(data):
     return {example.image.read_bytes(): example.label for example in read_dataset(data)}
 
 
-def test_each_file_comes_out_as_it_was_sent_under_its_last_label(store, location, export, tmp_path):
+def test_each_file_comes_out_with_its_pixels_under_its_last_label(
+    store, location, export, tmp_path
+):
     files = [fresh(tiny.AMBIGUOUS), tiny.encode(tiny.RED, "TIFF"), tiny.encode(tiny.BLUE, "JPEG")]
     ids = [store.add(file, source="=lab")[0] for file in files]
     store.add()
@@ -39,8 +44,10 @@ def test_each_file_comes_out_as_it_was_sent_under_its_last_label(store, location
     store.labelling.label(ids[2], "other", reviewer="Bo")
     assert "--outliers" in export(location).out
     table = tmp_path / "out/labels.csv"
-    wanted = dict(zip(files, ["red", "red", "other"], strict=True))
-    assert contents(table.parent) == contents(table) == wanted
+    found = {label: pixels(file) for file, label in contents(table).items()}
+    assert found == {"red": pixels(files[1]), "other": pixels(files[2])}
+    assert contents(table.parent) == contents(table)
+    assert {oct(file.stat().st_mode)[-1] for file in table.parent.rglob("*")} == {"0"}
     rows = csv.DictReader(table.read_text("utf-8-sig").splitlines())
     assert [(row["reviewer"], row["source"]) for row in rows][1:] == [
         ("Ada", "'=lab"),
@@ -60,14 +67,75 @@ def test_a_frame_and_a_bgr_array_come_out_as_the_model_saw_them(sqlite, export, 
         assert np.array_equal(read_pixels(found[label], tiny.PREPROCESSING), pixels)
 
 
-def test_the_audit_sample_ends_at_its_first_gap(sqlite, export, tmp_path):
-    files = [fresh(tiny.RED) for _ in range(6)]
-    ids = [sqlite.add(file, audit=True)[0] for file in files]
+def exported(tmp_path, column="case"):
+    lines = (tmp_path / "out/labels.csv").read_text("utf-8-sig").splitlines()
+    return [row[column] for row in csv.DictReader(lines)]
+
+
+def test_the_audit_sample_ends_at_a_case_that_was_skipped(sqlite, export, tmp_path):
+    ids = sqlite.add(tiny.RED, 7, audit=True)
+    for _ in range(6):
+        sqlite.labelling.lease()
     sqlite.label([*sqlite.add(), *ids[1:3], *ids[4:]], "red")
     assert "No audit case" in export(tmp_path / "cases.db", "--audit-only").err
     sqlite.label(ids[:1], "red")
     assert ids[3] in export(tmp_path / "cases.db", "--audit-only").err
-    assert {*contents(tmp_path / "out")} == {*files[:3]}
+    assert exported(tmp_path) == ids[:3]
+
+
+def test_a_time_parts_the_groups_to_train_on_from_those_to_certify_on(
+    store, location, export, tmp_path, let_days_pass
+):
+    for patients in (range(2), range(1, 6)):  # One of them comes back.
+        for group in patients:
+            store.label(store.add(count=3, audit=True, group=f"patient {group}"), "red")
+        let_days_pass(2)
+    time = f"{datetime.now(UTC) + timedelta(1):%Y-%m-%dT%H:%M:%S}"
+    groups = []
+    for part in (("--audit-only", "--since"), ("--before",)):
+        assert export(location, *part, time).code == 0
+        groups.append(Counter(exported(tmp_path, "group")))
+        shutil.rmtree(tmp_path / "out")
+    assert [sorted(each.values()) for each in groups] == [[1] * 4, [3, 6]]
+    assert not groups[0] & groups[1]
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP", "DICOM"])
+def test_a_files_tags_stay_behind_and_its_picture_stays_upright(sqlite, export, tmp_path, format):
+    picture = tiny.draw(1, seed=0)[0][0]
+    if format == "DICOM":
+        file = pictures.dicom(picture, "RGB", PatientName="Novak^Jan")
+    else:
+        (exif := Image.Exif()).update({ExifTags.Base.Artist: "Novak", ExifTags.Base.Orientation: 6})
+        file = tiny.encode(picture, format, exif=exif, comment="Novak") + b"Novak"
+    sqlite.label(sqlite.add(file), "red")
+    assert export(tmp_path / "cases.db").code == 0
+    (written,) = contents(tmp_path / "out")
+    assert (b"Novak" in file, b"Novak" in written, pixels(written)) == (True, False, pixels(file))
+
+
+def test_versions_with_other_classes_are_never_mixed(sqlite, export, tmp_path):
+    write_bundle(variant(classes=("rust", "moss", "blue")), tmp_path / "tiny")
+    sqlite.label(old := sqlite.add(), "other")
+    with Store(tmp_path / "cases.db", tmp_path / "tiny") as renamed:
+        renamed.label(new := renamed.add(), "moss")
+    assert "--version" in export(tmp_path / "cases.db").err
+    assert exported(tmp_path) == new
+    shutil.rmtree(tmp_path / "out")
+    assert export(tmp_path / "cases.db", "--version", sqlite.model.info.version).code == 0
+    assert exported(tmp_path) == old
+
+
+def test_an_export_that_is_stopped_leaves_nothing_behind(sqlite, tmp_path):
+    sqlite.label(sqlite.add(count=3), "red")
+    script = (
+        "import os, signal, demur.cli, demur.review.export as export\n"
+        "export._record = lambda *_: os.kill(os.getpid(), signal.SIGTERM)\n"
+        "demur.cli.main()"
+    )
+    command = [sys.executable, "-c", script, "review", "export", "cases.db", "--out", "out"]
+    assert subprocess.run(command, cwd=tmp_path).returncode == -signal.SIGTERM
+    assert not (tmp_path / "out").exists()
 
 
 def test_calibrate_takes_the_audit_sample_as_advised(sqlite, export, demur, tiny_bundle, tmp_path):
@@ -99,8 +167,8 @@ def test_a_class_that_is_no_folder_name_stays_in_the_table(export, tmp_path):
     classes = ("../up", ".hidden", "blue")
     write_bundle(variant(classes=classes), tmp_path / "odd")
     with Store(tmp_path / "cases.db", tmp_path / "odd") as store:
-        for name in classes:
-            store.label(store.add(), name)
+        for name, colour in zip(classes, (tiny.RED, tiny.GREEN, tiny.BLUE), strict=True):
+            store.label(store.add(colour, call="unsure"), name)
     assert "labels.csv" in export(tmp_path / "cases.db").out
     assert sorted(contents(tmp_path / "out/labels.csv").values()) == sorted(classes)
     assert not (tmp_path / "up").exists()

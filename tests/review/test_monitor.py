@@ -98,8 +98,63 @@ def test_a_high_level_is_tested_too(level):
     assert read_monitor(outcomes(np.ones(300, bool)), level=level).verdict == "refuted"
 
 
-def test_it_reads_each_audit_file_once_and_follows_corrections(store):
-    sample, file = store.sample, fresh(tiny.RED)
+@pytest.mark.slow
+def test_with_a_quarter_of_the_audit_cases_labelled_it_is_valid_and_still_sees(
+    sqlite, let_days_pass
+):
+    """The store never reads a truth, so one real run of its queue serves every simulated run."""
+    rng, store, accepted, is_urgent, labelled = np.random.default_rng(0), sqlite, [], {}, []
+    for _ in range(12):  # Days, in which reviewers label the urgent cases and some of the others.
+        cases = [*store.cases(tiny.RED, 380, audit=True)]
+        accepted += [case.id for case in cases]
+        cases += store.cases(tiny.AMBIGUOUS, 20, audit=True, call="urgent")
+        cases = [cases[place] for place in rng.permutation(400)]
+        store.intake.add(cases)
+        is_urgent |= {case.id: not case.priority for case in cases}
+        for _ in range(100):
+            store.label([id := store.labelling.lease().id], "red")
+            labelled.append(id)
+        let_days_pass(3)
+        store.expire()
+    assert len({*labelled}) == len(is_urgent) / 4
+
+    sample = store.sample()
+    count = sum(not is_urgent[id] for id in sample)
+    reading = store.monitor(store.follow()).risk
+    assert (reading.labels, reading.unlabelled, count > 900) == (count, 0, True)
+
+    def share_refuted(failures):
+        return np.mean([sequential.peak_wealth_against(f, level=0.01) >= 20 for f in failures])
+
+    wrongly = share_refuted(runs(0.01, count=2000, labels=count))
+    places = np.flatnonzero([not is_urgent[id] for id in sample])
+    ends = [labels_to_refute(failed) for failed in runs(0.03, count=200, labels=count)]
+    median = places[int(np.median(ends))]
+    print(f"1% is refuted in {wrongly:.1%} of runs, and 3% after a median of {median} labels")
+    assert (wrongly <= 0.05, median <= 300) == (True, True)
+
+    # To count every drawn case, and the unlabelled ones as right, would be blind.
+    has_label = np.isin(accepted, labelled)
+    assert share_refuted(runs(0.03, count=200, labels=len(accepted)) & has_label) < 0.5
+    # To count every label would fill the sample with the cases that were withheld.
+    shares = [np.mean([is_urgent[id] for id in ids]) for ids in (sample, labelled)]
+    assert shares == [pytest.approx(0.05, abs=0.02), pytest.approx(0.2)]
+
+
+def test_it_counts_one_image_of_a_group_since_counting_all_would_refute_a_sound_model(sqlite):
+    for group in range(20):
+        sqlite.label(sqlite.add(tiny.RED, 5, audit=True, group=str(group)), "red")
+    assert sqlite.monitor(sqlite.follow()).risk.labels == 20
+    groups = runs(0.01, count=500, labels=1000)
+    one, every = (
+        np.mean([sequential.peak_wealth_against(f.repeat(n), level=0.01) >= 20 for f in groups])
+        for n in (1, 5)
+    )
+    assert one <= 0.05 < 0.25 < every
+
+
+def test_it_reads_each_audit_file_once_and_follows_a_mended_slip(store):
+    sample, file = store.follow, fresh(tiny.RED)
 
     def counts(sample):
         monitor = store.monitor(sample)

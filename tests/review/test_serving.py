@@ -1,23 +1,27 @@
 """Review through a real server: what is stored, who may see it, and what a failure does."""
 
 import asyncio
+import base64
 import io
 import json
 import subprocess
 import sys
 import time
+from collections import Counter
 
 import numpy as np
 import pytest
 from PIL import Image
+from starlette.testclient import TestClient
 
+from demur import Client
 from demur.schema.errors import UsageError
 from demur.server import ray_serve
 from demur.server.app import create_app
-from demur.server.core.review import _next_lull
+from demur.server.core.case_queue import _next_lull
+from demur.server.http.tensors import INPUT
 from demur.server.settings import Settings, parse_settings
 from support import tiny, tracks
-from support.postgres import PASSWORD
 from support.review import fresh, label_all
 from support.server import serve, wait_until
 
@@ -34,7 +38,7 @@ def server(tiny_bundle, folder):
     """With keys, and half of all files in the audit sample. `http` sends the caller's key."""
     flags = ["--review", folder / "cases.db", "--decision-log", folder / "log"]
     keys = {"DEMUR_API_KEYS": "caller", "DEMUR_REVIEW_KEYS": "reviewer"}
-    with serve(tiny_bundle, *flags, "--audit-share", 0.5, env=keys) as running:
+    with serve(tiny_bundle, *flags, "--audit-share", 0.5, "--access-log", env=keys) as running:
         running.http.headers.update(CALLER)
         yield running
 
@@ -47,7 +51,7 @@ def all_cases(server):
     return cases
 
 
-def test_every_referral_is_stored_and_the_draw_ignores_the_decision(server):
+def test_whatever_needs_a_person_is_stored_and_the_draw_ignores_the_decision(server):
     files = [fresh(each) for each in (tiny.RED, tiny.DARK, tiny.AMBIGUOUS) for _ in range(60)]
     for attempt in ("first", "again"):
         for part, action in enumerate(("accept", "retake", "refer")):
@@ -57,7 +61,7 @@ def test_every_referral_is_stored_and_the_draw_ignores_the_decision(server):
             assert {answer["decision"]["action"] for answer in answers} == {action}
             cases = [c for c in all_cases(server) if c["request_id"].startswith(f"first {action}")]
             assert 10 < sum(case["audit"] for case in cases) < 50
-            if action == "refer":
+            if action != "accept":  # Triage is unsure of a picture that is too dark.
                 assert {a["review_case"] for a in answers} == {case["id"] for case in cases}
             else:
                 assert {a["review_case"] for a in answers} == {None}
@@ -80,6 +84,8 @@ def test_the_monitor_and_its_metrics_follow_the_labels(server):
     assert 5 < errors == found["risk"]["errors"] < 35
     assert server.metric("demur_monitor_verdict", risk="0.1", verdict="refuted") == 2
     assert server.metric("demur_review_open_cases") == 0
+    assert server.http.get("/v1/models/tiny/monitor?risk=0.1").json()["refuted"]
+    wait_until(lambda: f"'tiny' {found['version']} is refuted" in server.output())
 
 
 @pytest.mark.slow
@@ -107,9 +113,10 @@ def test_a_caller_sees_only_the_state_and_label_of_its_case(server, folder):
         for method, about in methods.items()
         if about.get("tags") == ["review"]
     ]
-    assert len(guarded) == 10
+    assert len(guarded) == 11
     for method, route in guarded:
-        assert server.http.request(method, route).status_code == (200 if route == path else 403)
+        is_open = route in (path, "/v1/models/tiny/monitor")
+        assert server.http.request(method, route).status_code == (200 if is_open else 403)
         assert server.http.request(method, route, headers={"X-API-Key": "no"}).status_code == 401
     assert server.predict(fresh(tiny.RED), headers=REVIEWER).status_code == 401
 
@@ -161,47 +168,90 @@ def test_review_refuses_to_start_without_keys_of_its_own(start, tiny_bundle, tmp
     assert not [*tmp_path.iterdir()]
 
 
-def test_with_no_keys_other_sites_are_kept_out_and_a_full_store_says_so(tiny_bundle, tmp_path):
-    room = len(fresh(tiny.AMBIGUOUS))
-    flags = ["--review", tmp_path / "cases.db", "--max-review-bytes", room, "--audit-share", 1]
-    with serve(tiny_bundle, *flags) as server:
-        assert server.predict(fresh(tiny.AMBIGUOUS)).json()["review_case"]
-        for headers in ({"Origin": "http://site.example"}, {"Host": "site.example"}):
-            assert server.http.post("/v1/review/next", headers=headers).status_code in (401, 403)
+def test_with_no_keys_other_sites_pages_are_kept_out(tiny_bundle, tmp_path):
+    with serve(tiny_bundle, "--review", tmp_path / "cases.db", "--audit-share", 1) as server:
+        rebound = {"Origin": "http://site.example", "Host": "site.example"}
+        for headers in ({"Origin": "http://site.example"}, {"Origin": "null"}, rebound):
+            refused = server.predict(fresh(tiny.RED), headers=headers)
+            assert (refused.status_code, refused.json()["code"]) == (403, "foreign_origin")
+            assert server.http.post("/v1/review/next", headers=headers).status_code == 403
+        assert server.http.get("/v1/review/cases", headers={"Host": "site.example"}).is_client_error
+        assert server.http.post("/v1/review/next").status_code == 204
+        assert server.predict(fresh(tiny.RED), headers={"Origin": server.url}).is_success
         assert server.http.post("/v1/review/next").status_code == 200
-
-        refused = server.predict(fresh(tiny.AMBIGUOUS))
-        assert (refused.status_code, refused.json()["code"]) == (507, "review_store_full")
-        assert server.predict(fresh(tiny.RED)).json()["label"] == "red"
-        assert server.metric("demur_review_missed_total") == 2
-        ready = server.http.get("/readyz")
-        assert (ready.status_code, "review store" in ready.text) == (503, True)
-        assert "--max-review-bytes" in server.output()
+        assert server.http.get("/review/", follow_redirects=True).url.path == "/review"
 
 
-@pytest.mark.slow
-def test_referrals_fail_while_the_database_is_away_and_none_is_lost(tiny_bundle, postgres):
-    with serve(tiny_bundle, "--review", postgres.new_database()) as server:
-        before = server.predict(fresh(tiny.AMBIGUOUS)).json()["review_case"]
-        postgres.crash()
-        try:
-            refused = server.predict(fresh(tiny.AMBIGUOUS))
-            assert (refused.status_code, refused.json()["code"]) == (503, "review_store_failed")
-            assert "review store" in server.http.get("/readyz").text
-            assert server.metric("demur_review_store_up") == 0
-            assert server.predict(fresh(tiny.RED)).json()["label"] == "red"
-        finally:
-            postgres.start()
-        wait_until(lambda: server.http.get("/readyz").is_success)
-        assert server.http.get(f"/v1/review/cases/{before}").json()["state"] == "open"
-        assert server.predict(fresh(tiny.AMBIGUOUS)).json()["review_case"]
-        assert "Cannot use the review store" in server.output()
-        assert PASSWORD not in server.output() + refused.text
+def test_another_server_takes_its_keys_from_the_environment(tiny_bundle, monkeypatch):
+    monkeypatch.setenv("DEMUR_API_KEYS", "caller")
+    with TestClient(create_app(Settings(models=(str(tiny_bundle),)))) as http:
+        assert http.get("/v1/models").status_code == 401
+        assert http.get("/v1/models", headers=CALLER).status_code == 200
+
+
+def test_an_accepted_image_that_triage_calls_urgent_is_the_next_case(server):
+    server.predict(fresh(tiny.AMBIGUOUS))
+    answer = server.predict(fresh(tiny.BLUE)).json()
+    assert (answer["label"], answer["triage"]["call"]) == ("blue", "urgent")
+    leased = [server.http.post("/v1/review/next", headers=REVIEWER).json() for _ in range(2)]
+    # An audit case's turn may come first.
+    assert (answer["review_case"], True) in [(case["id"], case["urgent"]) for case in leased]
+
+
+def test_a_series_opens_cases_once_its_verdict_needs_a_person(series_bundle, tmp_path):
+    flags = "--review", tmp_path / "cases.db", "--decision-log", tmp_path / "log"
+    with serve(series_bundle, *flags, "--audit-share", 1) as server, Client(server.url) as client:
+        for colour, complete in ((tiny.RED, True), (tiny.DARK, None)):
+            verdict = client.predict_series("series", [fresh(colour)], complete=complete)
+            assert {each.review_case for each in verdict.answers} == {None}
+        verdict = client.predict_series("series", [fresh(tiny.DARK), fresh(tiny.BLUE)])
+        cases = server.http.get("/v1/review/cases").json()["cases"]
+    assert verdict.triage.call == "urgent"
+    named = [each.review_case for each in verdict.answers]
+    assert [(c["id"], c["urgent"], c["audit"]) for c in cases] == [(n, True, False) for n in named]
+    logged = [json.loads(line) for line in (tmp_path / "log").read_text().splitlines()]
+    assert [each["answer"]["review_case"] for each in logged[-2:]] == named
+
+
+def test_a_group_is_drawn_whole_from_any_client_and_its_name_is_kept_nowhere(server, folder):
+    before = len(all_cases(server))
+    with Client(server.url, api_key="caller") as client:
+        for number in range(30):
+            group = f"Jan Novák {number}"
+            client.predict("tiny", fresh(tiny.RED), group=group, id=f"{number}-one")
+            client.predict_batch("tiny", [fresh(tiny.RED)], group=group, id=f"{number}-batch")
+            data = [base64.b64encode(fresh(tiny.RED)).decode()]
+            inputs = [{"name": INPUT, "datatype": "BYTES", "shape": [1], "data": data}]
+            body = {"id": f"{number}-v2", "inputs": inputs, "parameters": {"group": group}}
+            server.http.post("/v2/models/tiny/infer", json=body).raise_for_status()
+    drawn = Counter(case["request_id"].split("-")[0] for case in all_cases(server)[before:])
+    assert (set(drawn.values()), 3 < len(drawn) < 27) == ({3}, True)
+    logged = [json.loads(line) for line in (folder / "log").read_text().splitlines()[-90:]]
+    assert set(Counter(record["group"] for record in logged).values()) == {3}
+    assert ("group=..." in server.output(), "Nov" in server.output()) == (True, False)
+    assert not [file for file in folder.iterdir() if b"Jan Nov" in file.read_bytes()]
+
+
+def test_a_reviewers_name_keeps_its_joiners_and_finds_their_recent_cases(server):
+    name, id = "علی\u200cمحمد", server.predict(fresh(tiny.AMBIGUOUS)).json()["review_case"]
+    body = {"label": "red", "reviewer": name}
+    server.http.post(f"/v1/review/cases/{id}/label", json=body, headers=REVIEWER)
+    recent = server.http.get("/v1/review/recent", params={"reviewer": name}, headers=REVIEWER)
+    assert [(c["id"], c["labels"][0]["reviewer"]) for c in recent.json()["cases"]] == [(id, name)]
+
+
+@pytest.mark.parametrize("format", ["PNG", "JPEG"])
+def test_a_shrunk_picture_says_its_whole_size(server, format):
+    file = tiny.encode(np.full((40, 5000, 3), tiny.FOREIGN[0, 0]), format)
+    path = f"/v1/review/cases/{server.predict(file).json()['review_case']}/preview"
+    reply = server.http.get(path, headers=REVIEWER)
+    assert reply.headers["x-whole-size"] == "5000x40"
+    assert 2048 <= Image.open(io.BytesIO(reply.content)).width <= 4096
 
 
 def test_a_commit_waits_while_the_worker_is_busy_but_not_for_ever():
     async def cpu_until_a_lull(*, is_busy):
-        began, lull = time.thread_time(), asyncio.create_task(_next_lull())
+        began, lull = time.thread_time(), asyncio.create_task(_next_lull(lambda: False))
         while is_busy and not lull.done():
             end = time.thread_time() + 0.001
             while time.thread_time() < end:

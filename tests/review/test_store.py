@@ -10,25 +10,22 @@ from functools import partial
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from PIL import Image
 from sqlalchemy import func, select, text
 
 from benchmarks.speed.review import fill
-from demur.review import errors, intake, lookups, tables
+from demur.review import errors, lookups, tables
+from demur.review.cases import Priority
 from demur.review.database import Database
+from demur.review.deletion import Deleted
 from demur.schema.errors import UsageError
 from support import tiny
 from support.postgres import PASSWORD
 from support.review import Store, fresh
 
-
-def listed(store, state=None):
-    page = lookups.list_cases(store.database, state=state, after=0, limit=1000)
-    return [case.id for case in page.cases]
-
-
-def let_days_pass(monkeypatch, days):
-    later = intake.time() + days * 86_400
-    monkeypatch.setattr(intake, "time", lambda: later)
+STACK = tiny.encode(
+    tiny.AMBIGUOUS, "TIFF", save_all=True, append_images=[Image.fromarray(tiny.AMBIGUOUS)]
+)
 
 
 def test_the_migrations_make_the_tables_that_the_code_uses(store):
@@ -51,11 +48,11 @@ def test_replicas_that_start_together_make_one_store(location):
 def test_a_file_sent_again_is_one_case_even_in_one_batch_or_after_its_label(store):
     file = fresh(tiny.AMBIGUOUS)
     (id,) = {*store.add(file, 3), *store.add(file)}
-    assert listed(store, "open") == [id]
+    assert store.listed("open") == [id]
     assert lookups.read_image(store.database, id).data == file
     store.label([id], "red")
     store.add(file)
-    assert (listed(store, "open"), store.database.totals().image_bytes) == ([], len(file))
+    assert (store.listed("open"), store.database.totals().image_bytes) == ([], len(file))
 
 
 def test_a_correction_adds_a_row(store):
@@ -70,7 +67,7 @@ def test_a_correction_adds_a_row(store):
 
 def test_urgent_cases_come_first_then_the_oldest_and_audit_cases_are_not_starved(store):
     referred, audit = store.add(count=7), store.add(tiny.RED, 3, audit=True)
-    urgent = store.add(count=10, urgent=True)
+    urgent = store.add(count=10, call="urgent")
     order = [case.id for case in iter(store.labelling.lease, None)]
     assert [id for id in order if id not in audit] == urgent + referred
     assert [order.index(id) for id in audit] == [9, 13, 17]
@@ -89,10 +86,39 @@ def test_a_lease_takes_as_many_steps_in_a_large_store_as_in_a_small_one(tmp_path
     assert 1000 < steps(8000) == pytest.approx(steps(80), rel=0.1)
 
 
-def test_an_audit_case_hides_its_answer_until_it_has_a_label(store):
-    (id,) = store.add(audit=True)
-    assert store.labelling.lease().answer is None
-    assert store.labelling.label(id, "red", reviewer="Ada").answer["decision"]["action"] == "refer"
+@pytest.mark.parametrize(
+    ("image", "call", "priority"),
+    [
+        (tiny.RED, "urgent", "urgent"),
+        (tiny.DARK, "urgent", "urgent"),
+        (tiny.RED, "unsure", "referred"),
+        (tiny.AMBIGUOUS, "clear", "referred"),
+        (tiny.RED, "clear", "audit"),
+    ],
+)
+def test_triage_sets_the_priority_whatever_the_action(sqlite, image, call, priority):
+    assert next(sqlite.cases(image, call=call)).priority.name == priority
+
+
+def test_a_label_sent_again_adds_nothing(store):
+    store.add()
+    case = store.labelling.lease()
+    first, again = (
+        store.labelling.label(case.id, "red", reviewer="Ada", lease=case.lease) for _ in range(2)
+    )
+    assert (first, len(first.labels)) == (again, 1)
+
+
+def test_a_reviewer_finds_their_own_standing_labels_newest_first(store):
+    mended, withdrawn, corrected, kept, theirs = store.add(count=5)
+    store.label([mended, corrected, kept], "red")
+    case = store.labelling.lease()
+    store.labelling.label(withdrawn, "red", reviewer="Ada", lease=case.lease)
+    store.labelling.undo(withdrawn, reviewer="Ada", lease=case.lease)
+    store.label([corrected, theirs], "blue", "Bo")
+    store.label([mended], "green")
+    recent = lookups.recent_cases(store.database, reviewer="Ada", limit=9).cases
+    assert [(each.id, each.label) for each in recent] == [(mended, "green"), (kept, "red")]
 
 
 def test_an_abandoned_case_comes_back_and_its_first_holder_is_told(store, location, tiny_bundle):
@@ -113,71 +139,136 @@ def test_undo_opens_the_case_again_for_the_same_reviewer_alone(store):
     assert store.labelling.lease() is None
 
 
-def test_old_images_go_and_labels_stay(store, monkeypatch):
+def test_old_images_go_but_labels_stay_and_so_does_a_case_that_someone_waits_for(
+    store, let_days_pass
+):
     labelled, waiting = store.add(count=2)
+    (urgent,), (audit,) = store.add(tiny.RED, call="urgent"), store.add(tiny.RED, audit=True)
     store.label([labelled], "red")
-    let_days_pass(monkeypatch, 29)
-    (recent,) = store.add()
-    assert store.intake.expire() == 0
-    let_days_pass(monkeypatch, 2)
-    assert store.intake.expire() == 2
-    states = [listed(store, state) for state in ("labelled", "expired", "open")]
-    assert states == [[labelled], [waiting], [recent]]
+    let_days_pass(29)
+    assert store.expire() == 0
+    let_days_pass(400)
+    assert store.expire() == 2
+    states = [store.listed(state) for state in ("labelled", "expired", "open")]
+    assert states == [[labelled], [audit], [waiting, urgent]]
     assert lookups.read_case(store.database, labelled).label == "red"
     with pytest.raises(errors.ImageGoneError):
         lookups.read_image(store.database, labelled)
 
+    store.label([urgent], "blue")
+    let_days_pass(14)
+    assert store.expire() == 0  # A late label leaves time for an export.
+    let_days_pass(2)
+    assert store.expire() == 1
 
-def test_a_deleted_image_leaves_no_trace_in_sqlites_files(tmp_path, tiny_bundle, monkeypatch):
+
+def test_the_store_remembers_its_limits(location, tiny_bundle, let_days_pass):
+    with Store(location, tiny_bundle, keep_days=365, max_bytes=1 << 40) as store:
+        store.label(store.add(), "red")
+    let_days_pass(31)
+    with Store(location, tiny_bundle) as store:
+        assert (store.expire(), store.database.totals().max_bytes) == (0, 1 << 40)
+    with Store(location, tiny_bundle, keep_days=30) as store:
+        assert store.expire() == 1
+
+
+def test_a_deleted_image_leaves_no_trace_in_sqlites_files(sqlite, tmp_path, let_days_pass):
     def is_on_disk():
         return any(b"a patient's name" in file.read_bytes() for file in tmp_path.iterdir())
 
-    with Store(tmp_path / "cases.db", tiny_bundle) as store:
-        store.add(fresh(tiny.AMBIGUOUS) + b"a patient's name" * 1000)
-        assert is_on_disk()
-        let_days_pass(monkeypatch, 31)
-        store.intake.expire()
-        assert not is_on_disk()
+    sqlite.label(sqlite.add(fresh(tiny.AMBIGUOUS) + b"a patient's name" * 1000), "red")
+    assert is_on_disk()
+    let_days_pass(31)
+    sqlite.expire()
+    assert not is_on_disk()
 
 
-def test_at_the_limit_new_images_are_refused_until_old_ones_go(location, tiny_bundle, monkeypatch):
-    with Store(location, tiny_bundle, max_bytes=2 * len(fresh(tiny.AMBIGUOUS))) as store:
-        cases = [*store.cases(count=3)]
-        results = store.intake.add([*cases, cases[0]])
-        assert [bool(each) for each in results] == [False, False, True, False]
-        with pytest.raises(errors.ReviewStoreFullError):
-            store.intake.check()
-        let_days_pass(monkeypatch, 31)
-        store.intake.expire()
-        store.intake.check()
-        assert store.intake.add(cases[2:]) == [None]
+def test_at_the_limit_labelled_images_go_first_then_audit_ones_and_never_an_awaited_one(
+    location, tiny_bundle
+):
+    def add(*, audit=False, size=1000):
+        file = fresh(tiny.RED if audit else tiny.AMBIGUOUS).ljust(size)
+        return store.intake.add([*store.cases(file, audit=audit)])[0]
 
-
-def test_the_totals_match_the_rows_after_any_sequence_of_moves(store, monkeypatch):
-    rng, files, held = random.Random(0), [fresh(tiny.AMBIGUOUS) for _ in range(12)], []
-    labelling = store.labelling
-    moves = [
-        lambda: store.add(rng.choice(files), audit=rng.random() < 0.3, urgent=rng.random() < 0.2),
-        lambda: held.extend(filter(None, [labelling.lease()])),
-        lambda: held and labelling.release(held[-1].id, lease=held[-1].lease),
-        lambda: held and labelling.label(held[-1].id, "red", reviewer="A", lease=held[-1].lease),
-        lambda: held and labelling.undo(held[0].id, reviewer="A", lease=held.pop(0).lease),
-        lambda: (let_days_pass(monkeypatch, 7), store.intake.expire()),
-    ]
-    for _ in range(150):
-        with suppress(errors.LeaseLostError, errors.ImageGoneError):
-            rng.choice(moves)()
+    def held():
         with store.database.reading() as connection:
-            rows = connection.execute(select(tables.cases)).all()
-            size = connection.scalar(select(func.sum(func.length(tables.images.c.data))))
-        totals = store.database.totals()
-        assert (totals.cases, totals.image_bytes) == (len(rows), size or 0)
-        assert +Counter(totals.open) == Counter(r.priority for r in rows if r.state == "open")
-    assert {row.state for row in rows} == {"open", "labelled", "expired"}
+            holding = select(tables.cases.c.number).where(tables.cases.c.image_bytes > 0)
+            return sorted(connection.scalars(holding))
+
+    with Store(location, tiny_bundle, max_bytes=4000) as store:
+        assert {add(audit=True), add(), add(), add()} == {"whole"}
+        store.label(store.listed()[3:1:-1], "red")
+        assert (add(size=3001), held()) == ("no room", [1, 2, 3, 4])  # Nothing goes in vain.
+        assert (add(), held()) == ("whole", [1, 2, 4, 5])
+        assert (add(audit=True), held()) == ("whole", [1, 2, 5, 6])
+        assert (add(audit=True), held()) == ("no room", [1, 2, 5, 6])
+        assert (add(), add(), add(), held()) == ("whole", "whole", "no room", [2, 5, 7, 8])
+        assert store.deleted == {Deleted("room", True): 2, Deleted("room", False): 2}
+
+
+def test_a_stack_is_stored_once_and_goes_with_the_last_of_its_frames(store, let_days_pass):
+    first, second = (store.add(STACK, frame=frame)[0] for frame in range(2))
+    assert store.database.totals().image_bytes == len(STACK)
+    store.label([first], "red")
+    let_days_pass(31)
+    assert store.expire() == 1
+    assert lookups.read_image(store.database, second)[:2] == (STACK, 1)
+    store.label([second], "red")
+    let_days_pass(31)
+    assert (store.expire(), store.database.totals().image_bytes) == (1, 0)
+
+
+def test_the_totals_match_the_rows_after_any_sequence_of_moves(
+    location, tiny_bundle, let_days_pass
+):
+    rng, held, awaited = random.Random(0), [], set()
+    files = [(fresh(each), None) for each in (tiny.AMBIGUOUS, tiny.RED) for _ in range(12)]
+    files += [(STACK, frame) for frame in range(2)]
+
+    def add():
+        (file, frame), group = rng.choice(files), rng.choice([None, "a", "b"])
+        (case,) = store.cases(file, frame=frame, group=group, audit=rng.random() < 0.5)
+        if store.intake.add([case]) != ["no room"] and case.priority != Priority.audit:
+            awaited.add(case.id)
+
+    with Store(location, tiny_bundle, max_bytes=len(STACK) + 800) as store:
+        desk = store.labelling
+        moves = [
+            *[add] * 3,
+            lambda: held.extend(filter(None, [desk.lease()])),
+            lambda: held and desk.release(held[-1].id, lease=held[-1].lease),
+            lambda: held and desk.label(held[-1].id, "red", reviewer="A", lease=held[-1].lease),
+            lambda: held and desk.undo(held[0].id, reviewer="A", lease=held.pop(0).lease),
+            lambda: (let_days_pass(4), store.expire()),
+        ]
+        for _ in range(250):
+            with suppress(errors.LeaseLostError, errors.ImageGoneError):
+                rng.choice(moves)()
+            with store.database.reading() as connection:
+                rows = connection.execute(select(tables.cases)).all()
+                size = connection.scalar(select(func.sum(func.length(tables.images.c.data))))
+            totals, sizes = (
+                store.database.totals(),
+                {r.image_sha256: r.image_bytes for r in rows if r.image_bytes},
+            )
+            assert (totals.cases, totals.image_bytes) == (len(rows), size or 0)
+            assert sum(sizes.values()) == totals.image_bytes <= totals.max_bytes
+            assert +Counter(totals.open) == Counter(r.priority for r in rows if r.state == "open")
+            assert sorted(r.turn for r in rows if r.turn) == [*range(1, totals.turns + 1)]
+            assert not [r for r in rows if r.state == "expired" and r.id in awaited]
+        assert {row.state for row in rows} == {"open", "labelled", "expired"}
+        assert store.deleted
+
+
+@pytest.mark.parametrize("password", ["p@ssword", "p@ss/word", "p@ss?word"])
+def test_a_password_with_an_at_sign_is_not_shown(password):
+    with pytest.raises(UsageError, match="%40") as refused:
+        Database(f"postgresql://demur:{password}@127.0.0.1:1/cases")
+    assert "word@" not in str(refused.value)
 
 
 def test_a_store_of_a_newer_demur_is_refused(store, location):
-    with store.database.reading() as connection:
+    with store.database.writing() as (connection, _):
         connection.execute(text(f"UPDATE {tables.VERSION_TABLE} SET version_num = '9999'"))
     with pytest.raises(errors.ReviewStoreError, match="A newer demur wrote") as refused:
         Database(location)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from demur.monitoring.decision_log import DecisionLog, DecisionLogError
+from demur.monitoring.decision_log import DecisionLog, DecisionLogError, Entry
 from demur.schema.decision_log import DecisionRecord
 from support import tiny
 
@@ -15,7 +15,7 @@ RED = tiny.encode(tiny.RED)
 
 
 def entry(id):
-    return {"id": id, "model": "m", "version": "v", "padding": "x" * 70_000}, "0", None, None
+    return Entry({"id": id, "model": "m", "version": "v", "padding": "x" * 70_000}, "0", None)
 
 
 def test_a_record_has_the_whole_answer_and_the_images_hash(server, log_path):
@@ -24,7 +24,7 @@ def test_a_record_has_the_whole_answer_and_the_images_hash(server, log_path):
     server.predict(RED, headers={"X-Request-ID": "a"}, fields="label")
     line = log_path.read_text().splitlines()[-1]
     record = DecisionRecord.model_validate_json(line)
-    assert json.loads(line).keys() == DecisionRecord.model_fields.keys() - {"series"}
+    assert json.loads(line).keys() == DecisionRecord.model_fields.keys() - {"series", "group"}
     assert (record.id, record.model, record.version) == ("a", "tiny", answer["version"])
     assert record.image_sha256 == hashlib.sha256(RED).hexdigest()
     assert record.answer.model_dump() == answer

@@ -1,10 +1,8 @@
 """The memory rule: a warm worker, twice --max-bytes-in-flight, and --max-decode-bytes."""
 
-import re
 import resource
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from pathlib import Path
 from threading import Event
 
 import numpy as np
@@ -12,9 +10,10 @@ import pytest
 
 from demur.bundle.store import write_bundle
 from demur.schema.errors import ImageTooLargeError
-from demur.server.core.memory import DEFAULT_BYTES, PixelMemory
+from demur.server.core.memory import PixelMemory
+from demur.server.settings import Settings
 from support import enlarger, pictures, tiny, wire
-from support.server import serve, wait_until
+from support.server import serve, status_bytes, wait_until
 
 MIB = 1 << 20
 RED = tiny.encode(tiny.RED)
@@ -23,11 +22,6 @@ on_linux = pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Li
 
 def webp(side):
     return pictures.encode(tiny.flat(tiny.CENTRES[0], side), "WEBP", lossless=True, method=0)
-
-
-def status_bytes(worker, name):
-    text = Path(f"/proc/{worker.pid}/status").read_text()
-    return int(re.search(rf"{name}:\s+(\d+)", text)[1]) << 10
 
 
 def all_at_once(server, requests):
@@ -136,10 +130,10 @@ def test_heavy_images_take_turns_while_light_ones_pass_them():
         holders.stop("late", then=set())
 
 
-def test_only_a_stated_limit_refuses_and_a_failure_gives_its_room_back():
-    with pytest.raises(ImageTooLargeError), PixelMemory(DEFAULT_BYTES).held(DEFAULT_BYTES):
+def test_the_budget_always_holds_and_a_failure_gives_its_room_back():
+    memory = PixelMemory(limit := Settings().max_decode_bytes)
+    with pytest.raises(ImageTooLargeError), memory.held(limit):
         pass
-    memory = PixelMemory(None)
     for _ in range(2):
-        with pytest.raises(ZeroDivisionError), memory.held(4 * DEFAULT_BYTES):
+        with pytest.raises(ZeroDivisionError), memory.held(memory.most):
             _ = 1 / 0

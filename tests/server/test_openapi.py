@@ -7,6 +7,7 @@ from pathlib import Path
 import jsonschema_rs
 import pytest
 
+from demur.review import errors as review_errors
 from demur.server.metrics.families import FAMILIES
 from demur.server.settings import Settings
 from support import tiny
@@ -66,6 +67,8 @@ def test_every_setting_is_a_flag_and_a_variable_in_the_manual():
 def test_the_manual_has_every_error_code_and_metric(server):
     errors = [each.labels for each in server.samples() if each.name == "demur_errors_total"]
     rows = re.findall(r"^\| (\d{3}) \| `(\w+)`", (DOCS / "serving.md").read_text(), re.M)
-    assert sorted(rows) == sorted((labels["status"], labels["code"]) for labels in errors)
+    of_review = [each for each in vars(review_errors).values() if isinstance(each, type)]
+    codes = {(labels["status"], labels["code"]) for labels in errors}
+    assert sorted(rows) == sorted(codes | {(str(each.status), each.code) for each in of_review})
     named = re.findall(r"`(demur_\w+?)(?:_total)?`", (DOCS / "metrics.md").read_text(), re.M)
     assert sorted(named) == sorted(family.name for family in FAMILIES)

@@ -16,7 +16,8 @@ COUNTS = [
 SECONDS = ["drain_time", "shutdown_timeout", "read_timeout", "keep_days", "lease_time"]
 WRONG = [
     *((name, value) for name in COUNTS for value in (0, -1, 1.5, math.nan, True, "many")),
-    *((name, value) for name in SECONDS for value in (-1, math.nan, math.inf, None, True)),
+    *((name, value) for name in SECONDS for value in (-1, math.nan, math.inf, True)),
+    *((name, None) for name in SECONDS if name != "keep_days"),
     *(("max_risk", value) for value in (0, 1, 5, math.nan)),
     *(("port", value) for value in (-1, 65536)),
     *((name, "gpu") for name in ("runtime", "device", "precision", "console")),

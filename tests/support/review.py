@@ -2,11 +2,15 @@
 
 import hashlib
 import itertools
+from collections import Counter
+
+from sqlalchemy import select
 
 from demur import load
 from demur.monitoring.monitor import Monitor
+from demur.review import deletion, lookups, tables
 from demur.review.audit_sample import AuditSample
-from demur.review.cases import NewCase, Upload
+from demur.review.cases import NewCase, Upload, priority_of
 from demur.review.database import Database
 from demur.review.hashes import case_id
 from demur.review.intake import Intake
@@ -24,9 +28,11 @@ def fresh(pixels):
 class Store:
     """The parts that a server uses, without the server."""
 
-    def __init__(self, location, bundle, *, keep_days=30, max_bytes=1 << 30, lease_seconds=300):
+    def __init__(self, location, bundle, *, keep_days=None, max_bytes=None, lease_seconds=300):
         self.database, self.model = Database(str(location)), load(bundle)
-        self.intake = Intake(self.database, keep_days=keep_days, max_bytes=max_bytes)
+        self.database.check(keep_days=keep_days, max_bytes=max_bytes)
+        self.deleted = Counter()
+        self.intake = Intake(self.database, self.deleted.update)
         self.labelling = Labelling(self.database, lease_seconds=lease_seconds)
         self.certificate = next(c for c in self.model.info.certificates if c.risk == 0.05)
 
@@ -36,25 +42,25 @@ class Store:
     def __exit__(self, *_):
         self.database.close()
 
-    def cases(self, image=tiny.AMBIGUOUS, count=1, *, audit=False, urgent=False, **request):
+    def cases(self, image=tiny.AMBIGUOUS, count=1, *, audit=False, call=None, **request):
         """`image` is a file, or pixels to make new files of. `request` is as in an Upload."""
         is_file, info = isinstance(image, bytes), self.model.info
         reading = {name: request.get(name) for name in ("frame", "channels")}
         answer = self.model.predict(image if is_file else fresh(image), **reading).model_dump()
         if answer["triage"]:
-            answer["triage"]["call"] = "urgent" if urgent else "unsure"
+            answer["triage"]["call"] = call or "clear"
         for _ in range(count):
             data = image if is_file else fresh(image)
             upload = Upload(data, hashlib.sha256(data).hexdigest(), **request)
             id = case_id(upload, info, secret=self.database.secret)
-            yield NewCase(id, upload, info, self.certificate, answer, audit)
+            yield NewCase(id, upload, info, self.certificate, answer, audit, priority_of(answer))
 
     def add(self, *arguments, **options):
         cases = [*self.cases(*arguments, **options)]
-        assert not any(self.intake.add(cases))
+        assert self.intake.add(cases) == ["whole"] * len(cases)
         return [case.id for case in cases]
 
-    def sample(self, version=None):
+    def follow(self, version=None):
         info, policy = self.model.info, self.model._task.policy
         return AuditSample(self.database, info.name, version or info.version, info.classes, policy)
 
@@ -64,9 +70,23 @@ class Store:
             "", "", sample.read([each for each in (terms.labels, terms.triage) if each])
         )
 
-    def label(self, ids, label):
+    def label(self, ids, label, reviewer="Ada"):
         for id in ids:
-            self.labelling.label(id, label, reviewer="Ada")
+            self.labelling.label(id, label, reviewer=reviewer)
+
+    def expire(self):
+        """How many images went."""
+        return sum(each.total() for each in iter(lambda: deletion.expire(self.database), Counter()))
+
+    def listed(self, state=None):
+        page = lookups.list_cases(self.database, state=state, after=0, limit=10**6)
+        return [case.id for case in page.cases]
+
+    def sample(self):
+        """The audit sample, in the order of its turns, with the labels that count."""
+        joined = select(*tables.cases.c["id", "audit_label"]).where(tables.cases.c.turn > 0)
+        with self.database.reading() as connection:
+            return dict(connection.execute(joined.order_by(tables.cases.c.turn)).all())
 
 
 def label_all(http, truth, **options):

@@ -32,6 +32,11 @@ def wait_until(condition, *, timeout=60):
     return value
 
 
+def status_bytes(worker, name):
+    text = Path(f"/proc/{worker.pid}/status").read_text()
+    return int(re.search(rf"{name}:\s+(\d+)", text)[1]) << 10
+
+
 def environment(extra=None):
     # Without cached bytecode, each start takes three times as long.
     dropped = ("DEMUR_", "PYTHONDONTWRITEBYTECODE")
@@ -99,14 +104,16 @@ class Server:
 
 
 @contextmanager
-def serve(*arguments, env=None, cwd=None, while_starting=lambda process: None, ulimit=None):
+def serve(
+    *arguments, env=None, cwd=None, while_starting=lambda process: None, ulimit=None, under=()
+):
     """Start `demur serve ARGUMENTS`, wait until it is ready, and kill it afterwards."""
     limited = ("sh", "-c", f'ulimit {ulimit} && exec "$@"', "sh") if ulimit else ()
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder) / "output"
         with log.open("wb") as output:
             process = subprocess.Popen(
-                [*limited, *COMMAND, *map(str, arguments)],
+                [*under, *limited, *COMMAND, *map(str, arguments)],
                 env=environment({"DEMUR_PORT": "0"} | (env or {})),
                 stdout=output,
                 stderr=output,

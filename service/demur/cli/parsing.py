@@ -17,7 +17,7 @@ def moment(text: str) -> datetime:
     try:
         return datetime.fromisoformat(text)
     except ValueError:
-        raise UsageError(f"--since {text!r} is not like 2026-03-31 or 2026-03-31T14:00.") from None
+        raise UsageError(f"{text!r} is not a time like 2026-03-31 or 2026-03-31T14:00.") from None
 
 
 def numbers(option: str, example: str, text: str) -> list[float]:
@@ -82,5 +82,6 @@ PARSERS = {
     "window": Parser("LOW,HIGH", partial(numbers, "--window", "0,4095")),
     "prevalence": Parser("CLASS=SHARE,..", class_shares),
     "since": Parser("TIME", moment),
+    "before": Parser("TIME", moment),
 }
 """The options that are typed as one text, and reach their workflow as something else."""

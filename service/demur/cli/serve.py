@@ -76,7 +76,7 @@ def _announce(settings: Settings, port: int, models: Models, sampled: Path | Non
     if settings.console:
         lines.append(f"Or open the console at {url}/")
     if settings.review:
-        lines.append(f"Referrals and the audit sample are stored. Review them at {url}/review")
+        lines.append(f"Cases that need a person, and an audit sample, wait at {url}/review")
     out.print(printable("\n".join(lines)))
 
 

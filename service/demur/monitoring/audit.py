@@ -118,6 +118,20 @@ def whole_series(records: Iterable[LoggedRecord]) -> Iterator[Case]:
     return (each for each in by_first_frame.values() if each.verdict.decision.action != "more")
 
 
+def one_of_each_group(cases: Iterable[Case], *, seed: int) -> Iterator[Case]:
+    """A group's images fail together, so a random one stands for all, whatever its decision."""
+    chosen: dict[object, tuple[bytes, Case]] = {}
+    for case in cases:
+        if case.record.group is None:
+            yield case
+            continue
+        rank = hashlib.sha256(f"{seed} member {case.hashes}".encode()).digest()
+        group = case.record.model, case.record.version, case.record.group
+        if group not in chosen or rank < chosen[group][0]:
+            chosen[group] = rank, case
+    yield from (case for _, case in chosen.values())
+
+
 def limits_of(cases: Iterable[Case], *, all_decisions: bool) -> Limits:
     """The bounds that these answers promised. A sample of accepted ones can test only some."""
     limits: dict[str | None, dict[str, float]] = {None: {}}

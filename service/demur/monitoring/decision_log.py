@@ -4,8 +4,11 @@ import logging
 import os
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
+from hashlib import blake2b
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic_core import to_json
 
@@ -18,6 +21,18 @@ if sys.platform != "win32":
 logger = logging.getLogger("demur")
 _RECORD_START = b'{"format_version":'
 _BLOCK = 1 << 16
+KEY_FILE = ".demur-group-key"
+_KEY_BYTES = 32
+
+
+class Entry(NamedTuple):
+    answer: AnswerDict
+    image_sha256: str
+    source: str | None
+    series: object = None
+    """The verdict after this frame."""
+    group: str | None = None
+    """As `hashed` gives it."""
 
 
 class DecisionLogError(DemurError):
@@ -32,6 +47,7 @@ class DecisionLog:
             raise DecisionLogError("A decision log needs Linux or macOS. Use WSL or Docker.")
         self._path = path
         self._unwritten = 0
+        self._key = b""
         try:
             self._append(b"")
         except OSError as error:
@@ -39,8 +55,8 @@ class DecisionLog:
                 f"Cannot keep the decision log in {path}: {error.strerror}. Choose another file."
             ) from error
 
-    def write(self, entries: Iterable[tuple[AnswerDict, str, str | None, object]]) -> None:
-        """Append all the answers or none, each with its image's hash, source and series verdict."""
+    def write(self, entries: Iterable[Entry]) -> None:
+        """Append all the answers or none."""
         time = datetime.now(UTC)
         records = (
             {
@@ -51,10 +67,11 @@ class DecisionLog:
                 "model": answer["model"],
                 "version": answer["version"],
                 "source": source,
+                **({"group": group} if group else {}),
                 "answer": answer,
                 **({"series": series} if series else {}),
             }
-            for answer, digest, source, series in entries
+            for answer, digest, source, series, group in entries
         )
         lines = b"".join(to_json(record) + b"\n" for record in records)
         try:
@@ -62,10 +79,16 @@ class DecisionLog:
         except OSError as error:
             self._unwritten = len(lines)
             logger.error("Cannot write to %s: %s", self._path, error.strerror)
-            raise DecisionLogError(
-                f"The answer is withheld, because it could not be logged: {error.strerror}. "
-                "Tell the server's operator."
-            ) from error
+            raise _withheld(error) from error
+
+    def hashed(self, group: str) -> str:
+        """The logs in one folder share a key, without which no guess at a group can be checked."""
+        try:
+            self._key = self._key or _read_key(self._path.with_name(KEY_FILE))
+        except OSError as error:
+            logger.error("Cannot keep %s beside %s: %s", KEY_FILE, self._path, error.strerror)
+            raise _withheld(error) from error
+        return blake2b(group.encode(), key=self._key, digest_size=16).hexdigest()
 
     def check(self) -> None:
         """Raise an OSError if the file cannot be opened, or take what it last failed to take."""
@@ -86,6 +109,27 @@ class DecisionLog:
                 raise
         finally:
             os.close(file)
+
+
+def _withheld(error: OSError) -> DecisionLogError:
+    return DecisionLogError(
+        f"The answer is withheld, because it could not be logged: {error.strerror}. "
+        "Tell the server's operator."
+    )
+
+
+def _read_key(path: Path) -> bytes:
+    """The first process to need it makes it. One that is there already may be read-only."""
+    with suppress(FileNotFoundError):
+        if len(key := path.read_bytes()) == _KEY_BYTES:
+            return key
+    with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        if len(key := file.read()) != _KEY_BYTES:
+            os.pwrite(file.fileno(), key := os.urandom(_KEY_BYTES), 0)
+            file.truncate(_KEY_BYTES)
+            os.fsync(file)
+    return key
 
 
 def _drop_torn_line(file: int) -> int:

@@ -84,6 +84,7 @@ class LoggedRecord(msgspec.Struct):
     version: str
     source: str | None
     answer: LoggedAnswer
+    group: str | None = None
     series: LoggedVerdict | None = None
 
 

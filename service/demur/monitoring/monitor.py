@@ -17,6 +17,7 @@ Readings: TypeAlias = dict[tuple[str | None, str], Reading]
 class Monitor(BaseModel):
     model: str
     version: str
+    refuted: bool = Field(description="Whether any of the bounds below is.")
     risk: Reading | None = Field(description="Wrong labels. Null if only triage is certified.")
     critical: Reading | None = Field(
         description="Misses, among truly critical images. Null without a critical bound."
@@ -30,9 +31,12 @@ class Monitor(BaseModel):
         for readings in found:
             for (stratum, bound), reading in readings.items():
                 by_stratum.setdefault(stratum, {})[bound] = reading
+        refuted = any(r.verdict == "refuted" for s in by_stratum.values() for r in s.values())
         bounds = by_stratum.pop(None, {})
         named = {"risk": bounds.get("errors"), "critical": bounds.get("critical_misses")}
-        return cls(model=model, version=version, bounds=bounds, strata=by_stratum, **named)
+        return cls(
+            model=model, version=version, refuted=refuted, bounds=bounds, strata=by_stratum, **named
+        )
 
 
 def read_claims(claims: Certified, outcomes: Outcomes) -> Readings:

@@ -1,5 +1,6 @@
 """A case, as it enters the store and as reviewers see it."""
 
+from collections.abc import Mapping
 from enum import IntEnum
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -21,6 +22,16 @@ class Priority(IntEnum):
     audit = 2
 
 
+def priority_of(verdict: Mapping[str, Any]) -> Priority:
+    """Of an Answer, or of the verdict on a series. `audit` means that it needs no person."""
+    triage = verdict["triage"]
+    call = triage["call"] if triage and triage.get("final", True) else None
+    if call == "urgent":
+        return Priority.urgent
+    needs_a_person = call == "unsure" or verdict["decision"]["action"] == "refer"
+    return Priority.referred if needs_a_person else Priority.audit
+
+
 class Upload(NamedTuple):
     """A file as it was sent, and what its request said about it."""
 
@@ -29,6 +40,7 @@ class Upload(NamedTuple):
     frame: int | None = None
     channels: Channels | None = None
     source: str | None = None
+    group: str | None = None
 
 
 class NewCase(NamedTuple):
@@ -38,13 +50,7 @@ class NewCase(NamedTuple):
     certificate: Certificate | None
     answer: AnswerDict
     audit: bool
-
-    @property
-    def priority(self) -> Priority:
-        if self.answer["decision"]["action"] != "refer":
-            return Priority.audit
-        triage = self.answer.get("triage")
-        return Priority.urgent if triage and triage["call"] == "urgent" else Priority.referred
+    priority: Priority
 
 
 class CaseState(BaseModel):
@@ -59,7 +65,7 @@ class Case(CaseState):
     request_id: str = Field(description="Of the first request that sent the file.")
     model: str
     version: str
-    audit: bool = Field(description="Whether it is in the random sample.")
+    audit: bool = Field(description="Whether it was drawn for the audit.")
     urgent: bool
     source: str | None
     created: AwareDatetime
@@ -76,7 +82,7 @@ class CaseDetail(Case):
     classes: list[str]
     labels: list[Label] = Field(description="Oldest first. The last one counts.")
     answer: dict[str, Any] | None = Field(
-        description="The first Answer. Null for an audit case with no label, which it could sway."
+        description="The first Answer. Always null for an audit case, whose label it could sway."
     )
 
 
@@ -89,3 +95,7 @@ class LeasedCase(CaseDetail):
 class CasePage(BaseModel):
     cases: list[Case]
     next: str | None = Field(description="Pass it as `cursor` for the next page.")
+
+
+class RecentCases(BaseModel):
+    cases: list[CaseDetail] = Field(description="The one that was labelled last comes first.")

@@ -8,14 +8,18 @@ class ReviewStoreError(DemurError):
     status = 503
 
 
+class ReviewOutageError(ReviewStoreError):
+    """The store is locked, unreachable or out of disk, which may pass with no change of flags."""
+
+
 class ReviewStoreFullError(ReviewStoreError):
     code = "review_store_full"
     status = 507
 
     def __init__(self) -> None:
         super().__init__(
-            "The review store is at its size limit, so no referral can be kept. The server's "
-            "operator must raise --max-review-bytes, or lower --keep-days."
+            "This image needs a person, and the review store has no room for it. Open cases must "
+            "be labelled first, or the server's operator must raise --max-review-bytes."
         )
 
 
@@ -40,4 +44,4 @@ class ImageGoneError(UsageError):
     status = 410
 
     def __init__(self) -> None:
-        super().__init__("This case's image was deleted, because it was older than --keep-days.")
+        super().__init__("This case's image was deleted, for its age or to make room.")

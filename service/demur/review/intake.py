@@ -1,96 +1,133 @@
-"""Adds cases to the store, and deletes their images when they are old."""
+"""Adds cases to the store."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from time import time
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from pydantic_core import to_json
 from sqlalchemy import Connection, bindparam, select
 
-from demur.review.cases import NewCase
-from demur.review.database import Database, Totals
-from demur.review.errors import ReviewStoreFullError
-from demur.review.tables import answers, cases, images, models
+from demur.review import turns
+from demur.review.cases import NewCase, Priority
+from demur.review.database import DAY, Database, Totals
+from demur.review.deletion import Deleted, make_room
+from demur.review.hashes import group_hash
+from demur.review.tables import answers, cases, draws, images, models
 
-_CHANGING = ("state", "priority", "audit", "image_received", "image_bytes")
+Stored: TypeAlias = Literal["whole", "without its draw", "no room"]
+_CHANGING = ("state", "priority", "audit", "group_hash", "image_received", "image_bytes")
 _FIND = select(*cases.c["id", "number", *_CHANGING]).where(
     cases.c.id.in_(bindparam("ids", expanding=True))
 )
+_FIND_FILES = (
+    select(cases.c.image_sha256)
+    .join(images)
+    .where(cases.c.image_sha256.in_(bindparam("hashes", expanding=True)))
+)
 _UPDATE = cases.update().where(cases.c.number == bindparam("which"))
 _ADD_CASES, _ADD_IMAGES = cases.insert(), images.insert()
-_EXPIRED_AT_ONCE, _EXPIRED_BYTES_AT_ONCE = 500, 64 << 20
 _LONGEST_REQUEST_ID = 300
 
 
 class Intake:
-    def __init__(self, database: Database, *, keep_days: float, max_bytes: int) -> None:
-        self._database = database
-        self._keep_seconds = keep_days * 86_400
-        self._max_bytes = max_bytes
-        self._recorded: set[tuple[str, str]] = set()
-        self._add_models = database.backend.insert(models).on_conflict_do_nothing()
-        self._add_answers = database.backend.insert(answers).on_conflict_do_nothing()
+    """`on_delete` hears of the images that went to make room."""
 
-    def add(self, batch: Sequence[NewCase]) -> list[ReviewStoreFullError | None]:
-        """Commit the cases together. Each gets None, or the reason why it was left out."""
-        results: list[ReviewStoreFullError | None] = []
+    def __init__(
+        self, database: Database, on_delete: Callable[[Counter[Deleted]], object] = lambda _: None
+    ) -> None:
+        self._database, self._on_delete = database, on_delete
+        self._recorded: set[tuple[str, str]] = set()
+        insert = database.backend.insert
+        self._add_answers = insert(answers).on_conflict_do_nothing()
+        self._add_draws = insert(draws).on_conflict_do_nothing()
+        add_models = insert(models)  # The first schema did not record a model's strata.
+        self._add_models = add_models.on_conflict_do_update(
+            index_elements=["model", "version"], set_={"strata": add_models.excluded.strata}
+        )
+
+    def add(self, batch: Sequence[NewCase]) -> list[Stored]:
+        """Commit the cases together, and say what became of each."""
+        results: list[Stored] = ["whole"] * len(batch)
+        deleted: Counter[Deleted] = Counter()
         with self._database.writing() as (connection, totals):
-            now, ids = time(), [new.id for new in batch]
-            stored = {row.id: row._asdict() for row in connection.execute(_FIND, {"ids": ids})}
-            rows, image_rows, answer_rows = dict(stored), [], []
-            for new in batch:
-                before = rows.get(new.id)
-                row = self._merged(before or _blank(new, totals.cases + 1, now), new, now)
-                if room := row["image_bytes"] - (before["image_bytes"] if before else 0):
-                    if totals.image_bytes + room > self._max_bytes:
-                        totals.refused_bytes = room
-                        results.append(ReviewStoreFullError())
-                        continue
-                    totals.image_bytes, totals.refused_bytes = totals.image_bytes + room, 0
-                    image_rows.append({"case_number": row["number"], "data": new.upload.data})
-                _recount(totals, before, row)
-                rows[new.id] = row
-                answer_rows.append(_answer_row(new, row["number"], now))
-                results.append(None)
-            changed = [rows[id] for id in stored if rows[id] != stored[id]]
-            model_rows = self._new_models(batch)
-            for statement, values in (
-                (self._add_models, [*model_rows.values()]),
-                (_ADD_CASES, [row for id, row in rows.items() if id not in stored]),
-                (_UPDATE, [{"which": r["number"]} | {n: r[n] for n in _CHANGING} for r in changed]),
-                (_ADD_IMAGES, image_rows),
-                (self._add_answers, answer_rows),
-            ):
-                if values:
-                    connection.execute(statement, values)
+            if model_rows := self._new_models(batch):
+                connection.execute(self._add_models, [*model_rows.values()])
+            if self._insert(connection, totals, batch, limit=totals.max_bytes):
+                results = [self._squeeze_in(connection, totals, new, deleted) for new in batch]
+            if totals.next_draw is None and any(new.audit for new in batch):
+                turns.advance(connection, totals)
         self._recorded.update(model_rows)
+        self._on_delete(deleted)
         return results
 
-    def check(self) -> None:
-        """Raise unless the store takes a write, and has room for the image that it last refused."""
-        with self._database.writing() as (_, totals):
-            totals.checked = time()
-        if totals.image_bytes + min(totals.refused_bytes, self._max_bytes) > self._max_bytes:
-            raise ReviewStoreFullError
+    def _squeeze_in(
+        self, connection: Connection, totals: Totals, new: NewCase, deleted: Counter[Deleted]
+    ) -> Stored:
+        # A store that is over a limit which was lowered stops growing, and loses nothing at once.
+        limit = max(totals.max_bytes, totals.image_bytes)
+        if not (lacking := self._insert(connection, totals, [new], limit=limit)):
+            return "whole"
+        gone = make_room(connection, totals, lacking, for_audit=new.priority == Priority.audit)
+        if not gone:
+            return "no room"
+        deleted += gone
+        # An accepted image would not have got in, so drawing this one would skew the sample.
+        is_drawn = new.audit and Deleted("room", is_labelled=False) not in gone
+        self._insert(connection, totals, [new._replace(audit=is_drawn)], limit=limit)
+        return "whole" if is_drawn == new.audit else "without its draw"
 
-    def expire(self) -> int:
-        """Delete some of the images that are past their time, and return how many."""
-        with self._database.writing() as (connection, totals):
-            count = _delete_images(connection, totals, before=time() - self._keep_seconds)
-        if count:
-            with self._database.reading() as connection:
-                self._database.backend.erase_deleted(connection)
-        return count
+    def _insert(
+        self, connection: Connection, totals: Totals, batch: Sequence[NewCase], *, limit: int
+    ) -> int:
+        """Write all the cases, or none. Return the bytes by which they would pass `limit`."""
+        now, ids, hashes = time(), [n.id for n in batch], [n.upload.sha256 for n in batch]
+        stored = {row.id: row._asdict() for row in connection.execute(_FIND, {"ids": ids})}
+        files = set(connection.scalars(_FIND_FILES, {"hashes": hashes}))
+        rows, image_rows, answer_rows, draw_rows = dict(stored), [], [], []
+        for new in batch:
+            before = rows.get(new.id) or _blank(
+                new, totals.cases + len(rows) - len(stored) + 1, now
+            )
+            row = rows[new.id] = self._merged(before, new, totals, now)
+            if row["image_bytes"] and new.upload.sha256 not in files:
+                files.add(new.upload.sha256)
+                image_rows.append({"case_number": row["number"], "data": new.upload.data})
+            answer_rows.append(_answer_row(new, row["number"], now))
+            if new.audit:
+                draw_rows.append(_draw_row(new, row, now))
+        if size := sum(len(row["data"]) for row in image_rows):
+            if totals.image_bytes + size > limit:
+                return totals.image_bytes + size - limit
+            self._database.backend.require_room(connection, size)
+        totals.image_bytes += size
+        for id, row in rows.items():
+            _recount(totals, stored.get(id), row)
+        changed = [rows[id] for id in stored if rows[id] != stored[id]]
+        for statement, values in (
+            (_ADD_CASES, [row for id, row in rows.items() if id not in stored]),
+            (_UPDATE, [{"which": r["number"]} | {n: r[n] for n in _CHANGING} for r in changed]),
+            (_ADD_IMAGES, image_rows),
+            (self._add_answers, answer_rows),
+            (self._add_draws, draw_rows),
+        ):
+            if values:
+                connection.execute(statement, values)
+        return 0
 
-    def _merged(self, row: dict[str, Any], new: NewCase, now: float) -> dict[str, Any]:
+    def _merged(
+        self, row: dict[str, Any], new: NewCase, totals: Totals, now: float
+    ) -> dict[str, Any]:
         """The case once it has this answer too. One that still needs a label keeps its image."""
+        group = new.upload.group and group_hash(new.upload.group, secret=self._database.secret)
         row = row | {
             "priority": min(row["priority"], new.priority.value),
             "audit": row["audit"] or new.audit,
+            "group_hash": row["group_hash"] or group,
         }
         # A file that comes many times in a row is not worth a write each time.
-        is_recent = (row["image_received"] or 0) > now - self._keep_seconds / 100
-        if row["state"] != "labelled" and not (row["image_bytes"] and is_recent):
+        is_recent = (row["image_received"] or 0) > now - (totals.keep_days or 1) * DAY / 100
+        if row["state"] != "labelled" and not is_recent:
             row |= {"state": "open", "image_received": now, "image_bytes": len(new.upload.data)}
         return row
 
@@ -102,6 +139,7 @@ class Intake:
                 "classes": info.classes,
                 "critical": info.critical,
                 "window": info.preprocessing.window,
+                "strata": info.strata,
             }
             for info in (new.model for new in batch)
             if (info.name, info.version) not in self._recorded
@@ -120,6 +158,7 @@ def _blank(new: NewCase, number: int, now: float) -> dict[str, Any]:
         "frame": new.upload.frame,
         "channels": new.upload.channels,
         "source": new.upload.source,
+        "group_hash": None,
         "created": now,
         "audit": new.audit,
         "priority": new.priority.value,
@@ -151,21 +190,9 @@ def _answer_row(new: NewCase, case_number: int, now: float) -> dict[str, Any]:
     }
 
 
-def _delete_images(connection: Connection, totals: Totals, *, before: float) -> int:
-    """Delete few enough that the writes which wait for this one are not held up for long."""
-    old = select(*cases.c["number", "state", "priority", "image_bytes"])
-    old = old.where(cases.c.image_received < before).order_by(cases.c.image_received)
-    changes, freed = [], 0
-    for number, state, priority, size in connection.execute(old.limit(_EXPIRED_AT_ONCE)).all():
-        if state == "open":
-            totals.count_open(priority, -1)
-            state = "expired"
-        changes.append({"which": number, "state": state, "image_received": None, "image_bytes": 0})
-        if (freed := freed + size) >= _EXPIRED_BYTES_AT_ONCE:
-            break
-    if changes:
-        totals.image_bytes -= freed
-        connection.execute(_UPDATE, changes)
-        numbers = [each["which"] for each in changes]
-        connection.execute(images.delete().where(images.c.case_number.in_(numbers)))
-    return len(changes)
+def _draw_row(new: NewCase, case: dict[str, Any], now: float) -> dict[str, Any]:
+    """Only a group's first image takes a place, so a large group's turn comes no sooner."""
+    group = case["group_hash"]
+    unit = f"{group} {new.model.version} {new.model.name}" if group else new.id
+    since = case["image_received"] if case["state"] == "open" else now  # The two expire together.
+    return {"unit": unit, "case_number": case["number"], "time": since}

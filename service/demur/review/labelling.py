@@ -5,18 +5,19 @@ from collections.abc import Collection
 from time import time
 from typing import Any
 
-from sqlalchemy import Connection, Row, literal, select
+from sqlalchemy import Connection, Row, select
 
 from demur.monitoring.audit_sheet import class_of
+from demur.review import turns
 from demur.review.cases import CaseDetail, LeasedCase, Priority
-from demur.review.database import Database, Totals
+from demur.review.database import DAY, Database, Totals
 from demur.review.errors import ImageGoneError, LeaseLostError
-from demur.review.lookups import describe, find_case
+from demur.review.lookups import describe, find_case, labels_of
 from demur.review.tables import cases, labels
 from demur.schema.errors import DatasetError, UsageError
 
 # A waiting audit case gets every fourth lease, or every tenth while urgent ones wait.
-_PASSES_ALLOWED = {Priority.urgent: 9, Priority.referred: 3}
+_PASSES_ALLOWED = {Priority.urgent: 9, Priority.referred: 3, Priority.audit: 0}
 
 
 class Labelling:
@@ -44,17 +45,28 @@ class Labelling:
             _update(connection, id, leased_until=0)
 
     def label(self, id: str, label: str, *, reviewer: str, lease: str | None = None) -> CaseDetail:
-        """Add a label. Without a lease, it overrides whoever holds or has labelled the case."""
+        """Add a label. Without a lease, it overrides whoever holds or has labelled the case.
+
+        The same request may be sent again, and then adds nothing.
+        """
         with self._database.writing() as (connection, totals):
             row = _find_leased(connection, id, lease) if lease else find_case(connection, id)
             try:
                 label = class_of(label, row.classes)
             except DatasetError as error:
                 raise UsageError(f"The label {error}.") from None
+            if row.label == label and labels_of(connection, row.number)[-1].reviewer == reviewer:
+                return describe(connection, row)
             if row.state == "open":
                 totals.count_open(row.priority, -1)
+                if row.priority != Priority.audit and totals.keep_days:
+                    # It may have waited past its image's time, and must still reach an export.
+                    late = time() - totals.keep_days * DAY / 2
+                    _update(connection, id, image_received=max(row.image_received, late))
             _record(connection, row, label, reviewer)
-            _update(connection, id, state="labelled", label=label, lease=lease, leased_until=0)
+            _update(connection, id, state="labelled", lease=lease, leased_until=0)
+            if row.audit:
+                turns.advance(connection, totals)
             return describe(connection, find_case(connection, id))
 
     def undo(self, id: str, *, reviewer: str, lease: str) -> LeasedCase:
@@ -66,7 +78,7 @@ class Labelling:
             if row.state == "labelled":
                 totals.count_open(row.priority, 1)
                 _record(connection, row, None, reviewer)
-                _update(connection, id, state="open", label=None)
+                _update(connection, id, state="open")
             return self._hold(connection, totals, id, lease)
 
     def _hold(self, connection: Connection, totals: Totals, id: str, lease: str) -> LeasedCase:
@@ -80,23 +92,24 @@ class Labelling:
 
 
 def _choose(connection: Connection, totals: Totals, skip: Collection[str]) -> str | None:
-    """Each query reads the start of one index, so neither slows as the store grows."""
-    free = select(*cases.c["id", "priority", "audit"]).limit(1)
+    """Each query reads the start of one index, so none slows as the store grows."""
+    free = select(*cases.c["id", "priority"]).limit(1)
     free = free.where(cases.c.state == "open", cases.c.leased_until <= time())
     free = free.where(cases.c.id.not_in(skip)) if skip else free
     first = connection.execute(free.order_by(cases.c.priority, cases.c.number)).first()
     if first is None:
         return None
-    audit = None
-    if not first.audit:
-        # With `audit` in the order, only its own index fits, whatever the planner expects to find.
-        drawn = free.where(cases.c.audit >= literal(True))
-        audit = connection.execute(drawn.order_by(cases.c.audit, cases.c.number)).first()
-    if audit and totals.audit_passed_over < _PASSES_ALLOWED[first.priority]:
-        totals.audit_passed_over += 1
+    # One that was skipped leaves a gap in the sample, so it is offered again before a new one.
+    sampled = free.where(cases.c.turn > 0).order_by(cases.c.turn)
+    id = connection.scalar(sampled)
+    if totals.audit_passed_over < _PASSES_ALLOWED[first.priority]:
+        totals.audit_passed_over += bool(id or totals.next_draw)
         return str(first.id)
     totals.audit_passed_over = 0
-    return str((audit or first).id)
+    while id is None and totals.next_draw:
+        turns.advance(connection, totals, is_offered=True)
+        id = connection.scalar(sampled)
+    return str(id or first.id)
 
 
 def _find_leased(connection: Connection, id: str, lease: str) -> Row[Any]:
@@ -112,3 +125,5 @@ def _update(connection: Connection, id: str, /, **values: object) -> None:
 def _record(connection: Connection, row: Row[Any], label: str | None, reviewer: str) -> None:
     values = {"case_number": row.number, "label": label, "reviewer": reviewer, "time": time()}
     connection.execute(labels.insert(), values)
+    counted = turns.counted_label(labels_of(connection, row.number))
+    _update(connection, row.id, label=label, audit_label=counted)

@@ -2,13 +2,14 @@
 
 import json
 import re
+from collections.abc import Sequence
 from time import time
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import Connection, Row, exists, func, select
 
 from demur.images import Channels
-from demur.review.cases import Case, CaseDetail, CasePage, CaseState, Priority, State
+from demur.review.cases import Case, CaseDetail, CasePage, CaseState, Priority, RecentCases, State
 from demur.review.database import Database
 from demur.review.errors import ImageGoneError, UnknownCaseError
 from demur.review.tables import answers, cases, images, labels, models
@@ -39,13 +40,17 @@ def find_case(connection: Connection, id: str) -> Row[Any]:
     raise UnknownCaseError
 
 
+def labels_of(connection: Connection, number: int) -> Sequence[Row[Any]]:
+    history = select(labels).where(labels.c.case_number == number).order_by(labels.c.number)
+    return connection.execute(history).all()
+
+
 def describe(connection: Connection, row: Row[Any]) -> CaseDetail:
-    history = select(labels).where(labels.c.case_number == row.number).order_by(labels.c.number)
     answer = None
-    if not row.audit or row.label is not None:
+    if not row.audit:
         given = select(*answers.c["number", "answer"]).where(answers.c.case_number == row.number)
         answer = json.loads(min(connection.execute(given)).answer)
-    given_labels = [each._asdict() for each in connection.execute(history)]
+    given_labels = [each._asdict() for each in labels_of(connection, row.number)]
     return CaseDetail.model_validate(_fields(row) | {"labels": given_labels, "answer": answer})
 
 
@@ -62,7 +67,8 @@ def read_state(database: Database, id: str) -> CaseState:
 def read_image(database: Database, id: str) -> StoredImage:
     with database.reading() as connection:
         row = find_case(connection, id)
-        data = connection.scalar(select(images.c.data).where(images.c.case_number == row.number))
+        file = select(images.c.data).join(cases).where(cases.c.image_sha256 == row.image_sha256)
+        data = connection.scalar(file.limit(1)) if row.image_bytes else None
     if data is None:
         raise ImageGoneError
     return StoredImage(data, row.frame, row.channels, row.window and tuple(row.window))
@@ -77,6 +83,19 @@ def list_cases(database: Database, *, state: State | None, after: int, limit: in
         cases=[Case.model_validate(_fields(row)) for row in rows[:limit]],
         next=str(rows[limit - 1].number) if len(rows) > limit else None,
     )
+
+
+def recent_cases(database: Database, *, reviewer: str, limit: int) -> RecentCases:
+    """The cases whose standing label is this reviewer's."""
+    later = labels.alias()
+    is_replaced = exists().where(
+        later.c.case_number == labels.c.case_number, later.c.number > labels.c.number
+    )
+    query = CASES_WITH_MODELS.join(labels, labels.c.case_number == cases.c.number)
+    query = query.where(labels.c.reviewer == reviewer, labels.c.label.is_not(None), ~is_replaced)
+    with database.reading() as connection:
+        rows = connection.execute(query.order_by(labels.c.number.desc()).limit(limit)).all()
+        return RecentCases(cases=[describe(connection, row) for row in rows])
 
 
 def read_backlog(database: Database) -> dict[Priority, Backlog]:

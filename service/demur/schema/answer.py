@@ -150,7 +150,7 @@ class Answer(Document):
         default=None, description="Null without critical classes, or in an older bundle."
     )
     review_case: str | None = Field(
-        default=None, description="Its case's id, if it was referred and stored for review."
+        default=None, description="Its case's id, if it needs a person and was stored for review."
     )
 
 

@@ -15,6 +15,9 @@ class DecisionRecord(Document):
     model: str
     version: str
     source: str | None = Field(description="The request's `source`, if it named one.")
+    group: str | None = Field(
+        default=None, description="A keyed hash of the request's `group`, if it named one."
+    )
     answer: Answer
     series: SeriesVerdict | None = Field(
         default=None, description="For a frame of a series: the verdict after it."

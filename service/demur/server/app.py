@@ -1,6 +1,7 @@
 """Builds the FastAPI application."""
 
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
@@ -19,20 +20,29 @@ from demur.server.http.open_inference import open_inference_routes
 from demur.server.http.replies import problem_reply
 from demur.server.http.routes import model_routes, operations_routes
 from demur.server.metrics.store import MetricStore
-from demur.server.settings import Settings
+from demur.server.settings import Settings, keys_in_environment, parse_settings
 
 
 def create_app(
     settings: Settings, *, tally: MetricStore | None = None, peers: Iterable[MetricStore] = ()
 ) -> FastAPI:
     """Load the models into an app for any ASGI server. `/metrics` adds `peers` to its `tally`."""
+    given = {name: value for name, value in vars(settings).items() if value != ()}
+    settings = parse_settings(given | keys_in_environment(given))
     settings.require_review_keys("under another server")
     bundles = read_bundles(bundle_paths(settings))
     return build_app(Service(settings, bundles, tally or MetricStore(), peers))
 
 
 def build_app(service: Service) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        if service.review:
+            await service.review.close()
+
     app = FastAPI(
+        lifespan=lifespan,
         title="demur",
         summary="An image classifier that knows when to say no.",
         version=version("demur"),

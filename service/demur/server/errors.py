@@ -29,6 +29,11 @@ class ReviewKeyError(UsageError):
     status = 403
 
 
+class ForeignOriginError(UsageError):
+    code = "foreign_origin"
+    status = 403
+
+
 class NotFoundError(UsageError):
     code = "not_found"
     status = 404

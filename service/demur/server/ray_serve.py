@@ -14,7 +14,7 @@ from starlette.routing import Route
 from demur.schema.errors import UsageError
 from demur.server.app import create_app
 from demur.server.metrics.replicas import ReplicaMetrics
-from demur.server.settings import Settings, checked, parse_settings
+from demur.server.settings import Settings, checked, keys_in_environment, parse_settings
 
 logger = logging.getLogger("demur")
 _SECONDS_BETWEEN_REPORTS = 1
@@ -33,7 +33,7 @@ def application(args: dict[str, Any]) -> Any:
         raise UsageError(f"There is no argument {min(unknown)}. There are: {', '.join(known)}.")
     given = {"threads": 1, **args}
     replicas = checked("replicas", given.pop("replicas", 2), PositiveInt)
-    settings = parse_settings(given)
+    settings = parse_settings(given | keys_in_environment(given))
     if not settings.models:
         raise UsageError("No model is named. Pass models=FOLDER, which every node must have.")
     settings.require_review_keys("under Ray")

@@ -83,9 +83,7 @@ class Settings:
     max_batch_images: PositiveInt = _limit(64, "In one request to the batch route.")
     max_queue: PositiveInt = _limit(256, "Images waiting in one worker.")
     max_bytes_in_flight: PositiveInt = _limit(256 * _MEBIBYTE, "Of all the bodies in one worker.")
-    max_decode_bytes: PositiveInt | None = _limit(
-        None, "Of pixels in one worker. Default: 1 GiB, but a larger image is let in, alone."
-    )
+    max_decode_bytes: PositiveInt = _limit(1024 * _MEBIBYTE, "Of pixels in one worker.")
     max_connections: PositiveInt = _limit(2048, "To one worker. Idle ones make room for new ones.")
     read_timeout: Annotated[_Seconds, Field(ge=0.1)] = _limit(30.0, "Seconds to send a body.")
 
@@ -101,12 +99,17 @@ class Settings:
     access_log: bool = _records(False, "Log a line for each request.")
 
     review: Annotated[_Text, BeforeValidator(_as_text)] | None = _review(
-        None, "Store referrals and an audit sample here: a file, or postgresql://...", repr=False
+        None, "Store cases for people to label here: a file, or postgresql://...", repr=False
     )
     review_keys: tuple[_Text, ...] = _review((), "For reviewers, who see the images.", repr=False)
     audit_share: Annotated[float, Field(ge=0, le=1)] = _review(0.02, "Of all files, to label.")
-    keep_days: Annotated[_Seconds, Field(gt=0)] = _review(30.0, "Then a case's image is deleted.")
-    max_review_bytes: PositiveInt = _review(10 << 30, "Of images. At the limit, referrals fail.")
+    keep_days: Annotated[_Seconds, Field(gt=0)] | None = _review(
+        None,
+        "Then an image goes, unless someone waits for it. The store remembers it. At first: 30.",
+    )
+    max_review_bytes: Annotated[int, Field(gt=0, lt=2**63)] | None = _review(
+        None, "Of images. Labelled ones make room. The store remembers it. At first: 10 GiB."
+    )
     lease_time: Annotated[_Seconds, Field(gt=0)] = _review(300.0, "Seconds that a case is held.")
 
     def __post_init__(self) -> None:
@@ -154,6 +157,15 @@ def parse_settings(options: Mapping[str, Any]) -> Settings:
                 "which would leave the server open. Give it a key, or unset it."
             )
     return Settings(**given)
+
+
+def keys_in_environment(given: Mapping[str, Any]) -> dict[str, str]:
+    """The variables for the keys that `given` leaves unset. To ignore one would open a door."""
+    wanted = [name for name in KEYS if not given.get(name)]
+    found = {name: os.environ.get(f"DEMUR_{name.upper()}") for name in wanted}
+    if not given.get("review"):
+        found.pop("review_keys", None)
+    return {name: text for name, text in found.items() if text is not None}
 
 
 def is_loopback(host: str) -> bool:

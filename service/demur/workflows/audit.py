@@ -10,6 +10,7 @@ from demur.monitoring.audit import (
     assess,
     check_critical,
     draw,
+    one_of_each_group,
     single_images,
     whole_series,
 )
@@ -68,7 +69,8 @@ def audit(
             )
         return assess(sheet)
     if sample:
-        drawn = draw((c for c in cases if critical or c.verdict.label), size=size, seed=seed)
+        units = one_of_each_group(cases, seed=seed)
+        drawn = draw((c for c in units if critical or c.verdict.label), size=size, seed=seed)
         classes = [*drawn[0].record.answer.probabilities]
         critical = named_classes(critical or (), classes, option="--critical")
         if critical:

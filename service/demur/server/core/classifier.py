@@ -1,13 +1,15 @@
 """A classifier in service: image bytes are decoded, batched, answered, logged and counted."""
 
+import asyncio
 import logging
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from time import perf_counter, thread_time
 from timeit import timeit
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,19 +17,23 @@ from demur.inference.classifier import Classifier
 from demur.inference.series import SeriesState
 from demur.inference.task import AnswerDict, Query
 from demur.inference.terms import Terms
-from demur.monitoring.decision_log import DecisionLog
+from demur.monitoring.decision_log import DecisionLog, Entry
 from demur.schema.arrays import Pixels
 from demur.schema.errors import ImageError, UsageError
 from demur.server.core.batcher import Batcher
-from demur.server.core.model import RequestContext, ServedModel, SharedResources, TimedAnswer
+from demur.server.core.model import RequestContext, ServedModel, SharedResources, TimedAnswer, by
 from demur.server.core.options import Options
 from demur.server.errors import RiskNotAllowedError, for_the_client
 from demur.server.metrics.recorders import ClassifierMetrics
 from demur.server.metrics.store import MetricStore
 
+if TYPE_CHECKING:
+    from demur.review.cases import NewCase
+
 logger = logging.getLogger("demur")
 # A graph that answers one image this fast runs on the event loop.
 _INLINE_SECONDS = 0.005
+_NO_PIXELS: Pixels = np.empty((0, 0, 3), np.uint8)
 
 
 @dataclass(slots=True)
@@ -35,12 +41,15 @@ class _Job:
     pixels: Pixels
     query: Query
     source: str | None
+    group: str | None
     digest: str
     queued: float
     stages: tuple[float, ...]
-    series: SeriesState | None
-    is_last: bool
-    name_case: Callable[[AnswerDict], None] | None = None
+    is_frame: bool
+    case_for: "Callable[[AnswerDict], NewCase | None] | None" = None
+    case: "NewCase | None" = None
+    verdict: dict[str, Any] | None = None
+    """Of its series, after this frame."""
 
 
 class ServedClassifier(ServedModel):
@@ -91,23 +100,30 @@ class ServedClassifier(ServedModel):
         request: RequestContext,
     ) -> dict[str, Any]:
         """Answer one frame after another, and leave those after the final verdict unread."""
-        answers = []
+        done: list[tuple[_Job, AnswerDict]] = []
         self._queue.take(1)
         try:
             for index, image in enumerate(images):
                 query = Query(f"{request.id}-{index}", series.frame_terms)
+                job, answer = await self._infer(image, options, query, request, is_frame=True)
                 is_last = bool(options.complete) and index + 1 == len(images)
-                answer, _ = await self._answer(image, options, query, request, series, is_last)
-                answers.append(options.shorten(answer))
+                series.add(answer, job.pixels, complete=is_last)
+                job.verdict, job.pixels = series.verdict, _NO_PIXELS
+                done.append((job, answer))
                 if series.is_final:
                     break
+            if review := self._review:
+                frames = [(i, job.digest, a) for i, (job, a) in zip(images, done, strict=False)]
+                cases = review.cases_for_series(series.verdict, frames, options, self.task.info)
+                await self._keep(cases, request.deadline)
         except ImageError as error:
-            raise type(error)(f"File {len(answers) + 1} of {len(images)}: {error}") from error
+            raise type(error)(f"File {len(done) + 1} of {len(images)}: {error}") from error
         finally:
             self._queue.release(1)
+        _publish(self._metrics, self._log, done)
         self._metrics.series[options.source].record(series.verdict)
         self._metrics.request.observe(perf_counter() - request.began)
-        return series.verdict | {"answers": answers}
+        return series.verdict | {"answers": [options.shorten(answer) for _, answer in done]}
 
     def _terms(self, options: Options) -> Terms:
         if options.complete is not None:
@@ -123,31 +139,51 @@ class ServedClassifier(ServedModel):
         return risk, options.source if options.source in self._sites else None
 
     async def _answer(
+        self, image: bytes, options: Options, query: Query, request: RequestContext
+    ) -> TimedAnswer:
+        job, answer = await self._infer(image, options, query, request, is_frame=False)
+        if job.case:
+            job.pixels = _NO_PIXELS  # The store may take long.
+            await self._keep([job.case], request.deadline)
+            _publish(self._metrics, self._log, [(job, answer)])
+        return answer, job.stages
+
+    async def _infer(
         self,
         image: bytes,
         options: Options,
         query: Query,
         request: RequestContext,
-        series: SeriesState | None = None,
-        is_last: bool = False,
-    ) -> TimedAnswer:
+        *,
+        is_frame: bool,
+    ) -> tuple[_Job, AnswerDict]:
         decoder, deadline, began = self._decoder, request.deadline, perf_counter()
+        review, log = self._review, self._log
+        group = log.hashed(options.group) if log and options.group else None
         pixels = await decoder.read(image, self.info.preprocessing, options, request)
-        # The frames of a series are no random sample, and none is acted on alone.
-        review, info = None if series else self._review, self.task.info
-        digest = await decoder.sha256(image, deadline=deadline) if self._log or review else ""
+        digest = await decoder.sha256(image, deadline=deadline) if log or review else ""
         queued = perf_counter()
         stages = request.read_seconds, queued - began
-        job = _Job(pixels, query, options.source, digest, queued, stages, series, is_last)
-        if review:
-            upload = review.upload(image, digest, options)
-            job.name_case = partial(review.name_case, upload=upload, model=info)
-        answer = await self._batcher.submit(job, deadline=deadline)
-        if review and ((audit := review.is_drawn(upload)) or answer["review_case"]):
-            # The critical bound counts an uncertified stratum's images too, as withheld.
-            certificate = query.terms.certificate if query.terms else None
-            await review.keep(answer, upload, info, certificate, audit=audit, by=deadline)
-        return answer, job.stages
+        job = _Job(pixels, query, options.source, group, digest, queued, stages, is_frame)
+        if review and not is_frame:
+            job.case_for = partial(
+                review.case_for,
+                image=image,
+                sha256=digest,
+                options=options,
+                model=self.task.info,
+                terms=query.terms,
+            )
+        return job, await self._batcher.submit(job, deadline=deadline)
+
+    async def _keep(self, cases: "Sequence[NewCase]", deadline: float) -> None:
+        """A request that waits for the store gives up its place in the queue to the others."""
+        if not (cases and self._review):
+            return
+        keep = partial(self._review.keep, deadline=deadline)
+        work = keep(cases[0]) if len(cases) == 1 else asyncio.gather(*map(keep, cases))
+        with self._queue.lent(1):
+            await (work if deadline == math.inf else by(deadline, work))
 
     def _warm_up(self) -> float:
         """Return one image's least CPU time. A clock would also count the load at a reload."""
@@ -175,20 +211,23 @@ def _record(
     began: float,
     ended: float,
 ) -> None:
+    """An answer that opens a case, or is part of a series, may yet fail. It is published later."""
     for job, answer in done:
-        if job.series:
-            job.series.add(answer, job.pixels, complete=job.is_last)
-        if job.name_case:  # Before the log, which holds each answer as it is sent.
-            job.name_case(answer)
-    if log:
-        log.write(
-            (answer, job.digest, job.source, job.series and job.series.verdict)
-            for job, answer in done
-        )
+        job.case = job.case_for(answer) if job.case_for else None
+    _publish(metrics, log, [(job, each) for job, each in done if not (job.case or job.is_frame)])
     metrics.batch.observe(len(done))
-    for job, answer in done:
-        if not job.series:  # Hard series send more frames, so frames are no sample of the traffic.
-            metrics.answers[job.source].record(answer)
+    for job, _ in done:
         job.stages += began - job.queued, ended - began
         for histogram, seconds in zip(metrics.stages, job.stages, strict=True):
             histogram.observe(seconds)
+
+
+def _publish(
+    metrics: ClassifierMetrics, log: DecisionLog | None, done: list[tuple[_Job, AnswerDict]]
+) -> None:
+    """Log and count answers that are about to be sent."""
+    if log and done:
+        log.write(Entry(a, job.digest, job.source, job.verdict, job.group) for job, a in done)
+    for job, answer in done:
+        if not job.is_frame:  # Hard series send more frames, so they are no sample of the traffic.
+            metrics.answers[job.source].record(answer)

@@ -1,5 +1,8 @@
 """How much one worker takes on at a time."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from demur.schema.errors import OverloadedError
 from demur.server.metrics.families import IN_FLIGHT, QUEUE
 from demur.server.metrics.store import Cells, MetricStore
@@ -39,3 +42,12 @@ class Capacity:
 
     def release(self, amount: int) -> None:
         self._used[0] -= amount
+
+    @contextmanager
+    def lent(self, amount: int) -> Iterator[None]:
+        """Let others use what the caller has taken, while it waits for something else."""
+        self._used[0] -= amount
+        try:
+            yield
+        finally:
+            self._used[0] += amount

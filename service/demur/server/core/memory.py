@@ -10,7 +10,6 @@ from typing import Any
 
 from demur.schema.errors import ImageTooLargeError
 
-DEFAULT_BYTES = 1 << 30
 _M_ARENA_MAX = -8
 _libc: Any = ctypes.CDLL(None) if sys.platform == "linux" else None
 _is_glibc = hasattr(_libc, "malloc_trim")
@@ -19,12 +18,13 @@ _is_glibc = hasattr(_libc, "malloc_trim")
 class PixelMemory:
     """Images take their turns, but an eighth is kept for light ones, which pass the heavy ones.
 
-    An image that cannot fit is refused. With no `limit`, it is the only heavy one for a while.
+    An image that cannot fit is refused.
     """
 
-    def __init__(self, limit: int | None) -> None:
-        self._refuses, self._total = limit is not None, limit or DEFAULT_BYTES
-        self._kept = self._total // 8
+    def __init__(self, limit: int) -> None:
+        self._total, self._kept = limit, limit // 8
+        self.most = limit - self._kept
+        """What one image may take."""
         self._changed = Condition()
         # Each is indexed by `is_heavy`.
         self._used = [0, 0]
@@ -32,10 +32,10 @@ class PixelMemory:
 
     def is_heavy(self, amount: int) -> bool:
         """Raises if `amount` could never be held."""
-        if self._refuses and amount > (most := self._total - self._kept):
+        if amount > self.most:
             raise ImageTooLargeError(
                 f"The image may need {amount:,} bytes of memory, and this server's "
-                f"--max-decode-bytes allows it {most:,}. Scale it down, or send it as a JPEG."
+                f"--max-decode-bytes allows it {self.most:,}. Scale it down, or send it as a JPEG."
             )
         return amount > self._kept
 
@@ -43,7 +43,7 @@ class PixelMemory:
     def held(self, amount: int) -> Iterator[None]:
         """Wait for room. The thread that spends it holds it, since work can outlive its request."""
         is_heavy = self.is_heavy(amount)
-        amount, waiting = min(amount, self._total - self._kept), self._waiting[is_heavy]
+        waiting = self._waiting[is_heavy]
         with self._changed:
             waiting.append(turn := object())
             while waiting[0] is not turn or amount > self._room(is_heavy):

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from demur.server.settings import Settings
 if TYPE_CHECKING:
     from demur.server.core.review import ReviewService
 
+Result = TypeVar("Result")
 TimedAnswer: TypeAlias = tuple[Any, tuple[float, ...]]
 """An answer, and the seconds that it spent in each of `recorders.STAGES`."""
 
@@ -99,7 +100,7 @@ class ServedModel(ABC):
         self._queue.take(1)
         try:
             work = self._answer(image, options, query, request)
-            timed = await (work if request.deadline == math.inf else _by(request.deadline, work))
+            timed = await (work if request.deadline == math.inf else by(request.deadline, work))
         finally:
             self._queue.release(1)
         self._metrics.request.observe(perf_counter() - request.began)
@@ -117,7 +118,7 @@ class ServedModel(ABC):
             numbered = Query(f"{query.id}-{index}", query.terms)
             try:
                 work = self._answer(image, options, numbered, request)
-                return (await (work if cut_off == math.inf else _by(cut_off, work)))[0]
+                return (await (work if cut_off == math.inf else by(cut_off, work)))[0]
             except Exception as error:
                 return for_the_client(error)
 
@@ -141,11 +142,11 @@ class ServedModel(ABC):
     ) -> TimedAnswer: ...
 
 
-async def _by(deadline: float, work: Awaitable[TimedAnswer]) -> TimedAnswer:
+async def by(deadline: float, work: Awaitable[Result]) -> Result:
     """Give `work` up at `deadline`, whatever it is waiting for, and never return it late."""
     with suppress(TimeoutError):
         async with asyncio.timeout(deadline - perf_counter()):
-            timed = await work
+            result = await work
         if perf_counter() <= deadline:
-            return timed
+            return result
     raise DeadlineError

@@ -10,7 +10,7 @@ from demur.inference.task import AnswerDict
 from demur.schema.answer import Answer
 from demur.schema.errors import UsageError
 
-CLASSIFIER_ONLY = frozenset(("risk", "fields", "complete"))
+CLASSIFIER_ONLY = frozenset(("risk", "fields", "complete", "group"))
 
 
 class Options(BaseModel):
@@ -44,6 +44,12 @@ class Options(BaseModel):
         default=None,
         description="Labels the metrics, and names the stratum. One of the server's "
         "--sources, or of the model's strata.",
+    )
+    group: str | None = Field(
+        default=None,
+        min_length=1,
+        max_length=200,
+        description="The patient or track. Audits count one image of each, and keep only a hash.",
     )
     complete: bool | None = Field(
         default=None, description="No frame follows these, so the verdict on the series is final."

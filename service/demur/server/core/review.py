@@ -1,239 +1,161 @@
-"""Review in one worker: keeps cases before their answers leave, and watches over the store."""
+"""Review in one worker. The store is used only from threads, and never decides readiness."""
 
 import asyncio
-import logging
-import math
 import weakref
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
-from functools import lru_cache, partial
-from threading import Thread
-from time import monotonic, perf_counter, sleep, thread_time
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
-from demur.inference.classifier import Classifier
-from demur.inference.task import AnswerDict, Task
-from demur.monitoring.monitor import Readings as MonitorReadings
-from demur.policy.rules import RULES
-from demur.review.audit_sample import AuditSample
-from demur.review.cases import NewCase, Upload
+from demur.inference.task import AnswerDict
+from demur.inference.terms import Terms
+from demur.review.cases import NewCase, Priority, Upload, priority_of
 from demur.review.database import Database
 from demur.review.errors import ReviewStoreError, ReviewStoreFullError
 from demur.review.hashes import case_id, is_drawn
-from demur.review.intake import Intake
 from demur.review.labelling import Labelling
 from demur.review.lookups import read_backlog, read_image
-from demur.review.pictures import as_png
-from demur.schema.certificates import Certificate
-from demur.schema.errors import DemurError
-from demur.schema.manifest import Certified
+from demur.review.pictures import Preview, preview
 from demur.schema.model_info import ModelInfo
-from demur.server.core.batcher import Batcher
+from demur.server.core.case_queue import CaseQueue
 from demur.server.core.memory import PixelMemory
+from demur.server.core.monitors import Monitors
 from demur.server.core.options import Options
+from demur.server.core.store_keeper import StoreKeeper
 from demur.server.metrics import review as metrics
 from demur.server.metrics.families import REVIEW_MISSED
 from demur.server.metrics.store import MetricStore, Readings
 from demur.server.settings import Settings
 
-logger = logging.getLogger("demur")
 Result = TypeVar("Result")
 
-_CASES_A_COMMIT = 64
-_LULL_SECONDS = 0.002
-_MOST_SECONDS_TO_A_LULL = 0.05
-_SECONDS_FOR_A_CALL = 20
+_SECONDS_FOR_A_CALL = 8
+_SECONDS_FOR_A_PICTURE = 60
 _SECONDS_FOR_A_SCRAPE = 2
-_SECONDS_BETWEEN_CHECKS = 2
-# A check writes little, so on a full disk it can pass while every case fails.
-_SECONDS_A_FAILURE_STANDS = 5
-_LONGEST_SIDE_SHOWN = 4096
 
 
 class ReviewService:
-    """Opens the store, or raises. Use it from one event loop; the store's work runs in threads."""
+    """Use it from one event loop. A successor replaces a worker of a server that is running."""
 
     def __init__(
-        self, location: str, settings: Settings, store: MetricStore, memory: PixelMemory
+        self, settings: Settings, store: MetricStore, memory: PixelMemory, *, is_successor: bool
     ) -> None:
+        assert settings.review
         self._settings, self._memory = settings, memory
-        self.database = database = Database(location)
-        weakref.finalize(self, database.close)
+        self.database = database = Database(settings.review, create=not is_successor, open=False)
         self.labelling = Labelling(database, lease_seconds=settings.lease_time)
-        self.is_drawn = partial(is_drawn, share=settings.audit_share, secret=database.secret)
-        self._intake = Intake(
-            database, keep_days=settings.keep_days, max_bytes=settings.max_review_bytes
-        )
-        # Cases that arrive during one commit, or before a lull, share the next.
-        self._commits: Batcher[NewCase, None] = Batcher(
-            self._intake.add,
-            lambda *_: None,
-            max_size=_CASES_A_COMMIT,
-            executor=ThreadPoolExecutor(1, "review-commit"),
-        )
-        self._lull: asyncio.Task[None] | None = None
-        self._calls = ThreadPoolExecutor(4, "review")
-        self._previews = ThreadPoolExecutor(1, "review-preview")
-        self._sample_of = lru_cache(maxsize=64)(partial(AuditSample, database))
+        self.monitors = Monitors(database)
+        self._keeper = keeper = StoreKeeper(database, settings, store, self.monitors)
         self._missed = REVIEW_MISSED.cells(store, {})
-        self._scrape: asyncio.Future[Readings] | None = None
-        self._checked, self._check_found = monotonic(), self._check()
-        self._failed = -math.inf
-        Thread(target=_keep_house, args=(weakref.ref(self),), daemon=True).start()
+        room = settings.max_bytes_in_flight // 4
+        self._queue = CaseQueue(keeper.commit, room=room, missed=self._missed)
+        keeper.start(must_be_found=not is_successor, on_write=self._queue.unstick)
+        weakref.finalize(self, keeper.stop)
+        self._calls = ThreadPoolExecutor(4, "review")
+        # One at a time, since a file counts as held only once it is a reply.
+        self._pictures = ThreadPoolExecutor(1, "review-picture")
+        self._scrape: asyncio.Future[None] | None = None
+        self._scraped: Readings = {}
 
-    def problem(self) -> ReviewStoreError | None:
-        """Why a referral would fail now, if it would. This does not wait for the store."""
-        if self._check_found is ReviewStoreFullError:
-            return ReviewStoreFullError()
-        has_failed = monotonic() - self._failed < _SECONDS_A_FAILURE_STANDS
-        return _unusable() if self._check_found or has_failed or self._hangs() else None
-
-    def check(self) -> None:
-        if problem := self.problem():
-            raise problem
-
-    @staticmethod
-    def upload(image: bytes, sha256: str, options: Options) -> Upload:
-        return Upload(image, sha256, options.frame, options.channels, options.source)
-
-    def name_case(self, answer: AnswerDict, upload: Upload, model: ModelInfo) -> None:
-        """Give a referral its `review_case`, which is known before the case is stored."""
-        if answer["decision"]["action"] == "refer":
-            answer["review_case"] = case_id(upload, model, secret=self.database.secret)
-
-    async def keep(
+    def case_for(
         self,
         answer: AnswerDict,
-        upload: Upload,
-        model: ModelInfo,
-        certificate: Certificate | None,
         *,
-        audit: bool,
-        by: float,
-    ) -> None:
-        """Commit a case. Only a referral fails if that does, since nobody waits on the others."""
-        id = answer["review_case"] or case_id(upload, model, secret=self.database.secret)
-        try:
-            if self._hangs():
-                raise _unusable()
-            if by - perf_counter() > 1:  # A near deadline matters more than a shared commit.
-                if self._lull is None or self._lull.done():
-                    self._lull = asyncio.create_task(_next_lull())
-                await asyncio.shield(self._lull)
-            case = NewCase(id, upload, model, certificate, answer, audit)
-            await self._awaited(self._commits.submit(case, deadline=by))
-        except ReviewStoreError as error:
-            if isinstance(error, ReviewStoreFullError):
-                self._check_found = ReviewStoreFullError
-            else:
-                self._failed = monotonic()
-            self._missed[0] += audit
-            if answer["review_case"]:
-                raise
-        else:
-            self._failed = -math.inf
+        image: bytes,
+        sha256: str,
+        options: Options,
+        model: ModelInfo,
+        terms: Terms | None,
+    ) -> NewCase | None:
+        """The case that an answer opens, if it needs a person or is drawn for the audit."""
+        upload, secret = _upload(image, sha256, options), self.database.secret
+        audit = is_drawn(upload, share=self._settings.audit_share, secret=secret)
+        if (priority := priority_of(answer)) == Priority.audit and not audit:
+            return None
+        # The critical bound counts an uncertified stratum's images too, as withheld.
+        certificate = terms.certificate if terms else None
+        id = case_id(upload, model, secret=secret) if secret else ""
+        return NewCase(id, upload, model, certificate, answer, audit, priority)
+
+    def cases_for_series(
+        self,
+        verdict: dict[str, Any],
+        frames: Sequence[tuple[bytes, str, AnswerDict]],
+        options: Options,
+        model: ModelInfo,
+    ) -> list[NewCase]:
+        """Each frame's, if the verdict needs a person. Frames are no random sample to audit."""
+        if (priority := priority_of(verdict)) == Priority.audit:
+            return []
+        cases, secret, group = [], self.database.secret, options.group or frames[0][1]
+        for image, sha256, answer in frames:
+            upload = _upload(image, sha256, options)._replace(group=group)
+            id = case_id(upload, model, secret=secret) if secret else ""
+            cases.append(NewCase(id, upload, model, None, answer, False, priority))
+        return cases
+
+    async def keep(self, case: NewCase, *, deadline: float) -> None:
+        """Commit a case, and name it in its Answer. It raises only if someone waits for it."""
+        if is_needed := case.priority != Priority.audit:
+            case.answer["review_case"] = case.id
+        if case.id:
+            outcome = await self._queue.add(case, deadline=deadline)
+        else:  # The store has not been open yet.
+            outcome = None
+            self._missed[0] += case.audit
+        if is_needed and outcome in (None, "no room"):
+            raise ReviewStoreFullError() if outcome else _unusable()
 
     async def call(self, work: Callable[[], Result]) -> Result:
         """Run something that uses the store."""
-        return await self._awaited(asyncio.wrap_future(self._calls.submit(work)))
+        return await self._run(self._calls, work, _SECONDS_FOR_A_CALL)
 
-    async def preview(self, id: str) -> bytes:
-        def draw() -> bytes:
-            image, most = read_image(self.database, id), self._settings.max_pixels
-            hold = self._memory.held
-            return as_png(image, longest_side=_LONGEST_SIDE_SHOWN, max_pixels=most, hold=hold)
+    async def image(self, id: str) -> bytes:
+        read = partial(read_image, self.database, id)
+        return (await self._run(self._pictures, read, _SECONDS_FOR_A_PICTURE)).data
 
-        return await self._awaited(asyncio.wrap_future(self._previews.submit(draw)), seconds=60)
+    async def preview(self, id: str) -> Preview:
+        def draw() -> Preview:
+            image = read_image(self.database, id)
+            return preview(image, max_pixels=self._settings.max_pixels, hold=self._memory.held)
 
-    def monitor(self, model: Classifier, certified: list[Certified]) -> list[MonitorReadings]:
-        """This waits for the store, so pass it to `call`."""
-        info = model.info
-        return self._sample_of(info.name, info.version, (*info.classes,), model.policy).read(
-            certified
-        )
+        return await self._run(self._pictures, draw, _SECONDS_FOR_A_PICTURE)
 
-    async def readings(self, models: Iterable[Task]) -> Readings:
-        """The store's metrics, which are the same for every worker. A slow store's are left out."""
+    async def readings(self) -> Readings:
+        """The store's metrics. In an outage the last ones stand, so that no alert clears."""
         if self._scrape is None or self._scrape.done():
-            classifiers = [each for each in models if isinstance(each, Classifier)]
-            self._scrape = asyncio.wrap_future(self._calls.submit(self._read, classifiers))
-        done, _ = await asyncio.wait([self._scrape], timeout=_SECONDS_FOR_A_SCRAPE)
-        health = metrics.health(is_up=not self.problem(), limit=self._settings.max_review_bytes)
-        return health | (done.pop().result() if done else {})
+            self._scrape = asyncio.wrap_future(self._calls.submit(self._read))
+        await asyncio.wait([self._scrape], timeout=_SECONDS_FOR_A_SCRAPE)
+        return metrics.health(is_up=self._keeper.is_up) | self._scraped
 
-    def tidy(self) -> None:
-        """Delete old images, and find out whether the store works. This waits for the store."""
-        with suppress(ReviewStoreError):  # The check reports it.
-            while self._intake.expire():
-                self._checked = monotonic()
-                sleep(0.1)  # Other processes' writes get their turn.
-        self._check_found = self._check(known=self._check_found)
-        self._checked = monotonic()
+    async def close(self) -> None:
+        await self._queue.finish()
+        await asyncio.to_thread(self._keeper.stop)
 
-    def _check(self, known: object = None) -> type[ReviewStoreError] | None:
-        try:
-            self._intake.check()
-        except ReviewStoreError as error:
-            if type(error) is not known:
-                logger.error("%s", error)
-            return type(error)
-        return None
+    def _read(self) -> None:
+        with suppress(ReviewStoreError):
+            readings = metrics.contents(read_backlog(self.database), self.database.totals())
+            for model, risk, found in self.monitors.read_all():
+                readings |= metrics.monitor(model, risk, found)
+            self._scraped = readings
 
-    def _hangs(self) -> bool:
-        return monotonic() - self._checked > _SECONDS_BETWEEN_CHECKS + _SECONDS_FOR_A_CALL
-
-    def _read(self, models: list[Classifier]) -> Readings:
-        try:
-            monitors: Readings = {}
-            for model in models:
-                certified = [
-                    each for rule in RULES for each in model.graph.calibration.certified(rule)
-                ]
-                for claims, found in zip(certified, self.monitor(model, certified), strict=True):
-                    monitors |= metrics.monitor(model.info, claims[None].risk, found)
-            used = self.database.totals().image_bytes
-            return metrics.contents(read_backlog(self.database), used) | monitors
-        except DemurError:
-            return {}
-
-    async def _awaited(
-        self, work: asyncio.Future[Result], *, seconds: float = _SECONDS_FOR_A_CALL
-    ) -> Result:
+    async def _run(self, pool: Executor, work: Callable[[], Result], seconds: float) -> Result:
         """The store's errors name its address, so they go to the log and not to the caller."""
         try:
             async with asyncio.timeout(seconds):
-                return await work
-        except ReviewStoreFullError:
-            raise
+                return await asyncio.wrap_future(pool.submit(work))
         except (ReviewStoreError, TimeoutError) as error:
-            if not self.problem():
-                logger.error("%s", str(error) or "The review store does not answer.")
+            self._keeper.report(str(error) or "The review store does not answer.")
             raise _unusable() from None
 
 
-async def _next_lull() -> None:
-    """Wait until the event loop is idle, or has done its share of other work.
-
-    A commit costs as much as ten more cases in it, so a busy worker gathers a few.
-    """
-    began = thread_time()
-    while (before := thread_time()) - began < _MOST_SECONDS_TO_A_LULL:
-        await asyncio.sleep(_LULL_SECONDS)
-        if thread_time() - before < _LULL_SECONDS / 4:
-            return
+def _upload(image: bytes, sha256: str, options: Options) -> Upload:
+    return Upload(image, sha256, options.frame, options.channels, options.source, options.group)
 
 
 def _unusable() -> ReviewStoreError:
     return ReviewStoreError(
-        "The review store cannot be used, so no referral or label can be kept. Send it again "
-        "shortly. The server's log has the cause."
+        "The review store cannot be used, so no case or label can be kept. Send it again shortly. "
+        "The server's log has the cause."
     )
-
-
-def _keep_house(owner: weakref.ref[ReviewService]) -> None:
-    """Runs for as long as the service is in use."""
-    while service := owner():
-        service.tidy()
-        del service
-        sleep(_SECONDS_BETWEEN_CHECKS)

@@ -23,7 +23,13 @@ class Service:
     """Loads and checks every model, or raises. Use it from one event loop."""
 
     def __init__(
-        self, settings: Settings, bundles: Bundles, store: MetricStore, peers: Iterable[MetricStore]
+        self,
+        settings: Settings,
+        bundles: Bundles,
+        store: MetricStore,
+        peers: Iterable[MetricStore],
+        *,
+        is_successor: bool = False,
     ) -> None:
         self.settings = settings
         share_freed_memory()  # Before any thread starts.
@@ -32,7 +38,7 @@ class Service:
         if settings.review:
             from demur.server.core.review import ReviewService  # SQLAlchemy is slow to import.
 
-            self.review = ReviewService(settings.review, settings, store, memory)
+            self.review = ReviewService(settings, store, memory, is_successor=is_successor)
         self.metrics = ServerMetrics(store, peers)
         self.limits = Limits(settings, store)
         threads = settings.threads_per_worker
@@ -40,20 +46,23 @@ class Service:
         log = DecisionLog(settings.decision_log) if settings.decision_log else None
         shared = SharedResources(settings, self.limits.queue, decoder, log, self.review)
         self.registry = ModelRegistry(shared, store)
+        if self.review:
+            self.registry.on_install.append(self._follow_models)
         self.registry.install(self.registry.load(bundles))
         self.health = Health(self.metrics)
         self.health.add("a model's graph", self.registry.check_graphs, is_costly=True)
         if log:
             self.health.add("the decision log", log.check)
-        if self.review:
-            self.health.add("the review store", self.review.check)
         # The scores' arrays are too small to share out, and BLAS threads spin while they wait.
         threadpool_limits({"blas": 1, "openmp": threads})
         self.metrics.count_start()
 
+    def _follow_models(self) -> None:
+        assert self.review
+        self.review.monitors.follow(model.task for model in self.registry.models.values())
+
     async def review_readings(self) -> Readings:
-        models = (model.task for model in self.registry.models.values())
-        return await self.review.readings(models) if self.review else {}
+        return await self.review.readings() if self.review else {}
 
     def report(self, error: Exception) -> Problem:
         """Count an error, and return what the client may know of it."""

@@ -5,6 +5,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from fastapi import APIRouter, Request, Response
+from fastapi.responses import RedirectResponse
 
 from demur.bundle.locate import SAMPLED_MODEL, sample_images
 from demur.server.settings import Settings
@@ -43,11 +44,12 @@ def console_files() -> dict[str, bytes]:
 
 def page_files(settings: Settings) -> dict[str, bytes]:
     """The files of the pages that are turned on. The reviewer's page shares a few."""
-    files = dict(console_files()) if settings.console else {}
+    about = {"/console/server.json": json.dumps({"review": bool(settings.review)}).encode()}
+    files = console_files() | about if settings.console else {}
     if settings.review:
         own = (Path(__file__).parents[1] / "console" / "review").iterdir()
         files |= {f"/console/review/{f.name}": f.read_bytes() for f in own if f.suffix in _TYPES}
-        files["/review"] = files.pop("/console/review/index.html")
+        files["/review"] = files["/review/"] = files.pop("/console/review/index.html")
         files |= {path: console_files()[path] for path in _SHARED}
     return files
 
@@ -56,8 +58,14 @@ def console_routes(settings: Settings) -> APIRouter:
     router = APIRouter()
     for path, content in page_files(settings).items():
         reply = partial(_reply, content, _TYPES[Path(path).suffix or ".html"])
+        if path == "/review/":
+            reply = partial(_redirect, "../review")  # The page's links count from its address.
         router.add_route(path, reply, methods=["GET"], name=path, include_in_schema=False)
     return router
+
+
+async def _redirect(location: str, _: Request) -> Response:
+    return RedirectResponse(location)
 
 
 async def _reply(content: bytes, media_type: str, _: Request) -> Response:

@@ -6,6 +6,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from demur.server.core.service import Service
 from demur.server.http.api_keys import PROBES, ApiKeys
 from demur.server.http.console import page_files
+from demur.server.http.origins import refuse_foreign_page
 from demur.server.http.predict import answer_one, route_of
 from demur.server.http.replies import problem_reply
 from demur.server.http.review_access import is_review_path
@@ -53,8 +54,10 @@ class Dispatcher:
             try:
                 if self._keys and self._needs_key(scope["path"]):
                     self._keys.check(scope)
-                if scope["method"] == "POST" and (model := self._models.get(scope["path"])):
-                    handler = await answer_one(self._service, model, scope, receive)
+                if scope["method"] == "POST":
+                    refuse_foreign_page(scope, self._service.settings)
+                    if model := self._models.get(scope["path"]):
+                        handler = await answer_one(self._service, model, scope, receive)
             except Exception as error:
                 handler = problem_reply(self._service.report(error), scope)
         await handler(scope, receive, send)

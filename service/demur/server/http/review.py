@@ -13,30 +13,32 @@ from starlette.requests import ClientDisconnect
 from demur.inference.classifier import Classifier
 from demur.monitoring.monitor import Monitor
 from demur.review import lookups
-from demur.review.cases import CaseDetail, CasePage, CaseState, LeasedCase, State
+from demur.review.cases import CaseDetail, CasePage, CaseState, LeasedCase, RecentCases, State
 from demur.schema.errors import RiskError
 from demur.server.core.options import Options
 from demur.server.core.review import ReviewService
 from demur.server.core.service import Service
 from demur.server.errors import BodyTooLargeError, ClientGoneError, ReadTimeoutError
 from demur.server.http import openapi
+from demur.server.http.replies import PIECE_BYTES, CountedReply, Reply
 from demur.server.http.review_access import ReviewAccess
 from demur.text import one_line
 
 _MAX_BODY_BYTES = 64 << 10
 # A file can be both an image and a page. No browser may take it for the page, or keep it.
 _IMAGE_HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; sandbox",
-    "X-Content-Type-Options": "nosniff",
-    "Cross-Origin-Resource-Policy": "same-origin",
-    "Cache-Control": "no-store",
+    "content-security-policy": "default-src 'none'; sandbox",
+    "x-content-type-options": "nosniff",
+    "cross-origin-resource-policy": "same-origin",
+    "cache-control": "no-store",
 }
 
 
 def _as_name(text: str) -> str:
     if not (name := " ".join(text.split())):
         raise ValueError("should name who gives the label")
-    return one_line(name)
+    # Persian and Indic names are spelt with joiners.
+    return "".join(each if each in "\u200c\u200d" else one_line(each) for each in name)
 
 
 _Reviewer = Annotated[str, Field(max_length=200), AfterValidator(_as_name)]
@@ -71,6 +73,11 @@ class _Listing(_Body):
     limit: int = Field(default=100, ge=1, le=1000)
 
 
+class _Recent(_Body):
+    reviewer: _Reviewer
+    limit: int = Field(default=20, ge=1, le=100)
+
+
 class _Which(_Body):
     risk: float | None = Field(default=None, gt=0, lt=1, description="As in a prediction.")
 
@@ -92,11 +99,21 @@ def review_routes(service: Service, review: ReviewService) -> APIRouter:
     def body(request: Request, kind: type[Body]) -> Coroutine[None, None, Body]:
         return _read_body(request, kind, timeout=service.settings.read_timeout)
 
+    def file_reply(content: bytes, headers: dict[str, str]) -> Response:
+        raw = [(name.encode(), text.encode()) for name, text in (_IMAGE_HEADERS | headers).items()]
+        reply, is_long = Reply(200, content, raw), len(content) > PIECE_BYTES
+        return CountedReply(reply, service.limits.bytes_in_flight) if is_long else reply
+
     @get("/v1/review/cases")
     async def list_cases(asked: Annotated[_Listing, Query()]) -> CasePage:
         """Oldest first."""
         page = partial(lookups.list_cases, state=asked.state, after=asked.cursor, limit=asked.limit)
         return await review.call(partial(page, database))
+
+    @get("/v1/review/recent")
+    async def recent_cases(asked: Annotated[_Recent, Query()]) -> RecentCases:
+        """The cases whose standing label is this reviewer's."""
+        return await review.call(partial(lookups.recent_cases, database, **dict(asked)))
 
     none_waits = {204: {"description": "No case is free."}}
 
@@ -116,18 +133,18 @@ def review_routes(service: Service, review: ReviewService) -> APIRouter:
     @get("/v1/review/cases/{id}/image", response_class=Response)
     async def download_image(id: str) -> Response:
         """The file as it was sent."""
-        image = await review.call(partial(lookups.read_image, database, id))
-        headers = _IMAGE_HEADERS | {"Content-Disposition": "attachment"}
-        return Response(image.data, headers=headers, media_type="application/octet-stream")
+        headers = {"content-type": "application/octet-stream", "content-disposition": "attachment"}
+        return file_reply(await review.image(id), headers)
 
     @get("/v1/review/cases/{id}/preview", response_class=Response)
     async def preview_image(id: str) -> Response:
-        """The picture as a PNG, whatever its format."""
-        return Response(await review.preview(id), headers=_IMAGE_HEADERS, media_type="image/png")
+        """The picture as a PNG. A large one is shrunk, and `X-Whole-Size` has its own size."""
+        png, (width, height) = await review.preview(id)
+        return file_reply(png, {"content-type": "image/png", "x-whole-size": f"{width}x{height}"})
 
     @post("/v1/review/cases/{id}/label", _Label)
     async def label_case(id: str, request: Request) -> CaseDetail:
-        """A second label corrects the first, and both are kept."""
+        """A second label corrects the first, and both are kept. A repeat adds nothing."""
         return await review.call(partial(labelling.label, id, **dict(await body(request, _Label))))
 
     @post("/v1/review/cases/{id}/undo", _Undo)
@@ -143,15 +160,15 @@ def review_routes(service: Service, review: ReviewService) -> APIRouter:
     async def release_lease(id: str, request: Request) -> None:
         await review.call(partial(labelling.release, id, **dict(await body(request, _Lease))))
 
-    @get("/v1/models/{name}/monitor")
+    @router.get("/v1/models/{name}/monitor", dependencies=[Depends(access.is_reviewer)])
     async def read_monitor(name: str, asked: Annotated[_Which, Query()]) -> Monitor:
-        """What the audit sample's labels say of the certificate. Read it as often as you like."""
+        """What the audit sample's labels say of the certificate. A caller's key may read it too."""
         model = service.registry.get(name)
         task = model.task.require(Classifier)
         terms = model.check(Options(risk=asked.risk))
         if not terms or not (certified := [each for each in (terms.labels, terms.triage) if each]):
             raise RiskError(f"{name} has no certificate at its own risk, so nothing is monitored.")
-        found = await review.call(partial(review.monitor, task, certified))
+        found = await review.call(partial(review.monitors.read, task, certified))
         return Monitor.of(name, task.info.version, found)
 
     return router

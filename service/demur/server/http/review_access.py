@@ -1,13 +1,13 @@
 """Who may use the review routes. They check their own keys, which are not the callers'."""
 
 import re
-from urllib.parse import urlsplit
 
 from starlette.requests import Request
 
 from demur.server.errors import ReviewKeyError, UnauthorizedError
 from demur.server.http.api_keys import ApiKeys
-from demur.server.settings import Settings, is_loopback
+from demur.server.http.origins import names_loopback
+from demur.server.settings import Settings
 
 _REVIEW_PATH = re.compile(r"/v1/review/.*|/v1/models/[^/]+/monitor")
 
@@ -53,7 +53,4 @@ def _is_local(request: Request) -> bool:
     host, origin = request.headers.get("host", ""), request.headers.get("origin")
     if origin is not None and origin.partition("://")[2] != host:
         return False
-    try:
-        return is_loopback(urlsplit(f"//{host}").hostname or "")
-    except ValueError:
-        return False
+    return names_loopback(host)

@@ -58,7 +58,7 @@ def operations_routes(service: Service) -> APIRouter:
 
     @router.get("/readyz", openapi_extra=openapi.KEYLESS, response_model=Health)
     async def readiness(request: Request) -> Health | Response:
-        """503 during a shutdown, and while a graph, the log or the review store is unusable."""
+        """503 during a shutdown, and while a graph or the decision log is unusable."""
         if fault := await service.unreadiness():
             # Not raised, which would count it among the failed requests.
             return problem_reply(fault.problem(), request.scope)

@@ -1,4 +1,4 @@
-"""The review store's gauges. They are read at each scrape, since all workers share the store."""
+"""The review store's metrics. Its gauges are read at each scrape, since workers share it."""
 
 from collections.abc import Mapping
 from typing import get_args
@@ -6,19 +6,32 @@ from typing import get_args
 from demur.claims.sequential import Verdict
 from demur.monitoring.monitor import Readings as MonitorReadings
 from demur.review.cases import Priority
+from demur.review.database import Totals
+from demur.review.deletion import Cause, Deleted
 from demur.review.lookups import Backlog
 from demur.schema.model_info import ModelInfo
 from demur.server.metrics import families
 from demur.server.metrics.instruments import Family
-from demur.server.metrics.store import Readings, Series
+from demur.server.metrics.store import Cells, MetricStore, Readings, Series
 
 
-def health(*, is_up: bool, limit: int) -> Readings:
-    return _gauge(families.REVIEW_UP, is_up) | _gauge(families.REVIEW_LIMIT, limit)
+def health(*, is_up: bool) -> Readings:
+    return _gauge(families.REVIEW_UP, is_up)
 
 
-def contents(backlog: Mapping[Priority, Backlog], image_bytes: int) -> Readings:
-    readings = _gauge(families.REVIEW_BYTES, image_bytes)
+def deletion_counters(store: MetricStore) -> dict[Deleted, Cells]:
+    return {
+        Deleted(cause, state == "labelled"): families.REVIEW_DELETED.cells(
+            store, {"cause": cause, "state": state}
+        )
+        for cause in get_args(Cause)
+        for state in ("labelled", "expired")
+    }
+
+
+def contents(backlog: Mapping[Priority, Backlog], totals: Totals) -> Readings:
+    readings = _gauge(families.REVIEW_BYTES, totals.image_bytes)
+    readings |= _gauge(families.REVIEW_LIMIT, totals.max_bytes)
     for priority, (count, seconds) in backlog.items():
         readings |= _gauge(families.REVIEW_OPEN, count, priority=priority.name)
         readings |= _gauge(families.REVIEW_AGE, seconds, priority=priority.name)

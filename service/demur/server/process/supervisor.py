@@ -91,6 +91,10 @@ class _Supervisor:
                     self._reload(children)
         finally:
             self._stop()
+            if self._has_served and self._settings.review:
+                from demur.review.database import fold_log  # SQLAlchemy is slow to import.
+
+                fold_log(self._settings.review)
 
     def _on_hang_up(self, *_: object) -> None:
         self._wants_reload = True
@@ -223,7 +227,9 @@ class _Supervisor:
 
         peers = [other for other in (*self._stores, self._own_store) if other is not store]
         try:
-            service = Service(self._settings, self._bundles, store, peers)
+            service = Service(
+                self._settings, self._bundles, store, peers, is_successor=self._has_served
+            )
             del self._bundles  # So that a reload frees them.
             Worker(service, listener, pipe, supervisor).run(sockets=[])
         except (DemurError, OSError) as error:

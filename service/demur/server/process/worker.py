@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import os
+import re
 import signal
 import socket
 from collections.abc import Set
@@ -30,9 +31,16 @@ _KEEP_ALIVE_SECONDS = 75
 _SECONDS_FOR_FIRST_BYTES = 0.25
 
 
+def _hide_group(record: logging.LogRecord) -> bool:
+    """A request's `group` may name a patient."""
+    record.msg, record.args = re.sub(r"(?<=[?&]group=)[^&\s]*", "...", record.getMessage()), ()
+    return True
+
+
 def _configure(service: Service) -> uvicorn.Config:
     settings = service.settings
-    logging.getLogger("uvicorn.access").setLevel(logging.INFO)
+    (access_log := logging.getLogger("uvicorn.access")).setLevel(logging.INFO)
+    access_log.addFilter(_hide_group)
     app = build_app(service)
     config = uvicorn.Config(
         # The app's own dispatcher sits behind FastAPI's call, and behind CORS.
