@@ -22,6 +22,13 @@ class Progress:
     def warn(self, message: str) -> None:
         _logger.warning(message)
 
+    def fall_short(self, message: str) -> None:
+        """Warn of something that was asked for and is not certified. The summary says it too."""
+        self.warn(message)
+
+    def leave_out(self, what: str, count: int) -> None:
+        """Count data that the job does not use. `what` follows the number, as in "3 copies"."""
+
     def confirm(self, question: str) -> None:
         """Where a person can answer, ask, and raise if they say no. A program goes on."""
 
@@ -44,11 +51,12 @@ def counted(batches: Iterable[Batch], advance: Advance) -> Iterator[Batch]:
 
 
 class WarningRecorder(Progress):
-    """Passes everything on to `progress`, and keeps the warnings for the job's result."""
+    """Passes everything on to `progress`, and keeps the warnings and what was left out."""
 
     def __init__(self, progress: Progress | None) -> None:
         self._progress = progress or SILENT
         self.warnings: list[str] = []
+        self.left_out: dict[str, int] = {}
 
     def note(self, message: str) -> None:
         self._progress.note(message)
@@ -56,6 +64,15 @@ class WarningRecorder(Progress):
     def warn(self, message: str) -> None:
         self.warnings.append(message)
         self._progress.warn(message)
+
+    def fall_short(self, message: str) -> None:
+        self.warnings.append(message)
+        self._progress.fall_short(message)
+
+    def leave_out(self, what: str, count: int) -> None:
+        if count:
+            self.left_out[what] = self.left_out.get(what, 0) + count
+            self._progress.leave_out(what, count)
 
     def confirm(self, question: str) -> None:
         self._progress.confirm(question)

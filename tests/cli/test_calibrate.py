@@ -48,19 +48,45 @@ def test_the_choices_are_kept_and_only_the_new_images_are_counted(
 
 
 def test_too_little_data_writes_a_bundle_without_the_old_certificates(calibrate, medmnist, out):
+    run = calibrate(medmnist, "--part", "test", "--risk", 0.01)
+    assert run.code == 3
+    assert run.out.count("there are 90, and 1% needs") == 1
+    assert "not certified" not in run.err.replace("Triage", "")
+    assert all(each.risk > 0.01 for each in certificates(graph(out).calibration))
+    assert load(out).predict(tiny.RED, channels="rgb").decision.reasons == ["uncertified"]
+
+
+def test_data_that_can_certify_nothing_ends_the_job(calibrate, medmnist, out):
     run = calibrate(medmnist, "--risk", 0.01)
     assert run.code == 3
-    assert "there are 60, and 1% needs 299 accepted images with no error, 473 with one" in run.out
-    assert certificates(graph(out).calibration) == []
-    assert load(out).predict(tiny.RED, channels="rgb").decision.reasons == ["uncertified"]
+    assert "nothing is written: 60 images are too few" in run.out
+    assert "Calibrating" not in run.err
+    assert not list(out.parent.iterdir())
+
+
+def test_a_dry_run_only_says_what_can_be_certified(calibrate, site, out):
+    run = calibrate(site, "--dry-run")
+    assert (run.code, list(out.parent.iterdir())) == (0, [])
+    assert "What 600 calibration images can certify" in run.out
+
+
+def test_the_last_lines_give_the_result_and_then_the_next_step(calibrate, site, out):
+    first, *_, last = calibrate(site).out.rpartition("\n\n")[2].splitlines()
+    share = next(c.accept_rate for c in certificates(graph(out).calibration) if c.risk == 0.05)
+    assert first == f"Certified at 5%: {out} answers {share:.0%} of the 600 calibration images."
+    assert last.startswith("Next: check it")
+    run = calibrate(site, "--risk", 0.001, "--overwrite")
+    first, *_, last = run.out.rpartition("\n\n")[2].splitlines()
+    assert first == f"Not certified at 0.1%: {out} refers every image."
+    assert f"--risk {certificates(graph(out).calibration)[0].risk:g}," in last
 
 
 def test_the_working_directory_can_be_the_bundle(demur, tiny_bundle, medmnist, out, monkeypatch):
     out.mkdir()
     monkeypatch.chdir(out)
-    run = demur("calibrate", tiny_bundle, medmnist, "--out", ".", "--risk", 0.01)
+    run = demur("calibrate", tiny_bundle, medmnist, "--part", "test", "--out", ".", "--risk", 0.01)
     assert run.code == 3, run.err
-    assert len(splits(out)) == 60
+    assert len(splits(out)) == 90
     assert out.with_name("new.report.html").is_file()
 
 
@@ -69,17 +95,16 @@ def test_an_unusual_risk_is_certified_beside_the_standard_ones(calibrate, site, 
     assert [each.risk for each in certificates(graph(out).calibration)][-3:] == [0.05, 0.07, 0.1]
 
 
-def test_each_claim_and_each_failed_stratum_has_its_own_line(calibrate, medmnist):
-    run = calibrate(medmnist, "--strata", "label", "--critical", "blue", "--risk", 0.01)
+def test_each_failed_stratum_is_explained_once(calibrate, site):
+    run = calibrate(site, "--strata", "label", "--critical", "blue", "--risk", 0.001)
     assert "\\n" not in run.out
-    assert "\nred: Too few" in run.out
-    assert "referred as uncertified.\nTriage is not certified" in run.out
+    assert (run.out + run.err).count("in red. Too few") == 1
 
 
 def test_groups_count_once(calibrate, site_table, out):
     run = calibrate(*site_table, "--risk", 0.1, "--critical", "")
     assert run.code == 0
-    assert "1% is not certified. Too few groups: there are 200" in run.out
+    assert "of the 200 calibration groups" in run.out
     assert {(c.unit, c.units) for c in certificates(graph(out).calibration)} == {("group", 200)}
 
 
@@ -142,14 +167,20 @@ def test_an_unknown_class_is_an_error(calibrate, tmp_path):
     assert "did you mean 'blue'" in run.err
 
 
-def test_copies_and_conflicts_are_dropped_and_reported(calibrate, out, tmp_path):
-    data = tiny.write_class_folders(tmp_path / "data", 9, seed=7)
+def test_copies_and_further_labels_are_left_out_and_recorded(calibrate, out, tmp_path):
+    data = tiny.write_class_folders(tmp_path / "data", 120, seed=7)
     shutil.copy(data / "red/0.png", data / "red/=copy.png")
     shutil.copy(data / "red/3.png", data / "blue/3.png")
     run = calibrate(data)
     assert "Exact copies of other images, dropped: 1." in run.err
-    assert "different labels: 'blue/3.png', 'red/3.png'" in run.err
-    assert graph(out).calibration.class_counts == (2, 3, 3)
+    assert "labels that differ: 1 ('blue/3.png')" in run.err
+    assert sum(graph(out).calibration.class_counts) == 120
+    left_out = {
+        "exact copies of another image": 1,
+        "further labels of images whose labels differ": 1,
+    }
+    assert read_bundle(out).manifest.provenance["left_out"] == left_out
+    assert "| exact copies of another image | 1 |" in (out / "card.md").read_text()
 
 
 def test_a_new_critical_risk_refits_the_gate(calibrate, site, out, tiny_bundle):
@@ -183,12 +214,12 @@ def test_every_graph_is_calibrated_and_torchscript_travels_along(demur, site, ou
     assert b"Mine." in new.files["card.md"]
 
 
-def test_a_bundle_is_replaced_only_when_asked(calibrate, medmnist, out):
-    calibrate(medmnist)
-    assert calibrate(medmnist, "--part", "train").code == 2
-    assert len(splits(out)) == sum(graph(out).calibration.class_counts) == 60
-    calibrate(medmnist, "--part", "train", "--overwrite")
-    assert len(splits(out)) == sum(graph(out).calibration.class_counts) == 30
+def test_a_bundle_is_replaced_only_when_asked(calibrate, medmnist, site, out):
+    calibrate(medmnist, "--part", "test")
+    assert calibrate(site).code == 2
+    assert len(splits(out)) == sum(graph(out).calibration.class_counts) == 90
+    calibrate(site, "--overwrite")
+    assert len(splits(out)) == sum(graph(out).calibration.class_counts) == 600
 
 
 @pytest.mark.parametrize(

@@ -53,15 +53,16 @@ def test_a_cache_that_cannot_be_written_is_named(tmp_path):
 
 
 @pytest.mark.parametrize("budget", [0, 10**6])
-def test_repeats_are_dropped_and_contradictions_named(budget, monkeypatch):
+def test_repeats_are_dropped_and_disputed_images_kept_once(budget, monkeypatch):
     given = examples(
         *[(seed, label, None) for seed, label in zip([0, 0, 1, 2, 1, 3, 0], "aaabbba", strict=True)]
     )
     monkeypatch.setattr(loading, "decode_all", partial(decode_all, memory_budget=budget))
     data = load_images(given, "ab", RULE, listener := Listener())
-    assert (data.names, data.labels.tolist()) == (["0", "3", "5"], [0, 1, 1])
+    assert (data.names[:1], data.names[2:]) == (["0"], ["3", "5"])
+    assert (data.names[1], data.labels[1]) in [("2", 0), ("4", 1)]
     assert listener.notes == ["Exact copies of other images, dropped: 2."]
-    assert listener.warnings[0].endswith("different labels: '2', '4'.")
+    assert "labels that differ: 1 ('2')" in listener.warnings[0]
     images = [given[int(name)].image for name in data.names]
     np.testing.assert_array_equal(data.store, images)
     assert data.digests == [hashlib.sha256(image).digest() for image in images]
@@ -86,7 +87,7 @@ def test_a_merged_group_is_seen_under_each_of_its_names():
 def test_dropping_repeats_makes_no_second_array():
     given = examples(*[(seed // 2, "x", None) for seed in range(100)])
     tracemalloc.start()
-    load_images(given, "x", Preprocessing(size=128))
+    load_images(given, "x", Preprocessing(size=256))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 1.25 * 100 * 128 * 128 * 3
+    assert peak < 1.25 * 100 * 256 * 256 * 3

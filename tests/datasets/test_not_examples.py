@@ -58,7 +58,6 @@ def test_images_beside_their_annotations_are_refused(tmp_path, tops):
         ("cat/train/1 cat/test/1 dog/train/1 dog/test/1", "all of them are used"),
         ("cat/1 dog/1 unlabelled/1", "there is no label"),
         ("cat/1 dog/1 labels.csv", "'labels.csv' is not read"),
-        ("cat/a_jpg.rf.01.jpg cat/a_jpg.rf.02.jpg dog/1", "augmented copies"),
     ],
 )
 def test_folders_that_may_be_no_classes_get_a_warning(tmp_path, names, warning):

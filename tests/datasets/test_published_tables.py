@@ -111,8 +111,6 @@ def test_a_folder_stands_for_the_table_that_a_tool_left_in_it(read, tmp_path, fi
 @pytest.mark.parametrize(
     ("heading", "cells", "columns", "warning"),
     [
-        ("lesion_id", "1 2 2 3", {}, "3 values in 4 rows.*--group-column 'lesion_id'"),
-        ("Subject", "1 2 2 3", {}, "--group-column"),
         ("split", "train Test train val", {}, "divides the rows into splits"),
         ("xmin", "1 2 3 4", {}, "Nothing is cropped"),
         ("lesion_id", "1 2 2 3", {"group": "lesion_id"}, None),

@@ -33,7 +33,7 @@ def make_bundle():
         file: graph,
         contents.PROBES: contents.pack_arrays(probes),
         contents.SCORES: contents.pack_arrays({"float32/calibration": {"ood": np.arange(14.0)}}),
-        contents.SEEN: Seen.nothing(salt="enlarger").pack(),
+        contents.SEEN: Seen.nothing(salt="enlarger").pack()[0],
     }
     scales = MapScales(aleatoric=scale_around(30), epistemic=scale_around(3))
     manifest = UpscaleManifest(

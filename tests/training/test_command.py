@@ -60,7 +60,7 @@ def test_splits_lie_beside_the_bundle_and_no_checkpoint_is_left(trained):
     with out.with_name("colours.splits.csv").open() as file:
         splits = [row["split"] for row in csv.DictReader(file)]
     counts = [splits.count(name) for name in ("train", "plugin", "tune", "calibration")]
-    assert counts == [315, 18, 36, 81]
+    assert counts == [171, 18, 36, 225]  # The bound on false alarms needs a wider split.
     assert not list(out.parent.glob("*.checkpoint*"))
 
 
@@ -124,9 +124,8 @@ def test_a_dry_run_refuses_outliers_that_are_also_labelled_data(demur, images, t
 
 
 def test_a_dry_run_on_the_signs_explains_why_1_percent_is_out_of_reach(demur, real_data, tmp_path):
-    result = demur(
-        "train", real_data / "signs/train.csv", "--out", tmp_path / "x", "--dry-run", "--size", 16
-    )
+    flags = ("--out", tmp_path / "x", "--dry-run", "--size", 16, "--split", "70,4,8,18")
+    result = demur("train", real_data / "signs/train.csv", *flags)
     assert result.code == 0, result.err
     lines = {" ".join(line.split()) for line in result.out.splitlines()}
     assert (

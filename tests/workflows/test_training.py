@@ -19,6 +19,25 @@ def test_a_dry_run_returns_the_splits_and_writes_nothing(lab, tmp_path):
     assert (result.folder, result.certified, list(tmp_path.iterdir())) == (None, None, [])
 
 
+@pytest.mark.parametrize(
+    ("options", "share"),
+    [
+        ({"risk": 0.3}, 0.18),
+        ({"risk": 0.05}, 0.3),
+        ({"risk": 0.02}, 0.5),
+        ({"risk": 0.02, "split": [70, 4, 8, 18]}, 0.18),
+        ({"risk": 0.001}, 0.5),  # Out of reach, but 2% is not.
+        ({"risk": 0.3, "critical": ["red"]}, 0.5),
+    ],
+    ids=str,
+)
+def test_without_a_split_one_is_chosen_that_can_certify(lab, tmp_path, options, share):
+    result = demur_training.train(lab, out=tmp_path / "m", dry_run=True, **options)
+    assert result.splits["calibration"] == 450 * share
+    is_short = any("certify what was asked" in each for each in result.warnings)
+    assert is_short == ("split" in options or options["risk"] == 0.001)
+
+
 @pytest.mark.slow
 def test_tuning_alone_scores_no_calibration_image_and_can_be_finished(lab, tmp_path, monkeypatch):
     scored = set()
@@ -31,7 +50,7 @@ def test_tuning_alone_scores_no_calibration_image_and_can_be_finished(lab, tmp_p
     out = tmp_path / "m"
     state = torch.get_rng_state()
     with torch.no_grad():
-        demur_training.train(lab, out=out, tune_only=True, **QUICK | {"epochs": 1})
+        demur_training.train(lab, out=out, risk=0.3, tune_only=True, **QUICK | {"epochs": 1})
     assert torch.equal(torch.get_rng_state(), state)
     tried = demur_training.train(lab, out=out, risk=0.3, tune_only=True, overwrite=True, **QUICK)
     assert tried.tune["accuracy"] > 0.7

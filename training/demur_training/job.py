@@ -19,6 +19,8 @@ from demur_training.loop.processes import Worker
 class TrainingJob:
     out: Path
     shares: Mapping[str, float]
+    may_change_shares: bool
+    """Whether the user left the split to the job."""
     window: tuple[float, float] | None
     about: str | None
     shape: tuple[int, int] | None

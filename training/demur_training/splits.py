@@ -1,16 +1,22 @@
 """The four splits of a training set."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
+from demur.certify.split_choice import Shares
+from demur.datasets.exports import is_selected
 from demur.datasets.labelled import LabelledImages
-from demur.datasets.splits import Splits, split_by_group
+from demur.datasets.splits import Splits, refuse_small, split_by_group
 from demur.schema.arrays import Ints, Pixels
 from demur.schema.errors import DatasetError, UsageError
 
 SPLITS = ("train", "plugin", "tune", "calibration")
+USUAL_SPLIT = (70, 4, 8, 18)
 _MIN_TRAIN = 8
+# Calibration's share, in percent. Past the last, too little is left to train on.
+_CALIBRATION = range(20, 55, 5)
 
 
 def named_shares(split: Sequence[float]) -> dict[str, float]:
@@ -26,20 +32,57 @@ def named_shares(split: Sequence[float]) -> dict[str, float]:
     return dict(zip(SPLITS, split, strict=True))
 
 
+def wider_shares(shares: Shares) -> list[dict[str, float]]:
+    """Shares in percent that move ever more images from train to calibration."""
+    whole = sum(shares.values())
+    plugin, tune = (min(max(round(100 * shares[n] / whole), 1), 10) for n in ("plugin", "tune"))
+    return [named_shares([100 - plugin - tune - n, plugin, tune, n]) for n in _CALIBRATION]
+
+
+def flag_for(shares: Shares) -> str:
+    return f"--split {','.join(f'{share:g}' for share in shares.values())}"
+
+
 def draw_splits(
-    data: LabelledImages, shares: Mapping[str, float], *, seed: int, long_tail: float = 1
+    data: LabelledImages,
+    shares: Shares,
+    *,
+    seed: int,
+    long_tail: float = 1,
+    classes: Sequence[str] | None = None,
 ) -> Splits:
-    """`long_tail` thins the train split alone, to that imbalance."""
+    """`long_tail` thins the train split alone, to that imbalance.
+
+    `classes` are the model's. Images of none of them are kept only in calibration.
+    """
+    classes, least = classes or data.classes, {"train": _MIN_TRAIN}
     fix = "Add data, or change --split."
-    splits = Splits.draw(data, shares, seed=seed, least={"train": _MIN_TRAIN}, fix=fix)
+    parts = {**Splits.draw(data, shares, seed=seed, least=least, fix=fix).positions}
+    parts |= {n: parts[n][data.labels[parts[n]] < len(classes)] for n in SPLITS[:-1]}
+    refuse_small(parts, least, units=f"{len(set(data.units))} {data.unit}s", fix=fix)
     if long_tail > 1:
-        kept = splits.positions["train"][_thin(splits.train.labels, ratio=long_tail, seed=seed)]
-        splits = Splits(data, {**splits.positions, "train": kept})
-    if absent := [name for i, name in enumerate(data.classes) if i not in splits.train.labels]:
+        train = parts["train"]
+        parts["train"] = train[_thin(data.labels[train], ratio=long_tail, seed=seed)]
+    trained = data.labels[parts["train"]]
+    if absent := [name for i, name in enumerate(classes) if i not in trained]:
         raise DatasetError(
             f"No image of {', '.join(absent)} is left to train on. Add some, or use --exclude."
         )
-    return splits
+    return Splits(data, parts, classes)
+
+
+def unused(splits: Splits) -> Counter[str]:
+    """Counts the images that are in no split, by the reason."""
+    data, classes = splits.data, len(splits.train.classes)
+    rows = np.setdiff1d(np.arange(len(data)), np.concatenate([*splits.positions.values()]))
+    return Counter(
+        "images labelled other, which only calibration uses"
+        if data.labels[row] >= classes
+        else "referred images of groups outside the train split"
+        if is_selected(data.names[row])
+        else "images thinned out by --long-tail"
+        for row in rows.tolist()
+    )
 
 
 def always_in_train(splits: Splits, count: int, *, seed: int) -> Pixels:

@@ -3,7 +3,7 @@
 import hashlib
 import io
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -18,6 +18,8 @@ CARD = "card.md"
 PROBES = "probes.npz"
 SCORES = "scores.npz"
 SEEN = "seen.npz"
+GROUPS = ".groups.npz"
+"""Added to the name of a bundle's folder, it names the file that recognises its groups."""
 TORCHSCRIPT = "model.torchscript.pt"
 GRAPH_FILES: dict[Precision, str] = {"float32": "model.onnx", "int8": "model.int8.onnx"}
 OWN_FILES = {MANIFEST, CARD, PROBES, SCORES, SEEN, TORCHSCRIPT, *GRAPH_FILES.values()}
@@ -29,6 +31,8 @@ _Manifest = TypeVar("_Manifest", bound=BaseManifest)
 class _Contents(Generic[_Manifest]):
     manifest: _Manifest
     files: Mapping[str, bytes]
+    groups: bytes | None = None
+    """The file beside the bundle, if there is one. Unlike the bundle, it must stay private."""
 
     def arrays(self, file: str, folder: str = "") -> dict[str, NDArray[Any]]:
         """The arrays in one of the bundle's .npz files whose names start with `folder`."""
@@ -42,10 +46,10 @@ class _Contents(Generic[_Manifest]):
     def sealed(self) -> Self:
         """Record the files' hashes in the manifest."""
         hashes = {name: hashlib.sha256(self.files[name]).hexdigest() for name in sorted(self.files)}
-        return type(self)(self.manifest.model_copy(update={"files": hashes}), self.files)
+        return replace(self, manifest=self.manifest.model_copy(update={"files": hashes}))
 
     def with_card(self, card: str) -> Self:
-        return type(self)(self.manifest, {**self.files, CARD: card.encode()}).sealed()
+        return replace(self, files={**self.files, CARD: card.encode()}).sealed()
 
 
 class Bundle(_Contents[Manifest]):

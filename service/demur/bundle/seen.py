@@ -1,6 +1,11 @@
-"""Salted hashes of what a model was fitted, tuned and calibrated on."""
+"""Salted hashes of what a model was fitted, tuned and calibrated on.
+
+Those of images are in the bundle. Those of groups are in a file beside it, because a patient's id
+is short enough to be found again from its hash.
+"""
 
 import hashlib
+import io
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -23,6 +28,8 @@ class Seen:
     calibration: NDArray[np.uint64] | None = None
     """The images behind its certificates, if recorded. They do not count as seen."""
     calibration_groups: NDArray[np.uint64] | None = None
+    lacks_groups: bool = False
+    """The model has met groups that are not here, because the file beside its bundle was not."""
 
     @classmethod
     def nothing(cls, *, salt: str | None = None) -> Self:
@@ -30,7 +37,22 @@ class Seen:
 
     @classmethod
     def of(cls, bundle: AnyBundle) -> Self:
-        return cls(bundle.manifest.salt, **bundle.arrays(SEEN, "seen/"))
+        arrays = bundle.arrays(SEEN, "seen/")  # Earlier releases kept the groups in here.
+        if "groups_sha256" in arrays:
+            beside = bundle.groups or b""
+            if hashlib.sha256(beside).digest() == arrays["groups_sha256"].tobytes():
+                with np.load(io.BytesIO(beside), allow_pickle=False) as stored:
+                    arrays |= {name.removeprefix("seen/"): stored[name] for name in stored.files}
+            else:
+                arrays["lacks_groups"] = np.array(True)
+        return cls(
+            bundle.manifest.salt,
+            arrays["images"],
+            arrays.get("groups", np.empty(0, np.uint64)),
+            arrays.get("calibration"),
+            arrays.get("calibration_groups"),
+            lacks_groups="lacks_groups" in arrays,
+        )
 
     def including(self, data: LabelledImages) -> Self:
         groups = np.union1d(self.groups, self._hash_groups(data.group_by_name()))
@@ -62,9 +84,19 @@ class Seen:
             seen |= [group in known for group in data.groups]
         return seen
 
-    def pack(self) -> bytes:
-        hashes = {name: each for name, each in vars(self).items() if isinstance(each, np.ndarray)}
-        return pack_arrays({"seen": hashes})
+    def pack(self) -> tuple[bytes, bytes | None]:
+        """The bundle's own file and, if there are groups, the file that goes beside it."""
+        own = {"images": self.images, "calibration": self.calibration}
+        own["lacks_groups"] = np.array(True) if self.lacks_groups else None
+        named = {"groups": self.groups, "calibration_groups": self.calibration_groups}
+        beside = None
+        if groups := {name: each for name, each in named.items() if each is not None and each.size}:
+            # Without this, a guess at all the ids could be tested against the file's hash.
+            secret = np.frombuffer(secrets.token_bytes(32), np.uint64)
+            beside = pack_arrays({"seen": {**groups, "secret": secret}})
+            own["groups_sha256"] = np.frombuffer(hashlib.sha256(beside).digest(), "<u8")
+        arrays = {name: each for name, each in own.items() if each is not None}
+        return pack_arrays({"seen": arrays}), beside
 
     def _hash_groups(self, groups: Iterable[str]) -> NDArray[np.uint64]:
         return self._hash(group.encode(errors="surrogatepass") for group in groups)

@@ -7,11 +7,13 @@ import shutil
 import stat
 import uuid
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from demur.bundle.contents import (
+    GROUPS,
     MANIFEST,
     OWN_FILES,
     PROBES,
@@ -46,7 +48,15 @@ def read_bundle(folder: Path) -> AnyBundle:
             )
     if isinstance(manifest, UpscaleManifest):
         return UpscaleBundle(manifest, files)
-    return Bundle(manifest, files)
+    return Bundle(manifest, files, _read_groups(folder))
+
+
+def _read_groups(folder: Path) -> bytes | None:
+    """Serving does not need the file, and the jobs that do say when it is missing."""
+    with suppress(OSError):
+        if (file := Path(f"{folder.resolve()}{GROUPS}")).is_file():
+            return file.read_bytes()
+    return None
 
 
 def check_destination(folder: Path, *, overwrite: bool) -> None:
@@ -77,12 +87,17 @@ def write_bundle(
     folder = folder.resolve()
     draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.new")
     previous = draft.with_suffix(".old")
+    groups, new_groups = Path(f"{folder}{GROUPS}"), draft.with_suffix(".groups")
     document = bundle.manifest.model_dump(mode="json")
     text = json.dumps(document | {"sha256": _checksum(document)}, indent=1, ensure_ascii=False)
     try:
         draft.mkdir(parents=True)
-        for name, content in {**bundle.files, MANIFEST: f"{text}\n".encode()}.items():
-            with (draft / name).open("wb") as file:
+        files = {draft / name: content for name, content in bundle.files.items()}
+        files[draft / MANIFEST] = f"{text}\n".encode()
+        for path, content in (
+            files | ({new_groups: bundle.groups} if bundle.groups else {})
+        ).items():
+            with path.open("wb") as file:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
@@ -93,6 +108,10 @@ def write_bundle(
         elif folder.exists():
             folder.rmdir()  # fails if someone else has written here since the check
         draft.rename(folder)
+        if bundle.groups:
+            new_groups.replace(groups)
+        else:
+            groups.unlink(missing_ok=True)
         for entry in list(previous.glob("*")):  # what a user kept beside the old bundle's files
             if entry.name not in OWN_FILES and entry.name not in bundle.files:
                 entry.rename(folder / entry.name)
@@ -100,6 +119,8 @@ def write_bundle(
         raise BundleError(f"Cannot write the bundle to {folder}: {error.strerror}.") from error
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+        with suppress(OSError):
+            new_groups.unlink()
         if previous.exists() and not folder.exists():
             previous.rename(folder)
     shutil.rmtree(previous, ignore_errors=True)

@@ -83,7 +83,8 @@ def certify_draft(
     probes: dict[str, Outputs] = {"input": {"pixels": pixels}}
     tables: dict[str, Outputs] = {}
     graphs: dict[Precision, Graph] = {}
-    files = {contents.SEEN: draft.seen.calibrated_on(data).pack()}
+    seen, groups = draft.seen.calibrated_on(data).pack()
+    files = {contents.SEEN: seen}
     for precision, choices in tuned.items():
         scorer = draft.scorer(precision)
         tuning, calibration, table = calibrate_graph(
@@ -115,4 +116,4 @@ def certify_draft(
         provenance=dict(draft.provenance),
         files={},
     )
-    return Bundle(manifest, files).sealed()
+    return Bundle(manifest, files, groups).sealed()

@@ -1,20 +1,18 @@
 """Refuses images that would make a certificate, or a check of one, look better than it is."""
 
-import re
 from collections.abc import Iterable
 from itertools import compress
 
 import numpy as np
 
+from demur.bundle.contents import GROUPS
 from demur.bundle.seen import Seen
+from demur.datasets.exports import is_selected
 from demur.datasets.labelled import LabelledImages
 from demur.progress import Progress
 from demur.schema.errors import DatasetError
 from demur.text import some_of
 
-SELECTED_PREFIX = "reviewed-"
-"""Starts the names of exported cases that are no random sample. A name survives any copying."""
-_SELECTED = re.compile(SELECTED_PREFIX + "[0-9a-f]{32}")
 _MOST_REPEATS = 0.01
 
 
@@ -55,7 +53,18 @@ def without_repeats(
                 f"them{' or their groups' if data.groups else ''}: "
                 f"{some_of([*compress(data.names, met)])}."
             )
+    progress.leave_out("images that the model had met", int(repeats.sum()))
     return data.subset(np.flatnonzero(~repeats)) if repeats.any() else data
+
+
+def unchecked_groups(seen: Seen, model: str) -> str | None:
+    if not seen.lacks_groups:
+        return None
+    return (
+        f"Patients and other groups could not be checked: {model}{GROUPS} is not beside the "
+        "bundle, or lacks some that the model has met. Its own images are still recognised. Make "
+        "sure that no image here is of a patient that it was fitted on."
+    )
 
 
 def warn_of_reuse(seen: Seen, data: LabelledImages, progress: Progress, *, model: str) -> None:
@@ -70,7 +79,7 @@ def warn_of_reuse(seen: Seen, data: LabelledImages, progress: Progress, *, model
 
 def selection_bias(names: Iterable[str]) -> str | None:
     """Why these images say nothing about the traffic's error rate, if the model picked some."""
-    if not (count := sum(map(bool, map(_SELECTED.search, names)))):
+    if not (count := sum(map(is_selected, names))):
         return None
     return (
         f"{count:,} of the images come from demur review export without --audit-only. That holds "
@@ -78,6 +87,11 @@ def selection_bias(names: Iterable[str]) -> str | None:
         "certificate or an error rate from it does not hold for your traffic. Use an export "
         "with --audit-only, of cases that the model was not trained on."
     )
+
+
+def refuse_selected(names: Iterable[str]) -> None:
+    if bias := selection_bias(names):
+        raise DatasetError(bias)
 
 
 def refuse_known_outliers(outliers: LabelledImages, data: LabelledImages) -> None:

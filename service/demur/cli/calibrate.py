@@ -12,6 +12,7 @@ from demur.workflows.publishing import BuildResult
     demur.calibrate,
     retune="Choose methods, gates and thresholds again, on 30% of the data.",
     outliers="Foreign images for --retune. Default: synthetic ones.",
+    dry_run="Only say what the data can certify.",
 )
 def calibrate(run: Callable[[], BuildResult]) -> None:
     """Certify a model on new labelled images, without training it again.

@@ -29,6 +29,9 @@ class TerminalProgress(Progress):
     def warn(self, message: str) -> None:
         warn(message)
 
+    def fall_short(self, message: str) -> None:
+        """The command prints the summary."""
+
     def confirm(self, question: str) -> None:
         if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
             typer.confirm(question, abort=True, err=True)

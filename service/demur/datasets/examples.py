@@ -26,6 +26,10 @@ class Example:
     """Examples of one group, such as a patient, are not independent."""
     values: Mapping[str, str] = field(default_factory=dict, compare=False)
     """Its cells in the table's other columns, under the names that the caller asked for."""
+    ties: tuple[str, ...] = ()
+    """Ids that its own file states. Examples that share one are of one group."""
+    is_exported: bool = False
+    """Whether it comes from a review export, where the label `other` means no class."""
 
 
 def class_names(examples: Iterable[Example]) -> tuple[str, ...]:

@@ -2,11 +2,16 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from demur.datasets.examples import Example, composed, one_error, words_of
+from demur.datasets.exports import TABLE, is_export_header
+from demur.datasets.headings import Columns
 from demur.datasets.layouts import SPLIT_WORDS, check_layout
 from demur.datasets.masks import without_masks
+from demur.datasets.stated_groups import with_stated_groups
+from demur.datasets.table_files import read_cells
 from demur.images.formats import HEAD_BYTES, is_image
 from demur.progress import Progress
 from demur.schema.errors import DatasetError
@@ -48,9 +53,19 @@ def find_images(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
 
 def table_in(root: Path, *, is_wanted: bool) -> Path | None:
     """The table that stands for a folder, unless that has classes and no column is asked for."""
+    if _is_export(root / TABLE):
+        return root / TABLE
     tables = [root / name for name in _OWN_TABLES if (root / name).is_file()]
     has_classes = sum(entry.is_dir() for entry in _entries(root)) > 1
     return tables[0] if len(tables) == 1 and (is_wanted or not has_classes) else None
+
+
+def _is_export(table: Path) -> bool:
+    with suppress(OSError, DatasetError):
+        return table.is_file() and is_export_header(
+            read_cells(table, roles_in=Columns().count_needed).header
+        )
+    return False
 
 
 def read_class_folders(root: Path, progress: Progress) -> list[Example]:
@@ -83,7 +98,7 @@ def read_class_folders(root: Path, progress: Progress) -> list[Example]:
             problems.append(f"the name of the class folder {entry.name!r} is not printable UTF-8")
     if problems:
         raise one_error(f"Move, rename or remove these in {str(root)!r}:", problems)
-    return examples
+    return with_stated_groups(examples)
 
 
 def is_class_folder_name(name: str) -> bool:

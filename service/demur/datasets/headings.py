@@ -25,6 +25,14 @@ class Columns:
     group: str | None = None
     other: tuple[str, ...] = ()
     """Further columns, whose cells become each example's `values`."""
+    sites: tuple[str, ...] = ()
+    """Likewise, those that name strata. In a review export, `source` stands in for them."""
+    independent: bool = False
+    """The user's word that no other column, and no file name, marks a group."""
+
+    @property
+    def names_any(self) -> bool:
+        return any((self.path, self.label, self.group, self.other, self.sites))
 
     def count_needed(self, cells: list[str]) -> int:
         return sum(bool(self._matches(cells, role)) for role in ("path", "label"))
@@ -77,9 +85,22 @@ def names_a_unit(heading: str) -> bool:
     >>> [names_a_unit(each) for each in ("lesion_id", "StudyUID", "Subject No.", "thyroid")]
     [True, True, True, False]
     """
-    units = "patient|lesion|subject|case|study|slide|track|video|person|participant|donor|specimen"
+    units = (
+        "patient|lesion|subject|case|study|slide|track|video|person|participant|donor|specimen"
+        "|exam|visit|accession|mrn|pid"
+    )
     is_id = re.search(r"(?i:(^|[\s_.-])u?id)$|[a-z](Id|U?ID)$", heading)
-    return bool(is_id or re.fullmatch(rf"({units})(id|no|nr|num|number)?\.?", heading_key(heading)))
+    endings = "id|no|nr|num|number|name|code|key"
+    return bool(is_id or re.fullmatch(rf"({units})({endings})?\.?", heading_key(heading)))
+
+
+def names_a_person(heading: str) -> bool:
+    """
+    >>> [names_a_person(each) for each in ("Patient ID", "MRN", "patient_age", "lesion_id")]
+    [True, True, False, False]
+    """
+    people = "patient|subject|participant|person|donor|mrn|^pid"
+    return names_a_unit(heading) and re.search(people, heading_key(heading)) is not None
 
 
 def quoted(names: Iterable[str]) -> str:

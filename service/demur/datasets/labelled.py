@@ -21,9 +21,11 @@ class LabelledImages:
     groups: Sequence[str] | None
     classes: Sequence[str]
     group_aliases: Mapping[str, str]
-    """Groups that share an image are one. This maps each of their names to the one it keeps."""
+    """Groups that share an image are one. This maps each of their ids to the name it keeps."""
     values: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """For each other column of the table that was asked for, every image's cell."""
+    unnamed: frozenset[str] = frozenset()
+    """The groups that have no id. They are called after an image, which means nothing elsewhere."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -33,14 +35,20 @@ class LabelledImages:
         return "group" if self.groups else "image"
 
     @property
+    def has_named_groups(self) -> bool:
+        """Copies of an image are a group too, but they are no series."""
+        return not self.unnamed.issuperset(self.groups or ())
+
+    @property
     def units(self) -> Sequence[str]:
         """The independent unit that each image belongs to."""
         return self.groups or self.names
 
     def group_by_name(self) -> dict[str, str]:
-        """These images' groups, under every name that each has had."""
-        own = {group: group for group in self.groups or ()}
-        return own | {alias: group for alias, group in self.group_aliases.items() if group in own}
+        """These images' groups, under every id that each has."""
+        present = set(self.groups or ())
+        aliases = {id: group for id, group in self.group_aliases.items() if group in present}
+        return {group: group for group in present - self.unnamed} | aliases
 
     def subset(self, positions: Ints) -> Self:
         return replace(

@@ -5,13 +5,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from demur.datasets.examples import Example, class_names
-from demur.datasets.headings import heading_key, names_a_unit
+from demur.datasets.headings import heading_key
 from demur.datasets.layouts import SPLIT_WORDS
 from demur.text import some_of
 
 _NO_LABEL = re.compile(r"n/?a|nan|null|<na>|-1(\.0)?|[?-]+|un(label+ed|sorted|annotated)", re.I)
 _BOX_HEADINGS = {"xmin", "bbox", "boxes", "objects", "regionshapeattributes"}
-_LEAK = "Related images could land in different splits, and count as independent in a certificate."
 
 
 def label_warnings(examples: Sequence[Example]) -> Iterator[str]:
@@ -33,19 +32,10 @@ def label_warnings(examples: Sequence[Example]) -> Iterator[str]:
             f"{some_of(several)} may each be several labels, but count as classes of their own, "
             "because an image has one class."
         )
-    # Roboflow names each augmented copy after its original.
-    originals = Counter(e.name.partition(".rf.")[0] for e in examples if ".rf." in e.name)
-    if (copies := originals.total() - len(originals)) and examples[0].group is None:
-        yield (
-            f"{copies:,} images are named as Roboflow's augmented copies of another. {_LEAK} "
-            "Export without augmentation, or give each original a group."
-        )
 
 
-def unused_column_warnings(
-    columns: Mapping[str, Sequence[str]], examples: Sequence[Example]
-) -> Iterator[str]:
-    """`columns` are those of a table that no option names, with a cell for each example."""
+def unused_column_warnings(columns: Mapping[str, Sequence[str]]) -> Iterator[str]:
+    """`columns` are those of a table that no option names."""
     for heading, cells in columns.items():
         counts = Counter(filter(None, cells))
         if len(counts) > 1 and SPLIT_WORDS.issuperset(map(str.casefold, counts)):
@@ -58,13 +48,3 @@ def unused_column_warnings(
                 f"The column {heading!r} suggests boxes around objects. Nothing is cropped: each "
                 "label is taken for that of the whole image."
             )
-        elif examples[0].group is None and names_a_unit(heading):
-            pairs = {(cell, example.label) for cell, example in zip(cells, examples, strict=True)}
-            is_the_label = len(pairs) == len(counts) == len({label for _, label in pairs})
-            is_the_label &= not re.search("patient|lesion|subject", heading, re.I)
-            if 1 < len(counts) < counts.total() and not is_the_label:
-                yield (
-                    f"The column {heading!r} has {len(counts):,} values in {counts.total():,} "
-                    f"rows, and no group is named. {_LEAK} If they belong together, pass "
-                    f"--group-column {heading!r}."
-                )

@@ -30,6 +30,7 @@ def without_masks(examples: Sequence[Example], progress: Progress) -> list[Examp
     for example, (is_annotation, subjects) in zip(examples, named, strict=True):
         (dropped if is_annotation and images.intersection(subjects) else kept).append(example)
     if dropped:
+        progress.leave_out("files named as masks or previews of other images", len(dropped))
         progress.warn(
             f"Left out {len(dropped):,} files that are named as masks, overlays or previews of "
             f"other images: {some_of([each.name for each in dropped])}. Rename any that are not."

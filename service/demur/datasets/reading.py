@@ -11,6 +11,7 @@ from demur.datasets.headings import Columns
 from demur.datasets.likely_mistakes import label_warnings
 from demur.datasets.masks import without_masks
 from demur.datasets.medmnist import read_medmnist
+from demur.datasets.suspected_groups import check_names
 from demur.datasets.table import read_table
 from demur.datasets.table_files import SUFFIXES
 from demur.progress import SILENT, Progress
@@ -44,18 +45,16 @@ def read_dataset(
         raise UsageError(f"--images takes a folder, and {str(images)!r} is not one.")
     try:
         path.stat()
-        if path.is_dir():
-            path = table_in(path, is_wanted=bool(images) or columns != _USUAL_COLUMNS) or path
-        if path.is_file() and path.suffix.casefold() in SUFFIXES:
+        if table := table_of(path, is_wanted=bool(images) or columns.names_any):
             folder = Path(images) if images else None
-            listed = read_table(path, columns, images=folder, progress=progress)
+            listed = read_table(table, columns, images=folder, progress=progress)
             examples = without_masks(listed, progress)
         elif not path.is_dir() and suffix != ".npz":
             raise DatasetError(
                 f"{str(path)!r} is not a folder of class folders, a .csv, a .jsonl or a MedMNIST "
                 '.npz. Unpack an archive, or save a spreadsheet as "CSV UTF-8".'
             )
-        elif columns != _USUAL_COLUMNS:
+        elif columns.names_any:
             raise UsageError(f"{str(path)!r} has no columns. Name a CSV, or drop the option.")
         elif images:
             raise UsageError(f"--images says where a table's files are, and {str(path)!r} is none.")
@@ -69,4 +68,13 @@ def read_dataset(
         ) from error
     for warning in label_warnings(examples):
         progress.warn(warning)
+    if not columns.independent:
+        check_names(examples)
     return examples
+
+
+def table_of(path: Path, *, is_wanted: bool) -> Path | None:
+    """The table that `path` is, or that stands for it. `is_wanted` prefers one to class folders."""
+    if path.is_dir():
+        return table_in(path, is_wanted=is_wanted)
+    return path if path.is_file() and path.suffix.casefold() in SUFFIXES else None

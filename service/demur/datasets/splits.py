@@ -3,12 +3,13 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from demur.datasets.exports import is_selected
 from demur.datasets.labelled import LabelledImages
 from demur.schema.arrays import Ints
 from demur.schema.errors import DatasetError
@@ -20,6 +21,8 @@ class Splits:
 
     data: LabelledImages
     positions: Mapping[str, Ints]
+    fitted_classes: Sequence[str] | None = None
+    """Those of every split but calibration, if only that one has `other`."""
 
     @classmethod
     def draw(
@@ -31,26 +34,42 @@ class Splits:
         least: Mapping[str, int],
         fix: str,
     ) -> Self:
-        """Refuse, with `fix`, a split that is empty or has fewer images than `least` asks."""
-        parts = split_by_group(data.units, list(map(str, data.labels)), shares=shares, seed=seed)
+        """Refuse, with `fix`, a split that is empty or has fewer images than `least` asks.
+
+        Referred cases are no random sample, so they take no part in the draw. They join the first
+        split, unless their group was drawn for another: moving it would bias that one.
+        """
+        selected = np.array([is_selected(name) for name in data.names])
+        rows, units = np.flatnonzero(~selected), data.units
+        labels = list(map(str, data.labels[rows]))
+        drawn = split_by_group([units[i] for i in rows.tolist()], labels, shares=shares, seed=seed)
+        parts = {name: rows[places] for name, places in drawn.items()}
+        first, *others = parts
+        taken = {units[row] for name in others for row in parts[name]}
+        free = [row for row in np.flatnonzero(selected).tolist() if units[row] not in taken]
+        parts[first] = np.union1d(parts[first], np.array(free, np.intp))
         refuse_small(parts, least, units=f"{len(set(data.units))} {data.unit}s", fix=fix)
         return cls(data, parts)
 
     @cached_property
     def train(self) -> LabelledImages:
-        return self.data.subset(self.positions["train"])
+        return self._fitted("train")
 
     @cached_property
     def plugin(self) -> LabelledImages:
-        return self.data.subset(self.positions["plugin"])
+        return self._fitted("plugin")
 
     @cached_property
     def tune(self) -> LabelledImages:
-        return self.data.subset(self.positions["tune"])
+        return self._fitted("tune")
 
     @cached_property
     def calibration(self) -> LabelledImages:
         return self.data.subset(self.positions["calibration"])
+
+    def _fitted(self, name: str) -> LabelledImages:
+        part = self.data.subset(self.positions[name])
+        return replace(part, classes=self.fitted_classes or part.classes)
 
     @property
     def fitted_on(self) -> LabelledImages:
@@ -101,8 +120,8 @@ def split_by_group(
     # Spreading each class evenly over [0, 1] makes every stretch of the order a fair sample.
     position: dict[str, float] = {}
     for label, members in strata.items():
-        members.sort(key=lambda group: _draw(seed, group))
-        offset = _draw(seed, label)
+        members.sort(key=lambda group: seeded_share(seed, group))
+        offset = seeded_share(seed, label)
         position |= {group: (i + offset) / len(members) for i, group in enumerate(members)}
         position[members[-1]] = 1.0
     order = sorted(position, key=lambda group: (position[group], group))
@@ -117,6 +136,7 @@ def split_by_group(
     return {name: np.array(drawn[name], dtype=np.intp) for name in shares}
 
 
-def _draw(seed: int, key: str) -> float:
+def seeded_share(seed: int, key: str) -> float:
+    """A random number from 0 up to 1, which only `seed` and `key` decide."""
     digest = hashlib.sha256(f"{seed}/{key}".encode(errors="surrogatepass")).digest()
     return int.from_bytes(digest[:6]) / 2**48

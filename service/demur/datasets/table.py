@@ -6,10 +6,13 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from demur.datasets.examples import Example, class_names, loosely, one_error, visibly
+from demur.datasets.exports import is_export_header
 from demur.datasets.file_finder import FolderSearch, PathFinder
-from demur.datasets.headings import Columns, place_of, quoted
+from demur.datasets.headings import Columns, heading_key, place_of, quoted
 from demur.datasets.likely_mistakes import unused_column_warnings
 from demur.datasets.one_hot import class_columns, marked_class
+from demur.datasets.stated_groups import with_stated_groups
+from demur.datasets.suspected_groups import check_column
 from demur.datasets.table_files import Nested, read_cells
 from demur.progress import SILENT, Progress
 from demur.schema.errors import DatasetError
@@ -21,6 +24,8 @@ def read_table(
 ) -> list[Example]:
     """Return the rows in order. Paths count from the file's folder, or are sought in `images`."""
     header, rows = table = read_cells(file, roles_in=columns.count_needed)
+    if is_export := is_export_header(header):  # The options are about the user's own tables.
+        columns, images = Columns(other=columns.other, sites=columns.sites), None
     places = columns.places(header)
     if "path" not in places:
         raise columns.missing([role for role in ("path", "label") if role not in places], header)
@@ -28,7 +33,9 @@ def read_table(
         raise columns.missing(["group"], header)
     if "group" in places and not (columns.group or any(table.column(places["group"]))):
         del places["group"]  # A template's column that nobody filled in.
-    others = {name: place_of(header, name) for name in columns.other}
+    keys = set(map(heading_key, header))
+    stand_ins = {n: "source" for n in columns.sites if is_export and heading_key(n) not in keys}
+    others = {n: place_of(header, stand_ins.get(n, n)) for n in (*columns.other, *columns.sites)}
     taken = {*places.values(), *others.values()}
     classes = [] if "label" in places else class_columns(table, columns, taken=taken)
     root = images or file.parent
@@ -49,14 +56,15 @@ def read_table(
             problems.append(f"line {line}: {error}")
         else:
             more = {heading: cells[place] for heading, place in others.items()}
-            examples.append(Example(name, root / name, values["label"], values.get("group"), more))
+            label, group = values["label"], values.get("group")
+            examples.append(Example(name, root / name, label, group, more, is_exported=is_export))
     # Labels such as a and A may be two classes, and group ids such as 01 and 1 two groups.
     labels = (example.label for example in examples if not re.fullmatch(r"\D", example.label))
-    problems += _respellings("labels", labels, loosely)
-    problems += _respellings("groups", (example.group or "" for example in examples), _id_key)
+    problems += respellings("labels", labels, loosely)
+    problems += respellings("groups", (example.group or "" for example in examples), _id_key)
     for name in others:
         cells = [example.values[name] for example in examples]
-        problems += _respellings(f"{name} values", cells, visibly)
+        problems += respellings(f"{name} values", cells, visibly)
     if problems:
         raise one_error(f"Fix or remove these rows of {str(file)!r}:", problems)
     if not examples:
@@ -64,8 +72,13 @@ def read_table(
     if classes:
         progress.note(f"The classes are the columns of 0 and 1: {some_of(class_names(examples))}.")
     unused = {name: table.column(i) for i, name in enumerate(header) if i not in {*taken, *classes}}
-    for warning in unused_column_warnings(unused, examples):
+    for warning in unused_column_warnings(unused):
         progress.warn(warning)
+    examples = with_stated_groups(examples)
+    if not (columns.independent or is_export):
+        for name, cells in (unused | {n: table.column(others[n]) for n in columns.other}).items():
+            if name not in columns.sites:
+                check_column(name, cells, examples)
     return examples
 
 
@@ -101,7 +114,7 @@ def _id_key(name: str) -> str:
     return re.sub(r"^(\d+)\.0$", r"\1", visibly(name))  # pandas writes 7 as 7.0 beside a gap.
 
 
-def _respellings(what: str, names: Iterable[str], key: Callable[[str], str]) -> list[str]:
+def respellings(what: str, names: Iterable[str], key: Callable[[str], str]) -> list[str]:
     spellings = defaultdict(set)
     for name in set(names):
         spellings[key(name)].add(name)

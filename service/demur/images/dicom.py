@@ -34,12 +34,24 @@ _GREY = ("MONOCHROME1", "MONOCHROME2")
 _COLOUR = ("RGB", "YBR_FULL", "YBR_FULL_422", "YBR_ICT", "YBR_RCT")
 
 
-def open_dicom(data: bytes, *, frame: int | None, max_pixels: int) -> OpenedImage:
+def read_ids(data: bytes) -> dict[str, str]:
+    """The file's patient, study and series. Each is empty if it is not stated."""
+    tags = {"patient": "PatientID", "study": "StudyInstanceUID", "series": "SeriesInstanceUID"}
+    with _tags_withheld():
+        dataset = _parse(data)
+        return {kind: str(dataset.get(tag) or "").strip() for kind, tag in tags.items()}
+
+
+def _parse(data: bytes) -> Dataset:
     # pydicom would inflate it, with no limit, before we could see the image's size.
     if uid.DeflatedExplicitVRLittleEndian.encode() in data:
         raise UnsupportedImageError(f"Deflated DICOM is not supported. {UNCOMPRESS}")
+    return pydicom.dcmread(io.BytesIO(data))
+
+
+def open_dicom(data: bytes, *, frame: int | None, max_pixels: int) -> OpenedImage:
     with _tags_withheld():
-        dataset = pydicom.dcmread(io.BytesIO(data))
+        dataset = _parse(data)
         if not any(f"{kind}PixelData" in dataset for kind in ("", "Float", "DoubleFloat")):
             raise ImageError(
                 "The DICOM file holds no image: it is a report or an index, or is cut short. "

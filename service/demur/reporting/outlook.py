@@ -12,9 +12,11 @@ from demur.schema.manifest import Policy
 from demur.text import percent
 
 
-def outlook(policy: Policy, data: LabelledImages) -> tuple[Section, list[str]]:
+def outlook(
+    policy: Policy, data: LabelledImages, *, new_gates: bool = True
+) -> tuple[Section, list[str]]:
     """The table for the calibration split `data`, and its warnings."""
-    asked, rows = list(needs(policy, data)), []
+    asked, rows = list(needs(policy, data, new_gates=new_gates)), []
     for need in asked:
         is_risk = need.bound.name == "errors" and not need.series and need.stratum is None
         for level in risks_to_certify(policy) if is_risk else [need.level]:

@@ -4,9 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from demur.bundle.contents import Bundle
+from demur.certify.split_choice import further_units
+from demur.datasets.splits import Splits
 from demur.reporting import bundle_tables, rule_tables
 from demur.reporting.bundle_tables import Section, Table
-from demur.schema.manifest import Precision, Tuning
+from demur.reporting.outcome import outcome
+from demur.schema.manifest import Policy, Precision, Tuning
 from demur.schema.model_info import AnyInfo
 
 _NO_TABLE = Table([], [])
@@ -18,12 +21,19 @@ def model(info: AnyInfo, body: Iterable[Section], *, card: Path) -> list[Section
 
 
 def written(bundle: Bundle, out: object) -> list[Section]:
-    manifest = bundle.manifest
-    served, policy = bundle_tables.served_on_cpu(manifest), manifest.policy
-    calibration = manifest.graphs[served].calibration
-    claim = "\n\n".join(rule_tables.all_claims(policy, calibration).values())
-    graphs = (section for each in manifest.graphs for section in _certificates(bundle, each))
-    return [*graphs, Section(f"Wrote {out}", _NO_TABLE, claim)]
+    """The figures of the graph that a CPU serves, and then the result. The card has the rest."""
+    served, policy = bundle_tables.served_on_cpu(bundle.manifest), bundle.manifest.policy
+    tables = [each._replace(note="") for each in _certificates(bundle, served) if each.table.rows]
+    return [*tables, outcome(policy, bundle.manifest.graphs[served].calibration, str(out))]
+
+
+def too_few(policy: Policy, splits: Splits, *, new_gates: bool) -> Section:
+    """In place of `written`, where not even a flawless model could be certified."""
+    units, kind = len(set(splits.data.units)), splits.data.unit
+    title = f"Not certified, and nothing is written: {units:,} {kind}s are too few for any claim."
+    more = further_units(policy, splits, new_gates=new_gates)
+    step = f"Next: label {more} {kind}s, at random, and run this again."
+    return Section(title, _NO_TABLE, step)
 
 
 def tuned(tuning: Tuning, figures: Mapping[str, float], *, images: int) -> Section:

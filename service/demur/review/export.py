@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from sqlalchemy import Connection, Row, func, select
 
-from demur.certify.guards import SELECTED_PREFIX
+from demur.datasets.exports import SELECTED_PREFIX
 from demur.datasets.folders import is_class_folder_name
 from demur.datasets.headings import heading_key
 from demur.images.formats import format_of

@@ -56,6 +56,11 @@ def _as_shape(size: Any) -> tuple[int, int]:
 
 StrPath: TypeAlias = Annotated[str | os.PathLike[str], BeforeValidator(_as_path)]
 Paths = Annotated[Sequence[StrPath], BeforeValidator(_as_list)]
+OneOrMorePaths = Annotated[
+    Sequence[StrPath] | StrPath,
+    Field(min_length=1),
+    BeforeValidator(lambda x: [x] if isinstance(x, str | os.PathLike) else _as_list(x)),
+]
 Names = Annotated[Sequence[str], BeforeValidator(lambda x: [composed(str(n)) for n in _as_list(x)])]
 OrderedNames = Annotated[Names, BeforeValidator(_in_order)]
 Numbers = Annotated[Sequence[float], BeforeValidator(_as_list)]

@@ -1,19 +1,28 @@
 """`demur.calibrate`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
 from demur.bundle.seen import Seen
 from demur.bundle.store import check_destination
 from demur.certify import recalibration
-from demur.certify.guards import refuse_known_outliers, refuse_seen, selection_bias, warn_of_reuse
+from demur.certify.guards import (
+    refuse_known_outliers,
+    refuse_seen,
+    refuse_selected,
+    unchecked_groups,
+    warn_of_reuse,
+)
+from demur.certify.split_choice import can_certify_anything
 from demur.datasets import with_other
 from demur.datasets.loading import UNLABELLED, load_images, read_unlabelled
 from demur.inference.classifier import Classifier
 from demur.inference.graph_choice import RuntimeChoice
 from demur.loading.opening import open_model
 from demur.progress import Progress, WarningRecorder
-from demur.schema.errors import DatasetError, UsageError
+from demur.reporting import summaries
+from demur.schema.errors import UsageError
 from demur.schema.manifest import Manifest, Policy
 from demur.workflows.arguments import Seed, StrPath, checked
 from demur.workflows.options import CertifyOptions
@@ -30,6 +39,7 @@ def calibrate(
     out: StrPath,
     retune: bool = False,
     outliers: StrPath | None = None,
+    dry_run: bool = False,
     seed: Seed = 0,
     overwrite: bool = False,
     progress: Progress | None = None,
@@ -39,12 +49,13 @@ def calibrate(
 
     The images must be a random sample of what the model will see. Label those of no class
     `other`. The policy stays as it was, except for what is named. If the risk cannot be
-    certified, the bundle is still written.
+    certified, the bundle is still written, unless the images are too few to certify anything.
     """
     progress = WarningRecorder(progress)
     if outliers and not retune:
         raise UsageError("--outliers is only used to tune. Add --retune, or drop it.")
-    check_destination(Path(out), overwrite=overwrite)
+    if not dry_run:
+        check_destination(Path(out), overwrite=overwrite)
     # New probes are about to be recorded, so this machine must first reproduce the old ones.
     task = open_model(model, RuntimeChoice(device="cpu", precision="float32"))
     bundle = task.require(Classifier).bundle
@@ -53,20 +64,27 @@ def calibrate(
     examples, _, policy = read_with_policy(
         data, options, progress, choose_classes=lambda _: old.classes, previous=old.policy
     )
-    if bias := selection_bias(example.name for example in examples):
-        raise DatasetError(bias)
+    refuse_selected(example.name for example in examples)
     foreign = None
     if outliers:
         foreign = load_images(read_unlabelled(outliers), UNLABELLED, old.preprocessing, progress)
     labelled = load_images(examples, with_other(old.classes), old.preprocessing, progress)
-    refuse_seen(Seen.of(bundle), labelled, model=task.info.name)
+    refuse_seen(seen := Seen.of(bundle), labelled, model=task.info.name)
+    if doubt := unchecked_groups(seen, task.info.name):
+        progress.warn(doubt)
     if retune:
-        warn_of_reuse(Seen.of(bundle), labelled, progress, model=task.info.name)
+        warn_of_reuse(seen, labelled, progress, model=task.info.name)
     if foreign:
         refuse_known_outliers(foreign, labelled)
 
     splits = recalibration.split(labelled, retune=retune, seed=seed)
-    show_outlook(policy, splits.calibration, progress)
+    show_outlook(policy, splits.calibration, progress, new_gates=retune)
+    stopped = BuildResult(splits=splits.sizes, warnings=progress.warnings)
+    if dry_run:
+        return stopped
+    if not can_certify_anything(policy, splits.calibration, new_gates=retune):
+        summary = summaries.too_few(policy, splits, new_gates=retune)
+        return replace(stopped, certified=False, summary=[summary])
     progress.note(f"Calibrating on {len(splits.calibration):,} images.")
     if retune:
         renewed = recalibration.retune(

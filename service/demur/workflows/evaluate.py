@@ -8,7 +8,7 @@ from typing import Annotated, Unpack
 from pydantic import Field
 
 from demur.bundle.seen import Seen
-from demur.certify.guards import refuse_seen, selection_bias, without_repeats
+from demur.certify.guards import refuse_seen, selection_bias, unchecked_groups, without_repeats
 from demur.datasets import Example, label_indices, with_other
 from demur.datasets.loading import UNLABELLED, load_images, read_unlabelled
 from demur.evaluation.assessment import assess, compare, findings
@@ -19,7 +19,7 @@ from demur.evaluation.subgroups import divide
 from demur.inference.classifier import Classifier
 from demur.inference.graph_choice import RuntimeChoice
 from demur.loading.opening import open_model
-from demur.progress import SILENT, Progress
+from demur.progress import SILENT, Progress, WarningRecorder
 from demur.reporting.html.page import write_report
 from demur.reporting.html.report_data import ReportData
 from demur.schema.errors import DatasetError, DemurError, UsageError
@@ -90,7 +90,8 @@ def evaluate(
     models = [each for each in (new, old) if each]
     sites = {column: each.info.name for each in models if (column := _site_column(each))}
     classes = with_other(new.info.classes)
-    read = partial(read_examples, data, options, progress, parts=["test"])
+    recorder = WarningRecorder(progress)
+    read = partial(read_examples, data, options, recorder, parts=["test"])
     examples = _with_sites(read, by or (), sites)
     if bias := selection_bias(each.name for each in examples):
         progress.warn(bias)
@@ -101,6 +102,8 @@ def evaluate(
         if each.info.series and examples[0].group is not None:
             check_series(each.policy, examples)
         label_indices(examples, with_other(each.info.classes))
+        if doubt := unchecked_groups(Seen.of(each.bundle), each.info.name):
+            progress.warn(doubt)
     for column in by:
         divide(column, [each.values[column] for each in examples], binned=column not in sites)
     if prevalence:
@@ -108,9 +111,10 @@ def evaluate(
         complete_mix(prevalence, classes=classes, labels=label_indices(examples, classes))
 
     def run(classifier: Classifier, chosen: Sequence[Example], names: Sequence[str]) -> ModelRun:
-        loaded = load_images(chosen, names, classifier.info.preprocessing, progress)
+        told = recorder if classifier is new and chosen is examples else progress
+        loaded = load_images(chosen, names, classifier.info.preprocessing, told)
         seen, name = Seen.of(classifier.bundle), classifier.info.name
-        kept = without_repeats(seen, loaded, progress, model=name, keep_seen=allow_seen)
+        kept = without_repeats(seen, loaded, told, model=name, keep_seen=allow_seen)
         if not allow_seen:
             fix = "Use other images, or pass --allow-seen for figures that flatter it."
             refuse_seen(seen, kept, model=name, fix=fix)
@@ -142,7 +146,7 @@ def _with_sites(
 ) -> list[Example]:
     """Read the columns `by`, and the site columns, which `sites` maps to their models' names."""
     try:
-        return read(other_columns=[*by, *sites])
+        return read(other_columns=by, sites=[*sites])
     except (DatasetError, UsageError) as error:
         if not sites:
             raise

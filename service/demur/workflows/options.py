@@ -34,6 +34,10 @@ class DataOptions(TypedDict, total=False):
         str | None, Option("The CSV column with the labels, or A,B,C for a 0/1 column a class.")
     ]
     group_column: Annotated[str | None, Option("The CSV column with the patient, slide or track.")]
+    independent: Annotated[
+        bool,
+        Option("The images are independent, though names or a column suggest groups.", False),
+    ]
 
 
 class PolicyOptions(TypedDict, total=False):

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from demur.datasets import Example
+from demur.datasets.headings import names_a_person
 from demur.schema.errors import DatasetError, UsageError
 from demur.schema.manifest import BY_LABEL, Policy
 from demur.text import some_of
@@ -74,6 +75,11 @@ def _sites(examples: Sequence[Example], column: str) -> tuple[str, ...]:
         raise DatasetError(
             f"--strata needs a column with 1 to {_MAX_SITES} different values, such as the "
             f"site, and {column!r} has {len(names):,}."
+        )
+    if names_a_person(column) or all(each.values[column] == each.group for each in examples):
+        raise UsageError(
+            f"{column!r} names patients or groups, and the bundle would show their ids to anyone. "
+            "Give --strata a column such as the site."
         )
     return tuple(names)
 

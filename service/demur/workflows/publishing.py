@@ -9,21 +9,21 @@ from demur.bundle.contents import AnyBundle, Bundle
 from demur.bundle.interrupts import uninterrupted
 from demur.bundle.store import write_bundle
 from demur.certify.gate_check import strict_gates
-from demur.certify.guards import selection_bias
 from demur.datasets.labelled import LabelledImages
 from demur.datasets.splits import Splits
 from demur.policy.rules import is_certified
 from demur.progress import Progress, WarningRecorder
-from demur.reporting import bundle_tables, rule_tables, summaries
+from demur.reporting import bundle_tables, summaries
 from demur.reporting.bundle_tables import Section
 from demur.reporting.card import model_card
 from demur.reporting.html.page import write_report
 from demur.reporting.html.report_data import ReportData
+from demur.reporting.outcome import failures
 from demur.reporting.outlook import outlook
 from demur.runtimes import Runtime
 from demur.schema.certificates import Certificate
 from demur.schema.manifest import Policy, Precision
-from demur.text import csv_writer, percent
+from demur.text import csv_writer
 from demur.workflows.arguments import StrPath
 
 _REPORT = ".report.html"
@@ -56,11 +56,13 @@ def beside(out: StrPath, suffix: str) -> Path:
     return folder.with_name(folder.name + suffix)
 
 
-def show_outlook(policy: Policy, calibration: LabelledImages, progress: Progress) -> None:
+def show_outlook(
+    policy: Policy, calibration: LabelledImages, progress: Progress, *, new_gates: bool = True
+) -> None:
     """Say which risks the calibration split is large enough to certify."""
-    section, warnings = outlook(policy, calibration)
+    section, warnings = outlook(policy, calibration, new_gates=new_gates)
     progress.table(section.title, *section.table, section.note)
-    for warning in filter(None, [*warnings, selection_bias(calibration.names)]):
+    for warning in warnings:
         progress.warn(warning)
 
 
@@ -75,31 +77,26 @@ def publish(
     cached: Mapping[Precision, Runtime] | None = None,
 ) -> BuildResult:
     """Write the bundle, its splits and its report. `seed` is the one that it was certified with."""
+    provenance = {**bundle.manifest.provenance, "left_out": {**progress.left_out}}
+    manifest = bundle.manifest.model_copy(update={"provenance": provenance})
+    bundle = Bundle(manifest, bundle.files, bundle.groups)
     listing = [["path", "label", "group", "split"], *splits.listing()]
     folder = write_model(bundle.with_card(model_card(bundle)), listing, out, overwrite=overwrite)
     report = _write_report(bundle, folder, splits.calibration, seed, progress, cached)
     policy, served = bundle.manifest.policy, bundle_tables.served_on_cpu(bundle.manifest)
-    risk, calibration = policy.risk, bundle.manifest.graphs[served].calibration
-    doubts = strict_gates(bundle, served), *rule_tables.warnings(policy, calibration)
-    for warning in filter(None, doubts):
-        progress.warn(warning)
-    certificates = [
-        *map(Certificate.of, calibration.certified("label", series=bool(policy.series)))
-    ]
-    if not (certified := is_certified(policy, calibration)):
-        lowest = f"ask for --risk {certificates[0].risk:g}, or " if certificates else ""
-        progress.warn(
-            f"{percent(risk)} is not certified. To get answers, {lowest}mend the cause that the "
-            "model card gives, and run demur calibrate on a new sample. Do not try seeds until "
-            "one passes: that voids the claim."
-        )
+    calibration = bundle.manifest.graphs[served].calibration
+    if doubt := strict_gates(bundle, served):
+        progress.warn(doubt)
+    for failure in failures(policy, calibration):
+        progress.fall_short(failure)
+    claims = calibration.certified("label", series=bool(policy.series))
     return BuildResult(
         splits=splits.sizes,
         warnings=progress.warnings,
         folder=folder,
         version=bundle.version(served),
-        certified=certified,
-        certificates=certificates,
+        certified=is_certified(policy, calibration),
+        certificates=[*map(Certificate.of, claims)],
         report=report,
         summary=summaries.written(bundle, out),
     )

@@ -11,13 +11,15 @@ import numpy as np
 from pydantic import InstanceOf
 
 from demur.bundle.store import check_destination
+from demur.certify.guards import refuse_selected
+from demur.certify.split_choice import choose_split, possible_splits
 from demur.datasets import Example, with_other
 from demur.datasets.loading import load_images
 from demur.datasets.splits import Splits
 from demur.progress import Progress, WarningRecorder
 from demur.reporting.bundle_tables import NEW_DATA, null_fields
 from demur.schema.errors import DatasetError, UsageError
-from demur.schema.manifest import Manifest, Preprocessing
+from demur.schema.manifest import Manifest, Policy, Preprocessing
 from demur.scores.appearance import APPEARANCE
 from demur.workflows.arguments import Seed, Shape, StrPath, checked, require_torch
 from demur.workflows.options import WrapOptions
@@ -30,7 +32,7 @@ from demur.wrapping.diagnosis import check_accuracy
 from demur.wrapping.onnx_file import supply_onnx
 from demur.wrapping.wrapped_model import ModelDescription, SuppliedModel, WrappedModel
 
-_SHARES = {"plugin": 20, "tune": 20, "calibration": 60}
+_CHOICES = [{"plugin": n, "tune": n, "calibration": 100 - 2 * n} for n in (20, 15, 10)]
 _MIN_IMAGES = 8
 
 
@@ -60,13 +62,16 @@ def wrap(
     form = InputForm(mean=mean, std=std, layout=options["layout"], channels=options["channels"])
     choose = partial(choose_classes, options["classes"], supplied.classes, progress=progress)
     examples, classes, policy = read_with_policy(data, options, progress, choose_classes=choose)
+    refuse_selected(example.name for example in examples)
     check_destination(Path(out), overwrite=overwrite)
     shape = cast("tuple[int, int]", size)
     declared = ModelDescription(classes=classes, shape=shape, form=form, output=options["output"])
     _compare_flags(supplied, form, progress)
     model, preprocessing = supplied.open(declared), declared.preprocessing(options["fit"])
     progress.warn(NEW_DATA)
-    splits = read_splits(model, declared, examples, preprocessing, seed=seed, progress=progress)
+    splits = read_splits(
+        model, declared, examples, preprocessing, policy, seed=seed, progress=progress
+    )
     show_outlook(policy, splits.calibration, progress)
 
     progress.note(f"Fitting on {len(splits.plugin):,} images")
@@ -82,15 +87,21 @@ def read_splits(
     declared: ModelDescription,
     examples: Sequence[Example],
     preprocessing: Preprocessing,
+    policy: Policy | None = None,
     *,
     seed: int,
     progress: Progress,
 ) -> Splits:
-    """Decode and split the images, and check that the model can classify them."""
+    """Decode and split the images, and check that the model can classify them.
+
+    Without a `policy`, the calibration split holds every image that any policy would put there.
+    """
     data = load_images(examples, with_other(declared.classes), preprocessing, progress)
     fix = f"Each split needs {_MIN_IMAGES} images, and a certificate hundreds. Add data."
-    splits = Splits.draw(
-        data, _SHARES, seed=seed, least=dict.fromkeys(_SHARES, _MIN_IMAGES), fix=fix
+    least = dict.fromkeys(_CHOICES[0], _MIN_IMAGES)
+    draw = partial(Splits.draw, data, seed=seed, least=least, fix=fix)
+    _, splits = (
+        choose_split(policy, _CHOICES, draw) if policy else [*possible_splits(_CHOICES, draw)][-1]
     )
     if (
         min(len(each.without_other(declared.classes)) for each in (splits.plugin, splits.tune))

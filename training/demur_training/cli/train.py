@@ -10,11 +10,12 @@ from demur.workflows.publishing import BuildResult
 
 @command(
     demur_training.train,
+    data="One or more: a folder of class folders, a table, a MedMNIST .npz or a review export.",
     task="upscale trains super-resolution, on any folder of images.",
     scale="With --task upscale, the factor: 2 to 8. Default: 4.",
     size="Input side, or HEIGHTxWIDTH. Default: 56, or the backbone's.",
     epochs="Passes over the train split.",
-    split="Percent for train, plug-in, tune and calibration.",
+    split="Percent for train, plug-in, tune and calibration. Default: one that can certify.",
     window="The 16-bit values that become black and white.",
     about="A Markdown file for the top of the model card.",
     torchscript="Export TorchScript as well as ONNX.",

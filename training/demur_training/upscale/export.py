@@ -52,7 +52,7 @@ def export_bundle(
     files |= {
         contents.PROBES: pack_arrays({"input": {"pixels": pixels}, "float32": runtime.run(pixels)}),
         contents.SCORES: pack_arrays({"float32/calibration": {"ood": scores}}),
-        contents.SEEN: seen.pack(),
+        contents.SEEN: seen.pack()[0],
     }
     scales = MapScales(
         aleatoric=scale_around(held_out.aleatoric_mean),

@@ -10,22 +10,22 @@ from demur.progress import Progress, WarningRecorder
 from demur.schema.errors import UsageError
 from demur.schema.model_info import Device
 from demur.workflows import arguments
-from demur.workflows.arguments import Count, Numbers, Seed, Shape, StrPath
+from demur.workflows.arguments import Count, Numbers, OneOrMorePaths, Seed, Shape, StrPath
 from demur.workflows.publishing import BuildResult
-from demur_training.splits import named_shares
+from demur_training.splits import USUAL_SPLIT, named_shares
 from demur_training.workflows.options import ClassifierOptions
 
 
 @arguments.checked
 def train(
-    data: StrPath,
+    data: OneOrMorePaths,
     *,
     out: StrPath,
     task: Literal["classify", "upscale"] = "classify",
     scale: Annotated[int, Field(ge=2, le=8)] | None = None,
     size: Shape | None = None,
     epochs: Count = 20,
-    split: Numbers = (70, 4, 8, 18),
+    split: Numbers | None = None,
     window: Numbers | None = None,
     about: StrPath | None = None,
     torchscript: bool = False,
@@ -38,8 +38,9 @@ def train(
 ) -> BuildResult:
     """Train a model, certify it on held-out images, and write its bundle to `out`.
 
-    `set` lists options of the methods, such as "gem.variant=core". If the risk cannot be
-    certified, the bundle is still written. Under torchrun, the first process reports and writes.
+    `data` is one data set, or a list of several. `set` lists options of the methods, such as
+    "gem.variant=core". If the risk cannot be certified, the bundle is still written. Under
+    torchrun, the first process reports and writes.
     """
     arguments.require_torch("train")
     from demur_training.job import TrainingJob
@@ -52,7 +53,8 @@ def train(
     worker = find_worker(device)
     job = TrainingJob(
         out=Path(out),
-        shares=named_shares(split),
+        shares=named_shares(USUAL_SPLIT if split is None else split),
+        may_change_shares=split is None,
         window=(window[0], window[1]) if window else None,
         about=_read_about(Path(about)) if about else None,
         shape=cast("tuple[int, int] | None", size),
@@ -67,7 +69,10 @@ def train(
     with torch_for_training():
         if task == "upscale":
             arguments.refuse_classifier_options(**arguments.changed(options, ClassifierOptions))
-            return train_upscaler(job, Path(data), scale=scale)
+            folder, *others = cast("list[str]", data)
+            if others:
+                raise UsageError("--task upscale takes one folder. Put the images in one.")
+            return train_upscaler(job, Path(folder), scale=scale)
         if scale:
             raise UsageError("--scale is for super-resolution. Add --task upscale.")
         return train_classifier(job, data, options)

@@ -1,8 +1,9 @@
 """The steps of training a classifier."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,9 @@ from pydantic import JsonValue
 
 from demur.certify.assembly import certify_draft
 from demur.certify.guards import refuse_known_outliers
+from demur.certify.split_choice import Shares, choose_split
+from demur.datasets import class_names, with_other
+from demur.datasets.exports import is_selected
 from demur.datasets.loading import UNLABELLED, load_images, read_unlabelled
 from demur.datasets.splits import Splits
 from demur.encoders.cache import default_cache
@@ -17,8 +21,8 @@ from demur.evaluation.metrics import accuracy, balanced_accuracy
 from demur.progress import Progress
 from demur.reporting import summaries
 from demur.schema.errors import DatasetError, UsageError
-from demur.schema.manifest import Preprocessing
-from demur.workflows.arguments import StrPath
+from demur.schema.manifest import Policy, Preprocessing
+from demur.workflows.arguments import OneOrMorePaths
 from demur.workflows.options import BackboneOptions
 from demur.workflows.publishing import BuildResult, publish, show_outlook
 from demur.workflows.reading import read_with_policy
@@ -30,7 +34,7 @@ from demur_training.loop.run import Run
 from demur_training.methods.options import parse_options, resolve_methods
 from demur_training.model.pretrained import load_pretrained, usual_side
 from demur_training.recipe import SMALL, Recipe
-from demur_training.splits import draw_splits
+from demur_training.splits import draw_splits, flag_for, unused, wider_shares
 from demur_training.workflows.draft import export_draft, tune_graphs
 from demur_training.workflows.options import ClassifierOptions
 
@@ -39,7 +43,7 @@ _SMALL_SIDE = 56
 
 
 def train_classifier(
-    job: TrainingJob, data_path: StrPath, options: ClassifierOptions
+    job: TrainingJob, data_path: OneOrMorePaths, options: ClassifierOptions
 ) -> BuildResult:
     progress, dry_run, tune_only = job.progress, options["dry_run"], options["tune_only"]
     _check_backbone(options, processes=job.worker.processes)
@@ -54,6 +58,11 @@ def train_classifier(
         parts=("train", "val"),
         exclude=options["exclude"] or (),
     )
+    if all(is_selected(each.name) for each in examples):
+        raise DatasetError(
+            "These are all referred cases, which can train a model but cannot tune or certify it. "
+            "Name a random sample too, such as the first data set: demur train DATA EXPORT."
+        )
     if options["backbone"] == SMALL and isinstance(first := examples[0].image, np.ndarray):
         side = min(side, len(first))  # Enlarging small arrays would add nothing.
     height, width = job.shape or (side, side)
@@ -64,8 +73,10 @@ def train_classifier(
     # Before the images, so that a wrong name, size or file is found at once.
     backbone = load_pretrained(recipe) if recipe.pretrained and not dry_run else None
     cache_dir = None if dry_run else job.checkpoint.parent
-    data = load_images(examples, classes, preprocessing, progress, cache_dir=cache_dir)
-    splits = draw_splits(data, job.shares, seed=job.seed, long_tail=long_tail)
+    labelled = with_other(classes) if class_names(examples) != classes else classes
+    data = load_images(examples, labelled, preprocessing, progress, cache_dir=cache_dir)
+    draw = partial(draw_splits, data, seed=job.seed, long_tail=long_tail, classes=classes)
+    splits = _choose_split(job, policy, draw)
     foreign = None
     if options["outliers"]:
         found = read_unlabelled(options["outliers"])
@@ -167,6 +178,19 @@ def _recipe(job: TrainingJob, options: ClassifierOptions, shape: tuple[int, int]
         augment=options["augment"],
         seed=job.seed,
     )
+
+
+def _choose_split(job: TrainingJob, policy: Policy, draw: Callable[[Shares], Splits]) -> Splits:
+    wider = wider_shares(job.shares) if job.may_change_shares else []
+    shares, splits = choose_split(policy, [job.shares, *wider], draw)
+    if shares != job.shares:
+        job.progress.note(f"Using {flag_for(shares)}, since the usual split calibrates on too few.")
+    if referred := sum(map(is_selected, splits.train.names)):
+        job.progress.note(f"{referred:,} referred cases are in the train split, and in no other.")
+    for what, count in unused(splits).items():
+        job.progress.note(f"Left out {count:,} {what}.")
+        job.progress.leave_out(what, count)
+    return splits
 
 
 def _show_splits(splits: Splits, progress: Progress) -> None:

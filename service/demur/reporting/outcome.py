@@ -1,0 +1,78 @@
+"""The last lines of a job that certifies: the result, each failure once, and the next step."""
+
+import shlex
+
+from demur.policy.rules import is_certified
+from demur.reporting import rule_tables
+from demur.reporting.bundle_tables import Section, Table
+from demur.schema.certificates import Certificate
+from demur.schema.manifest import Calibration, Policy, RuleName
+from demur.text import percent, some_of
+
+_REASONS_SHOWN = 3
+_KINDS: dict[RuleName, str] = {"label": "Labels", "triage": "Triage"}
+
+
+def outcome(policy: Policy, calibration: Calibration, out: str) -> Section:
+    """`calibration` is that of the graph that a CPU serves, and `out` names the bundle."""
+    series = bool(policy.series)
+    if served := calibration.in_force("label", policy.risk, series=series):
+        certificate = Certificate.of(served)
+        title = f"Certified at {percent(certificate.risk)}: {out} answers {_share(certificate)}."
+    elif is_certified(policy, calibration):
+        title = f"Certified for triage alone: {out} gives a series no label."
+    else:
+        what = "gives a series no label" if series else "refers every image"
+        title = f"Not certified at {percent(policy.risk)}: {out} {what}."
+    claims = [
+        f"{_KINDS[rule]}{' of series' * of_series}. {words}"
+        for of_series in (True, False)
+        for rule in _KINDS
+        if (
+            words := rule_tables.claim(
+                calibration.in_force(rule, policy.risk, series=of_series), policy
+            )
+        )
+    ]
+    lines = [*failures(policy, calibration), *claims, _next_step(policy, calibration, out)]
+    return Section(title, Table([], []), "\n\n".join(lines))
+
+
+def failures(policy: Policy, calibration: Calibration) -> list[str]:
+    """What was asked for and is not certified, with why."""
+    asked, risk = ("label", bool(policy.series), policy.risk), percent(policy.risk)
+    why = [e for e in calibration.shortfalls if (e.rule, e.series, e.risk) == asked]
+    why = [] if is_certified(policy, calibration) else why
+    found = [
+        f"{risk} is not certified{f' in {each.stratum}' * bool(each.stratum)}. {each.reason}"
+        for each in why[:_REASONS_SHOWN]
+    ]
+    if rest := [each.stratum or "" for each in why[_REASONS_SHOWN:]]:
+        found.append(f"Nor is it in {some_of(rest)}. The model card says why.")
+    return [*found, *rule_tables.warnings(policy, calibration)]
+
+
+def _share(certificate: Certificate) -> str:
+    units = "series" if certificate.mean_frames else f"{certificate.unit}s"
+    return f"{certificate.accept_rate:.0%} of the {certificate.units:,} calibration {units}"
+
+
+def _next_step(policy: Policy, calibration: Calibration, out: str) -> str:
+    model = shlex.quote(out)
+    if is_certified(policy, calibration):
+        return (
+            f"Next: check it on images that it has not met, with demur evaluate {model} DATA "
+            f"--report report.html. Then run demur serve {model}."
+        )
+    again = (
+        f"mend the cause above, and run demur calibrate {model} DATA --out NEW on a new random "
+        "sample. Do not try seeds until one passes: that voids the claim."
+    )
+    if not (looser := calibration.certified("label", series=bool(policy.series))):
+        return f"Next: {again}"
+    lowest = Certificate.of(looser[0])
+    return (
+        f"Next: {percent(lowest.risk)} is certified, and answers {_share(lowest)}. Ask for it with "
+        f"--risk {lowest.risk:g}, or ?risk={lowest.risk:g} in a request. For "
+        f"{percent(policy.risk)}, {again}"
+    )
