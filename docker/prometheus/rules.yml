@@ -14,6 +14,20 @@ groups:
           sum by (model, version, source) (increase(demur_ood_p_value_bucket{le="0.05"}[1d]))
             / (sum by (model, version, source) (increase(demur_ood_p_value_count[1d])) >= 500)
 
+      - record: demur:guessed:share
+        expr: |
+          sum by (model, version, source, class) (increase(demur_predictions_total[10m]))
+            / ignoring (class) group_left ()
+              (sum by (model, version, source) (increase(demur_predictions_total[10m])) >= 500)
+          or
+          sum by (model, version, source, class) (increase(demur_predictions_total[1h]))
+            / ignoring (class) group_left ()
+              (sum by (model, version, source) (increase(demur_predictions_total[1h])) >= 500)
+          or
+          sum by (model, version, source, class) (increase(demur_predictions_total[1d]))
+            / ignoring (class) group_left ()
+              (sum by (model, version, source) (increase(demur_predictions_total[1d])) >= 500)
+
       - record: demur:accepted:share
         expr: |
           sum by (model, version, source) (increase(demur_decisions_total{action="accept"}[10m]))
@@ -53,6 +67,29 @@ groups:
         annotations:
           summary: "The input of {{ $labels.model }} has drifted, so its certificate does not apply."
           runbook: docs/runbook.md#demurdrift
+
+      - alert: DemurClassMix
+        expr: |
+          count by (model, version, source) (
+            (
+              demur:guessed:share - max by (model, version, source, class) (demur_class_share_high)
+              or
+              demur:guessed:share - on (model, version, class) group_left
+                max by (model, version, class) (demur_class_share_high{source=""})
+            ) > 0
+            or
+            (
+              demur:guessed:share - max by (model, version, source, class) (demur_class_share_low)
+              or
+              demur:guessed:share - on (model, version, class) group_left
+                max by (model, version, class) (demur_class_share_low{source=""})
+            ) < 0
+          )
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The class mix of {{ $labels.model }} is not the one that it was certified for."
+          runbook: docs/runbook.md#demurclassmix
 
       - alert: DemurAcceptRate
         expr: |

@@ -45,6 +45,32 @@ tests:
       - { expr: *firing, eval_time: 495m }
       - { expr: *firing, eval_time: 510m, exp_samples: *drift }
 
+  - name: a class that grows or vanishes is a new mix, unless that is its site's own
+    interval: 1m
+    input_series:
+      - *up
+      - { series: 'demur_class_share_low{model="m",version="1",class="a"}', values: 0.2x60 }
+      - { series: 'demur_class_share_high{model="m",version="1",class="a"}', values: 0.6x60 }
+      - { series: 'demur_class_share_low{model="m",version="1",class="a",source="odd"}', values: 0.7x60 }
+      - { series: 'demur_class_share_high{model="m",version="1",class="a",source="odd"}', values: 1x60 }
+      - { series: 'demur_predictions_total{model="m",version="1",class="a",source="usual"}', values: 0+40x60 }
+      - { series: 'demur_predictions_total{model="m",version="1",class="b",source="usual"}', values: 0+60x60 }
+      - { series: 'demur_predictions_total{model="m",version="1",class="a",source="odd"}', values: 0+90x60 }
+      - { series: 'demur_predictions_total{model="m",version="1",class="b",source="odd"}', values: 0+10x60 }
+      - { series: 'demur_predictions_total{model="m",version="1",class="a",source="more"}', values: 0+40x30 1290+90x29 }
+      - { series: 'demur_predictions_total{model="m",version="1",class="b",source="more"}', values: 0+60x30 1810+10x29 }
+      - { series: 'demur_predictions_total{model="m",version="1",class="a",source="none"}', values: 0+40x30 1200x29 }
+      - { series: 'demur_predictions_total{model="m",version="1",class="b",source="none"}', values: 0+60x60 }
+      - { series: 'demur_predictions_total{model="m",version="1",class="a",source="few"}', values: 0+5x60 }
+      - { series: 'demur_predictions_total{model="m",version="1",class="b",source="few"}', values: 0x60 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 30m }
+      - expr: *firing
+        eval_time: 55m
+        exp_samples:
+          - { labels: '{alertname="DemurClassMix",source="more"}', value: 1 }
+          - { labels: '{alertname="DemurClassMix",source="none"}', value: 1 }
+
   - name: replicas add up, and sources stay apart
     interval: 1m
     input_series:

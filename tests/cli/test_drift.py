@@ -29,6 +29,20 @@ def test_a_mild_cast_is_drift_and_the_servers_metrics_agree(demur, tiny_bundle, 
         assert report["low_p_share"] == server.metric("demur_ood_p_value_bucket", le="0.05") / 500
 
 
+def test_a_new_class_mix_of_familiar_images_is_drift(demur, tiny_bundle, tmp_path):
+    images, labels = tiny.draw(1200, seed=8)
+    files = [tiny.encode(each) for each in (*images[labels == 0], *images[labels != 0][:100])]
+    for number, file in enumerate(files):
+        (tmp_path / f"{number}.png").write_bytes(file)
+    run = demur("drift", tiny_bundle, tmp_path)
+    assert (run.code, "Drift. The class mix is not" in run.out) == (3, True)
+    report = json.loads(demur("drift", tiny_bundle, tmp_path, "--json").out)
+    assert (report["causes"], report["low_p_share"] <= report["limit"]) == (["class_mix"], True)
+    with serve(tiny_bundle) as server:
+        limit = server.metric("demur_class_share_high", **{"class": "red"})
+    assert report["class_mix"]["red"]["high"] < limit < report["class_mix"]["red"]["now"]
+
+
 def test_too_few_images_get_figures_but_no_verdict(demur, tiny_bundle, site, tmp_path):
     (cut := tmp_path / "cut.png").write_bytes(tiny.encode(tiny.RED)[:60])
     run = demur("drift", tiny_bundle, site / "red", site / "red", cut, "--json")

@@ -5,8 +5,8 @@ from scipy.stats import betabinom
 
 import demur
 from demur.policy.conformal import p_values
-from demur.policy.drift import ALERT, LOW_P_VALUE, ONE_LOOK, WINDOW, drift_limit
-from support import tracks
+from demur.policy.drift import ALERT, LOW_P_VALUE, ONE_LOOK, WINDOW, class_limits, drift_limit
+from support import sites, tracks
 
 
 def own_p_values(size):
@@ -63,3 +63,62 @@ def test_a_bundle_knows_the_size_of_its_groups(series_bundle):
 @pytest.mark.parametrize("own", [[0.01], [0.01, 0.5]])
 def test_a_stratum_with_next_to_no_calibration_images_has_no_false_alerts(own):
     assert 0.99 < drift_limit(np.array(own), chance=ALERT) <= 1
+
+
+MIX = np.array([0.6, 0.25, 0.1, 0.04, 0.01])
+
+
+def groups(rng, count, longest, mix=MIX):
+    """Each group's guess and size. The groups of the third class are the largest."""
+    guesses = rng.choice(len(mix), count, p=mix)
+    return guesses, rng.integers(1, 1 + np.where(guesses == 2, longest, max(longest // 4, 1)))
+
+
+def share_of_alarms(*, images, longest, calibrated=400, mix=MIX, knows="sizes"):
+    rng, alarms = np.random.default_rng(0), []
+    for _ in range(150):
+        guesses, sizes = groups(rng, calibrated, longest)
+        mean = 1 if knows == "nothing" else sizes @ sizes / sizes.sum()
+        known = sizes if knows == "sizes" else np.ones(calibrated)
+        low, high = np.transpose(class_limits(guesses, known, len(MIX), group_size=mean))
+        for _ in range(4):
+            traffic = np.repeat(*groups(rng, images, longest, mix))[:images]
+            shares = np.bincount(traffic, minlength=len(MIX)) / images
+            alarms.append(((shares < low) | (shares > high)).any())
+    return np.mean(alarms)
+
+
+@pytest.mark.parametrize("images", [WINDOW, 20_000])
+@pytest.mark.parametrize(
+    "world",
+    [
+        {"longest": 1},
+        {"longest": 1, "calibrated": 30},
+        {"longest": 12},
+        {"longest": 12, "knows": "the mean size"},
+    ],
+    ids=str,
+)
+def test_an_honest_class_mix_is_quiet(images, world):
+    assert share_of_alarms(images=images, **world) <= 0.005
+
+
+def test_limits_that_ignore_groups_raise_false_alarms():
+    assert share_of_alarms(images=WINDOW, longest=12, knows="nothing") > 0.5
+
+
+@pytest.mark.parametrize(
+    ("longest", "mix"), [(1, [0.35, 0.5, 0.1, 0.04, 0.01]), (12, [0.1, 0.85, 0.02, 0.02, 0.01])]
+)
+def test_a_new_class_mix_is_seen_though_the_p_values_are_as_before(longest, mix):
+    assert share_of_alarms(images=WINDOW, longest=longest, mix=mix) >= 0.95
+    low = np.random.default_rng(0).binomial(WINDOW, LOW_P_VALUE, 600) / WINDOW
+    assert np.mean(low > drift_limit(own_p_values(400))) < 0.05
+
+
+def test_a_bundle_expects_the_class_mix_of_its_images_and_not_of_its_groups(tiny_bundle, tmp_path):
+    listed = [row for place in range(30) for row in sites.rows(4, "red", group=f"r{place}")]
+    listed += [row | {"group": f"g{place}"} for place, row in enumerate(sites.rows(30, "green"))]
+    table = sites.write_table(tmp_path, listed)
+    made = demur.calibrate(tiny_bundle, table, out=tmp_path / "m", risk=0.1, critical=[])
+    assert demur.load(made.folder)._task.class_mix()["red"][0] == pytest.approx(0.8)

@@ -110,7 +110,8 @@ def calibrate_graph(
         claims = _with_image_rates(calibration, Units.of_images(every, setting, "image"), policy)
         calibration = calibration.model_copy(update={"claims": tuple(claims)})
     tuning = tuned.tuning.model_copy(update={"gates": gates})
-    return tuning, calibration, replace(drawn, probabilities=None, groups=None)
+    kept = replace(drawn, weights=every.weights[rows], probabilities=None, groups=None)
+    return tuning, calibration, kept
 
 
 def _with_image_rates(calibration: Calibration, images: Units, policy: Policy) -> Iterator[Claim]:

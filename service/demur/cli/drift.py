@@ -13,11 +13,15 @@ from demur.policy.drift import WINDOW
 from demur.schema.errors import DatasetError
 from demur.workflows import drift as workflow
 
-_VERDICTS = {
-    "quiet": "No drift. That does not confirm the certificate: only labels do. See demur audit.",
-    "drift": "Drift. These images are not like the calibration set, so the certificate does not "
-    "cover them. Undo what changed, or label a random sample and run demur calibrate.",
+_QUIET = "No drift. That does not confirm the certificate: only labels do. See demur audit."
+_CAUSES = {
+    "unfamiliar_images": "Too many of these images look unlike the calibration set.",
+    "class_mix": "The class mix is not that of the calibration set.",
 }
+_REMEDY = (
+    "The certificate does not cover these images. Undo what changed, or label a random sample and "
+    "run demur calibrate."
+)
 
 
 @command(workflow.drift)
@@ -32,12 +36,17 @@ def drift(run: Callable[[], DriftReport], as_json: Json = False) -> None:
 
 
 def _show(report: DriftReport) -> None:
-    shares = {"Accepted": report.accept_rate}
-    shares |= {f"Class {name}": share for name, share in report.class_mix.items()}
+    accepted = report.accept_rate
     rows = [
-        ["OOD p-value <= 0.05", f"{report.low_p_share:.1%}", f"at most {report.limit:.1%}"],
-        ["Flagged as foreign", f"{report.flag_rate:.1%}", ""],
-        *([name, f"{s.now:.1%}", f"{s.calibration:.1%}"] for name, s in shares.items()),
+        ["OOD p-value <= 0.05", f"{report.low_p_share:.1%}", "", f"at most {report.limit:.1%}"],
+        ["Flagged as foreign", f"{report.flag_rate:.1%}", "", ""],
+        ["Accepted", f"{accepted.now:.1%}", f"{accepted.calibration:.1%}", ""],
     ]
+    for name, each in report.class_mix.items():
+        outside = "" if each.low <= each.now <= each.high else ": outside"
+        limits = f"{each.low:.1%} to {each.high:.1%}{outside}"
+        rows.append([f"Guessed {name}", f"{each.now:.1%}", f"{each.calibration:.1%}", limits])
+    drifted = " ".join(["Drift.", *map(_CAUSES.__getitem__, report.causes), _REMEDY])
+    note = {"quiet": _QUIET, "drift": drifted}.get(report.verdict, "")
     title = f"{report.model} {report.version} on {report.images:,} images"
-    show_section(title, (["", "Now", "Expected"], rows), _VERDICTS.get(report.verdict, ""))
+    show_section(title, (["", "Now", "Calibration", "Limit"], rows), note)

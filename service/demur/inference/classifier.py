@@ -13,7 +13,8 @@ from demur.inference.scorer import Scorer
 from demur.inference.series import SeriesState
 from demur.inference.task import AnswerDict, Query, Task
 from demur.inference.terms import Terms
-from demur.schema.arrays import Floats, Pixels
+from demur.policy.drift import ONE_LOOK, class_limits, class_shares
+from demur.schema.arrays import Bools, Floats, Pixels
 from demur.schema.certificates import Certificate, TriageCertificate
 from demur.schema.errors import BundleError, InferenceError, RiskError, UsageError
 from demur.schema.manifest import BY_LABEL, Certified
@@ -125,13 +126,25 @@ class Classifier(Task):
         terms = self.terms(risk, site, series=True, usual_risk=usual_risk)
         return SeriesState(self.policy, terms, self.terms(site=site, usual_risk=risk or usual_risk))
 
+    def class_mix(
+        self, *, site: str | None = None, chance: float = ONE_LOOK
+    ) -> dict[str, tuple[float, float, float]]:
+        """Each class's share of the best guesses in calibration, and the limits of drift."""
+        table, classes, own = self._calibration_scores, self.info.classes, self._rows_of(site)
+        found = table.evidence.guess[own], 1 / table.weights[own], len(classes)
+        limits = class_limits(*found, group_size=self.graph.calibration.group_size, chance=chance)
+        shares = class_shares(*found).tolist()
+        return {name: (shares[place], *limits[place]) for place, name in enumerate(classes)}
+
     def _familiar(self, site: str | None) -> tuple[Floats, float]:
-        table = self._calibration_scores
-        assert table.evidence.ood is not None
-        # A site that is always the odd one out is certified as it is, and has not drifted.
-        has_own = table.sites is not None and site in table.sites
-        own = table.evidence.ood[table.sites == site if has_own else slice(None)]
-        return own, self.graph.calibration.group_size
+        scores = self._calibration_scores.evidence.ood
+        assert scores is not None
+        return scores[self._rows_of(site)], self.graph.calibration.group_size
+
+    def _rows_of(self, site: str | None) -> Bools | slice:
+        """A site that is always the odd one out is certified as it is, and has not drifted."""
+        sites = self._calibration_scores.sites
+        return sites == site if sites is not None and site in sites else slice(None)
 
     def answer(
         self, images: Sequence[Pixels], queries: Sequence[Query]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from pydantic import BaseModel, Field
 
@@ -11,22 +11,31 @@ from demur.inference.task import AnswerDict
 from demur.policy.drift import LOW_P_VALUE, WINDOW
 from demur.schema.errors import DatasetError, UsageError
 
+Cause: TypeAlias = Literal["unfamiliar_images", "class_mix"]
+
 
 class Shares(BaseModel):
     now: float
     calibration: float
 
 
+class ClassShares(Shares):
+    low: float
+    high: float
+    """A share outside `low` to `high` is drift."""
+
+
 class DriftReport(BaseModel):
     model: str
     version: str
     verdict: Literal["quiet", "drift", "too_few_images"]
+    causes: list[Cause]
     images: int
     low_p_share: float = Field(description="Share of images with an OOD p-value of 0.05 or less.")
     limit: float = Field(description="The highest such share that is not drift.")
     flag_rate: float = Field(description="Share of images that the OOD gate stopped.")
     accept_rate: Shares
-    class_mix: dict[str, Shares] = Field(description="Best guesses now; true labels then.")
+    class_mix: dict[str, ClassShares] = Field(description="Each class's share of the best guesses.")
 
 
 def measure_drift(
@@ -55,23 +64,25 @@ def measure_drift(
     if not (images := guesses.total()):
         raise DatasetError("None of the files could be read as an image.")
     limit = classifier.drift_limit(site=site)
-    calibrated = sum(info.class_counts.values())
+    mix = {
+        name: ClassShares(now=guesses[name] / images, calibration=usual, low=low_end, high=high_end)
+        for name, (usual, low_end, high_end) in classifier.class_mix(site=site).items()
+    }
+    causes: list[Cause] = []
+    if images >= WINDOW and low / images > limit:
+        causes.append("unfamiliar_images")
+    if images >= WINDOW and any(not each.low <= each.now <= each.high for each in mix.values()):
+        causes.append("class_mix")
     expected = certificate.expected_accept_rate if certificate else 0.0
     return DriftReport(
         model=info.name,
         version=info.version,
-        verdict="too_few_images"
-        if images < WINDOW
-        else "drift"
-        if low / images > limit
-        else "quiet",
+        verdict="too_few_images" if images < WINDOW else "drift" if causes else "quiet",
+        causes=causes,
         images=images,
         low_p_share=low / images,
         limit=limit,
         flag_rate=flagged / images,
         accept_rate=Shares(now=accepted / images, calibration=expected),
-        class_mix={
-            name: Shares(now=guesses[name] / images, calibration=count / calibrated)
-            for name, count in info.class_counts.items()
-        },
+        class_mix=mix,
     )

@@ -1,13 +1,13 @@
-"""The share of low out-of-distribution p-values above which traffic counts as drifted.
+"""The limits past which traffic counts as drifted: on low OOD p-values, and on the class mix.
 
-The p-values all come from one calibration set, whose sampling error would make a test of
-uniformity raise false alarms. The limit allows for that error.
+Both compare with one calibration set, whose sampling error would make a plain test raise false
+alarms. The limits allow for that error.
 """
 
 import numpy as np
 
 from demur.claims.binomial import beta_binomial_pmf
-from demur.schema.arrays import Floats
+from demur.schema.arrays import Bools, Floats, Ints
 
 LOW_P_VALUE = 0.05
 WINDOW = 500
@@ -28,8 +28,47 @@ def drift_limit(p_values: Floats, *, group_size: float = 1, chance: float = ONE_
     >>> drift_limit(p_values), drift_limit(p_values, chance=ALERT)
     (0.088, 0.106)
     """
-    low, units = int(np.sum(p_values <= LOW_P_VALUE)), max(round(WINDOW / group_size), 1)
-    if low == len(p_values):
+    low = int(np.sum(p_values <= LOW_P_VALUE))
+    return _highest_share(low / len(p_values), len(p_values), WINDOW / group_size, chance)
+
+
+def class_shares(guesses: Ints, sizes: Floats, classes: int) -> Floats:
+    """Each class's share of the images, from one best guess of each group and the group's size."""
+    return np.bincount(guesses, weights=sizes, minlength=classes) / sizes.sum()
+
+
+def class_limits(
+    guesses: Ints, sizes: Floats, classes: int, *, group_size: float, chance: float = ONE_LOOK
+) -> list[tuple[float, float]]:
+    """For each class, its lowest and highest share of WINDOW best guesses that is not drift.
+
+    Familiar images pass one of them with this `chance` in all. They are safe for a longer window.
+
+    >>> class_limits(np.arange(2000) % 2, np.ones(2000), 2, group_size=1)
+    [(0.412, 0.588), (0.412, 0.588)]
+    """
+    # Older bundles kept only the mean size. A share of groups then bounds the share of images.
+    slack = group_size if (sizes == 1).all() else 1
+
+    def highest(members: Bools) -> float:
+        share = float(np.average(members, weights=sizes))
+        # A class whose groups are larger than the others' varies more than the mean size implies.
+        spread = np.sum((sizes * (members - share)) ** 2) / sizes.sum()
+        alike = max(spread / max(share * (1 - share), 1e-12), sizes @ sizes / sizes.sum())
+        window = WINDOW / max(alike, group_size)
+        found = _highest_share(share, sizes.sum() / alike, window, chance / (2 * classes))
+        return 1 - (1 - found) / slack
+
+    return [
+        (round(1 - highest(guesses != each), 6), round(highest(guesses == each), 6))
+        for each in range(classes)
+    ]
+
+
+def _highest_share(share: float, calibrated: float, window: float, chance: float) -> float:
+    """The share that `window` new units exceed with this chance, if `calibrated` had `share`."""
+    if share >= 1:
         return 1.0
-    pmf = beta_binomial_pmf(up_to=units, trials=units, a=low + 1, b=len(p_values) - low)
+    units, hits = max(round(window), 1), share * calibrated
+    pmf = beta_binomial_pmf(up_to=units, trials=units, a=hits + 1, b=calibrated - hits)
     return min(int(pmf.cumsum().searchsorted(1 - chance)), units) / units

@@ -52,6 +52,10 @@ FAMILIES = (
     CLASS_SHARE := Family(
         "demur_expected_class_share", "gauge", "The calibration set's class mix.", merge=max
     ),
+    CLASS_LOW := Family(
+        "demur_class_share_low", "gauge", "A lower share of best guesses is drift.", merge=max
+    ),
+    CLASS_HIGH := Family("demur_class_share_high", "gauge", "So is a higher one.", merge=max),
     DRIFT_LIMIT := Family(
         "demur_drift_limit",
         "gauge",

@@ -90,6 +90,11 @@ class ClassifierMetrics(ModelMetrics):
             if sites and task.ood_reference is not None:
                 limit = task.drift_limit(site=name, chance=ALERT)
                 families.DRIFT_LIMIT.cells(store, where)[0] = limit
+        for site in (None, *sites):
+            for name, (_, low, high) in task.class_mix(site=site, chance=ALERT).items():
+                where = (self.labels_by_source[site] if site else labels) | {"class": name}
+                families.CLASS_LOW.cells(store, where)[0] = low
+                families.CLASS_HIGH.cells(store, where)[0] = high
         calibrated = sum(info.class_counts.values())
         for name, count in info.class_counts.items():
             families.CLASS_SHARE.cells(store, labels | {"class": name})[0] = count / calibrated
