@@ -70,12 +70,10 @@ def test_each_certified_risk_has_its_errors_and_their_bound(evaluate, tiny_bundl
 
 def test_critical_misses_are_shown_for_each_deferral_score(evaluate, tiny_bundle, site):
     found, pairs = evaluate(site, "--json").json()["deferral"], served(tiny_bundle, site)
-    kept = sorted(pairs, key=lambda pair: pair[1].uncertainty.critical.cbec)[:480]
-    missed = [answer.best_guess != "blue" for truth, answer in kept if truth == "blue"]
-    assert found["cbec"]["miss_rate_at_80"] == np.mean(missed)
-    assert found["cbec"]["critical_deferred_at_80"] == pytest.approx(1 - len(missed) / 200)
-    overall = np.mean([answer.best_guess != "blue" for truth, answer in pairs if truth == "blue"])
-    assert found["random"]["ausc"] == pytest.approx(0.95 * overall)
+    safe = [(a.uncertainty.critical.cbec, t == "blue") for t, a in pairs if a.best_guess != "blue"]
+    missed = [is_critical for _, is_critical in sorted(safe, key=lambda pair: pair[0])]
+    assert found["cbec"]["miss_rate_at_80"] == sum(missed[: -(len(safe) // 5)]) / 200
+    assert found["random"]["miss_rate_at_80"] == pytest.approx(0.8 * sum(missed) / 200, rel=0.01)
     assert found["cbec"]["ausc"] < found["random"]["ausc"]
 
 
@@ -153,7 +151,7 @@ def test_a_model_with_no_certificate_and_no_ood_head_is_measured(demur, site, fo
     found = demur(*command, "--json").json()
     assert (found["risk"], found["certificates"], found["ood"]["odd"]["served"]) == (None, [], None)
     assert found["decisions"]["reasons"]["uncertified"] == 1
-    assert "none: every image is referred" in demur(*command).out
+    assert "none: every one is referred" in demur(*command).out
 
 
 def test_a_medmnist_file_gives_its_test_part_unless_told(evaluate, medmnist):

@@ -9,7 +9,6 @@ from demur.evaluation import metrics
 from demur.scores.ranking import auroc, fpr95
 
 RISING = np.arange(5.0)
-SECOND_IS_CRITICAL = np.array([False, True])
 tied_scores = arrays(float, st.integers(1, 20), elements=st.sampled_from([0, 0.5, 1, 2]))
 
 
@@ -20,19 +19,19 @@ def test_risk_curve_worked_values():
     assert metrics.aurc(curve) == pytest.approx(59 / 300)
 
 
-def test_critical_miss_curve_worked_values():
-    truth = {"labels": np.array([0, 1, 1, 0, 1]), "critical": SECOND_IS_CRITICAL}
-    curve = metrics.critical_miss_curve(RISING, guesses=np.array([0, 1, 0, 0, 0]), **truth)
-    assert_allclose(curve, [0, 0, 1 / 2, 1 / 2, 2 / 3])
-    assert metrics.ausc(curve) == pytest.approx(0.332580, abs=1e-6)
-    assert_allclose(metrics.critical_deferred_curve(RISING, **truth), [1, 2 / 3, 1 / 3, 1 / 3, 0])
+def test_critical_misses_are_counted_among_all_critical_images_and_safe_guesses():
+    truly, safe = np.array([0, 1, 1, 0, 1], bool), np.array([1, 0, 1, 1, 1], bool)
+    curve = metrics.critical_miss_curve(RISING, truly=truly, safe=safe)
+    assert_allclose(curve, [0, 1 / 3, 1 / 3, 2 / 3])
 
 
-def test_a_mix_up_between_critical_classes_is_no_miss():
-    curve = metrics.critical_miss_curve(
-        RISING[:2], guesses=np.array([2, 1]), labels=np.array([1, 2]), critical=np.arange(3) > 0
-    )
-    assert not curve.any()
+def test_the_probability_of_a_critical_class_beats_random_deferral():
+    """Among the critical images that are kept it would lose, by deferring the right calls first."""
+    rng = np.random.default_rng(0)
+    probability = rng.beta(0.5, 2, 5000)
+    truth = {"truly": rng.random(5000) < probability, "safe": probability < 0.5}
+    own, random = (metrics.critical_miss_curve(s, **truth) for s in (probability, rng.random(5000)))
+    assert metrics.ausc(own) < 0.6 * metrics.ausc(random)
 
 
 def test_ties_keep_the_order_of_the_images():

@@ -42,11 +42,11 @@ def test_a_few_repeats_are_left_out_and_named(tiny_bundle, tmp_path, seed, count
     (tmp_path / "7.png").write_bytes(tiny.encode(tiny.draw(count, seed=seed)[0][0]))
     progress = WarningRecorder(None)
     found = demur.evaluate(tiny_bundle, table, report=tmp_path / "a.html", progress=progress)
-    assert (found.images, found.data.left_out, found.labels.verdict) == (119, 1, "confirmed")
+    assert (found.images, *found.left_out.values(), found.labels.verdict) == (119, 1, "confirmed")
     (warning,) = progress.warnings
     assert "Left out 1 of 120 images" in warning
     assert f"{how} on them: '7.png'" in warning
-    assert "had met them or their groups: 1." in (tmp_path / "a.html").read_text()
+    assert "Left out: 1 images that the model had met." in (tmp_path / "a.html").read_text()
 
 
 def test_more_than_a_few_are_still_refused(tiny_bundle, tmp_path):

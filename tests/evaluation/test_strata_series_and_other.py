@@ -1,8 +1,10 @@
 import re
+from dataclasses import replace
 
 import pytest
 
 import demur
+from demur.bundle.store import read_bundle, write_bundle
 from support import sites
 from support.sites import healthy, rows
 
@@ -47,7 +49,7 @@ def test_one_stratum_contradicts_what_the_average_confirms(by_clinic, evaluate):
     assert [each.verdict for each in strata.values()] == ["confirmed", "contradicted", None]
     assert (strata["b"].bounds["errors"].count, strata["b"].bounds["errors"].total) == (5, 11)
     assert found.labels.verdict == "contradicted"
-    assert "are over 10% for b (5 of 11)" in front
+    assert "for clinic = b: 5 of 11 (45.5%), against a limit of 10%. That disproves" in front
 
 
 def test_uncertified_and_unknown_strata_are_referred(by_clinic, evaluate):
@@ -105,7 +107,7 @@ def test_series_are_replayed_as_they_are_served(by_series, evaluate, tmp_path):
         3,
     )
     assert served.mean_frames == sum(each.frames for each in verdicts.values()) / 4
-    assert "Series: errors among accepted" in front
+    assert "The counts behind it, in series" in front
 
 
 def test_page_one_shows_what_the_average_over_series_hides(by_series, evaluate):
@@ -127,9 +129,8 @@ def test_page_one_shows_what_the_average_over_series_hides(by_series, evaluate):
     }
     assert clinics == {"a": (120, 0), "b": (5, 5)}
     assert found.prevalence.series.bounds["errors"].share == pytest.approx(0.95 * 5 / 45)
-    assert "Series: Errors among accepted are over 10% for clinic = b (5 of 5)." in front
+    assert "Errors among accepted are far over 10% for clinic = b (5 of 5)." in front
     assert "would be about 10.6% at your class mix" in front
-    assert "What the series and the answers consist of" in front
 
 
 def test_the_calibration_report_replays_whole_series(calibrated):
@@ -140,9 +141,36 @@ def test_the_calibration_report_replays_whole_series(calibrated):
     ]
     model = calibrated(listed, series=4, risk=0.1, critical=[])
     (certificate,) = demur.load(model).info.series_certificates[-1:]
-    front = model.with_name("model.report.html").read_text().partition("</footer>")[0]
+    front = model.with_name("model.report.html").read_text()
     given = re.findall(r'data-heading="Wrong">\d+/(\d+)<', front)
     assert sum(map(int, given)) == certificate.accepted > 30
+
+
+def test_a_model_for_series_alone_is_reported_in_series(by_series, evaluate, tmp_path):
+    bundle, model = read_bundle(by_series), tmp_path / "series-only"
+    graph = bundle.manifest.graphs["float32"]
+    claims = tuple(each for each in graph.calibration.claims if each.series)
+    calibration = graph.calibration.model_copy(update={"claims": claims})
+    graphs = {"float32": graph.model_copy(update={"calibration": calibration})}
+    write_bundle(
+        replace(bundle, manifest=bundle.manifest.model_copy(update={"graphs": graphs})), model
+    )
+    listed = [row | {"group": f"e{place // 3}"} for place, row in enumerate(healthy(15))]
+    listed += rows(3, "red", looks="green", group="wrong")
+    with pytest.raises(demur.RiskError, match=r"for series .* Certified risks: .*0.1"):
+        evaluate(model, listed, risk=0.001)
+    found, front = evaluate(model, listed, risk=0.1, thumbnails=True)
+    assert (found.answered, found.series.answered, found.sign_off.unit) == (0, 1, "series")
+    assert f"Get about {found.sign_off.more} more series" in front
+    assert re.search(r'Answered</th>.*?"This data">100.00%', front)
+    whole = (tmp_path / "report.html").read_text()
+    assert ("Series accepted and misclassified: 1." in whole, whole.count("<img")) == (True, 1)
+
+
+def test_a_note_on_a_stratum_comes_after_a_bad_one(by_clinic, evaluate):
+    listed = healthy(30, clinic="a") + rows(9, "red", looks="green", clinic="b")
+    weights = {each.kind: each.weight for each in evaluate(by_clinic, listed)[0].warnings}
+    assert (next(iter(weights.items())), weights["stratum"]) == (("contradicted", "stop"), "note")
 
 
 def test_a_group_with_several_labels_is_no_series(by_series, evaluate):
@@ -154,12 +182,12 @@ def test_without_groups_the_claim_on_series_is_not_confirmed(by_series, evaluate
     found, front = evaluate(by_series, healthy(20))
     assert (found.series, found.labels.verdict) == (None, "confirmed")
     assert "the claim on series was not checked" in front
-    assert "Confirmed" not in front
+    assert found.sign_off.action == "do_not_sign"
 
 
 def test_other_is_an_error_when_accepted_and_stays_out_of_accuracy(tiny_bundle, evaluate):
     listed = healthy(5) + rows(2, "other", looks="red") + rows(1, "other", looks="unclear")
-    found, front = evaluate(tiny_bundle, listed, prevalence={"other": 0.5}, thumbnails=True)
+    found, _ = evaluate(tiny_bundle, listed, prevalence={"other": 0.5}, thumbnails=True)
     assert (found.labels.bounds["errors"].count, found.labels.bounds["errors"].total) == (2, 17)
     assert (found.images, found.accuracy, found.balanced_accuracy) == (18, 1, 1)
     other = found.classes[-1]
@@ -170,7 +198,6 @@ def test_other_is_an_error_when_accepted_and_stays_out_of_accuracy(tiny_bundle, 
         2,
     )
     assert found.prevalence.bounds["errors"].share == pytest.approx((1 / 3) / (1 / 3 + 1 / 2))
-    assert ">other<" in front
 
 
 def test_data_that_is_all_other_is_measured(tiny_bundle, evaluate):

@@ -80,24 +80,24 @@ def test_a_clinic_whose_critical_images_are_cleared_is_named(model, tmp_path):
         ">3/3 = 100.00%" in file.read_text().partition("Triage by clinic")[2].partition("<h2>")[0]
     )
     assert found.subgroups["clinic"]["b"].calls["clear"] == 1
-    assert any("called clear are over 5% for clinic = b" in w.message for w in found.warnings)
+    assert any("called clear are far over 5% for clinic = b" in w.message for w in found.warnings)
 
 
 def test_triage_is_checked_and_can_be_contradicted_where_no_label_is_certified(tmp_path):
     write_bundle(variant(policy=POLICY.model_copy(update={"risk": 0.001})), tmp_path / "model")
-    for name, wrong, headline in (("a", 0, "Labels are not certified"), ("b", 9, "Contradicted")):
+    for name, wrong, headline in (("a", 0, "Calibration failed"), ("b", 9, "disproves the claim")):
         listed = sites.healthy(20) + sites.rows(wrong, "blue", looks="red")
         table, file = sites.write_table(tmp_path / name, listed), tmp_path / f"{name}.html"
         found = demur.evaluate(tmp_path / "model", table, report=file)
         assert (found.risk, found.triage.bounds["triage_misses"].count) == (None, wrong)
-        assert f"<strong>{headline}.</strong>" in file.read_text()
+        assert headline in file.read_text()
 
 
 def test_a_side_that_is_not_certified_is_a_warning(colours, tmp_path):
     write_bundle(variant(policy=POLICY, calibration=180), tmp_path / "model")
     found = demur.evaluate(tmp_path / "model", colours, report=tmp_path / "a.html")
     assert (found.triage.calls["clear"], found.triage.npv) == (0, None)
-    assert any("no image is called clear" in each.message for each in found.warnings)
+    assert any("nothing is called clear" in each.message for each in found.warnings)
 
 
 def test_data_with_no_critical_image_has_no_sensitivity(model, tmp_path):

@@ -60,6 +60,8 @@ def test_page_one_fits_one_sheet_and_nothing_runs_off_the_paper(page, show, coun
     show([f"{index} end_of_no_passing_for_vehicles_over_3.5_tonnes" for index in range(count)])
     page.emulate_media(media="print")
     assert page.evaluate("document.documentElement.scrollWidth") <= PRINTED_WIDTH
+    sizes = "all => all.map(each => parseFloat(getComputedStyle(each).fontSize))"
+    assert min(page.locator(".sheet :is(p, li, dd, td, th)").evaluate_all(sizes)) * 0.75 >= 7.99
     page.locator(".sheet").last.evaluate("details => details.remove()")
     for paper in ("A4", "Letter"):
         assert len(re.findall(rb"/Type /Page\b", page.pdf(format=paper))) == 1
@@ -72,11 +74,24 @@ def test_on_a_phone_no_figure_is_cut_and_charts_stay_legible(page, show):
     try:
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
         cut = "all => all.filter(e => e.scrollWidth > e.clientWidth + 1).map(e => e.innerText)"
-        assert page.locator(".table, .table td, .table tbody th").evaluate_all(cut) == []
+        assert page.locator(".table, .table td, th, th span").evaluate_all(cut) == []
         scales = page.locator("svg").evaluate_all("all => all.map(svg => svg.getScreenCTM().a)")
         assert 11 * min(scales) >= 9.5
     finally:
         page.set_viewport_size({"width": PRINTED_WIDTH, "height": 900})
+
+
+def test_long_names_that_differ_at_the_end_stay_apart(page, show):
+    classes = [
+        f"carcinome épidermoïde infiltrant bien différencié stade {'I' * n}" for n in (1, 2, 3)
+    ]
+    show(classes)
+    confusion = page.locator(".matrix").first
+    for names in ("thead th", "tbody th"):
+        shown = confusion.locator(names).all_inner_texts()[:3]
+        assert [name.split()[-1] for name in shown] == ["I", "II", "III"]
+    cut = "all => all.filter(e => getComputedStyle(e).overflow == 'hidden').length"
+    assert page.locator("h1, th, th span").evaluate_all(cut) == 0
 
 
 def test_names_stay_text_and_nothing_is_fetched(page, show):
@@ -98,7 +113,8 @@ def test_the_page_agrees_with_the_json(page, show):
     assert (
         f"{served['bounds']['errors']['count']}/{served['bounds']['errors']['total']} = " in front
     )
-    assert f"Referred to a person\t{found['decisions']['actions']['refer'] * 1000:.0f}\t" in front
+    referred = f"Referred to a person\t{found['decisions']['actions']['refer'] * 1000:.0f}\t"
+    assert referred in page.locator("body").inner_text()
 
     confusion, signatures = page.locator(".matrix").all()
     rows = zip(confusion.locator("tbody tr").all(), found["classes"], strict=True)

@@ -35,7 +35,7 @@ def calibrate(demur, tiny_bundle, colours, tmp_path):
 
 def test_pictures_and_file_names_stay_out_unless_asked_for(report, tiny_bundle, colours):
     private = report(tiny_bundle, colours)
-    errors = int(re.search(r"Accepted and misclassified: (\d+)", private)[1])
+    errors = int(re.search(r"accepted and misclassified: (\d+)", private)[1])
     assert "<img" not in private
     assert "test/" not in private
     pictured = report(tiny_bundle, colours, "--thumbnails")
@@ -50,18 +50,18 @@ def test_seen_images_are_no_ground_to_sign(report, tiny_bundle, tmp_path):
     tuned_on = tiny.write_class_folders(tmp_path / "seen", 300, seed=1)
     page = report(tiny_bundle, tuned_on, "--allow-seen")
     assert "tuned on 300 of the images" in page
-    assert "Confirmed." not in page
+    assert "<h2>Do not sign.</h2>" in page
 
 
 def test_calibration_images_do_not_confirm_their_own_certificate(report, tiny_bundle, tmp_path):
     page = report(tiny_bundle, tiny.write_class_folders(tmp_path / "own", 900, seed=2))
     assert "certified on 900 of these 900 images" in page
-    assert "Confirmed." not in page
+    assert re.search(r"Do not sign yet. Evaluate about \d+ new images", page)
 
 
 def test_wrong_labels_contradict_the_claim(report, tiny_bundle, tmp_path):
     swapped = tiny.write_class_folders(tmp_path / "x", 30, seed=9, classes=tiny.CLASSES[::-1])
-    assert "<strong>Contradicted.</strong>" in report(tiny_bundle, swapped)
+    assert "disproves the claim" in report(tiny_bundle, swapped)
 
 
 def test_a_bare_uncertified_model_and_one_image_still_make_a_report(report, tmp_path):
@@ -70,7 +70,7 @@ def test_a_bare_uncertified_model_and_one_image_still_make_a_report(report, tmp_
     one = tiny.write_class_folders(tmp_path / "one", 1, seed=9)
     page = report(tmp_path / "bare", one, "--ood", f"same={one}", "--prevalence", "red=1")
     assert "1%, is not certified" in page
-    assert "<strong>Not certified.</strong>" in page
+    assert "<h2>Do not sign.</h2>" in page
     front = page.partition("</footer>")[0]
     assert NEW_DATA in front
     assert "no out-of-distribution gate" in front
@@ -116,6 +116,19 @@ def test_figures_are_still_printed_if_the_report_cannot_be_written(demur, tiny_b
     )
 
 
+def test_a_report_that_cannot_be_written_whole_leaves_the_old_one(tiny_bundle, colours, tmp_path):
+    resource = pytest.importorskip("resource")
+    (file := tmp_path / "report.html").write_text("signed")
+    done = subprocess.run(
+        [sys.executable, "-Bm", "demur.cli", "evaluate", tiny_bundle, colours, "--report", file],
+        capture_output=True,
+        check=False,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192)),
+    )
+    assert b"Cannot write the report" in done.stderr
+    assert (file.read_text(), [*tmp_path.iterdir()]) == ("signed", [file])
+
+
 def test_a_calibration_report_counts_what_the_certificate_counted(demur, tiny_bundle, tmp_path):
     files = sorted(tiny.write_class_folders(tmp_path, 400, seed=7).glob("*/*.png"))
     rows = [f"{f.parent.name}/{f.name},{f.parent.name},g{i // 2}" for i, f in enumerate(files)]
@@ -126,7 +139,7 @@ def test_a_calibration_report_counts_what_the_certificate_counted(demur, tiny_bu
     page = (tmp_path / "site.report.html").read_text()
     bundle = read_bundle(tmp_path / "site")
     certificate = certificates(bundle.manifest.graphs["float32"].calibration)[-1]
-    assert "certified on these same 200 images" in page
+    assert "certified on 200 of these 200 images" in page
     assert f"{certificate.errors}/{certificate.accepted} = " in page
     assert bundle.version("float32") in page
     assert "confirmed" not in page.lower()

@@ -1,6 +1,6 @@
 """Compute an evaluation's figures from a model's run, and compare two runs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import get_args
 
 import numpy as np
@@ -8,9 +8,10 @@ import numpy as np
 from demur.claims.binomial import p_value
 from demur.evaluation import intervals, metrics, results
 from demur.evaluation.class_mix import complete_mix, per_case
-from demur.evaluation.concerns import concerns
+from demur.evaluation.concerns import Doubt, doubts
 from demur.evaluation.model_run import ModelRun
 from demur.evaluation.served import served
+from demur.evaluation.sign_off import sign_off, warnings
 from demur.policy.decision import REASONS
 from demur.schema.answer import Action
 from demur.schema.arrays import Floats, Ints
@@ -26,10 +27,20 @@ def findings(
     ood: Mapping[str, ModelRun],
     prevalence: Mapping[str, float] | None = None,
     against: results.Comparison | None = None,
+    left_out: Mapping[str, int],
+    cautions: Sequence[Doubt] = (),
 ) -> results.Findings:
+    """`cautions` are what the reading of the data showed."""
     found, site = assess(run, ood=ood), _at_class_mix(run, prevalence) if prevalence else None
-    warnings = concerns(found, run, site)
-    return results.Findings(**dict(found), against=against, prevalence=site, warnings=warnings)
+    every = [*cautions, *doubts(found, run, site)]
+    return results.Findings(
+        **dict(found),
+        against=against,
+        prevalence=site,
+        left_out=dict(left_out),
+        warnings=warnings(every),
+        sign_off=sign_off(found, every),
+    )
 
 
 def assess(run: ModelRun, *, ood: Mapping[str, ModelRun]) -> results.Evaluation:
@@ -130,29 +141,25 @@ def _sets(run: ModelRun, probabilities: Floats, labels: Ints) -> results.SetResu
     )
 
 
-def _deferrals(run: ModelRun) -> dict[str, results.DeferralResult]:
-    labels, critical = run.labels, run.critical
-    if not critical[labels].any():
+def missed_by_score(run: ModelRun) -> dict[str, Floats]:
+    """Each score's critical-miss curve. Empty without critical images, or without safe guesses."""
+    truly, safe = run.critical[run.labels], ~run.critical[run.guesses]
+    if not truly.any() or not safe.any():
         return {}
-
-    def summary(misses: Floats, deferred: Floats) -> results.DeferralResult:
-        return results.DeferralResult(
-            ausc=metrics.ausc(misses),
-            miss_rate_at_80=metrics.at_coverage(misses, _DEFERRAL_COVERAGE).item(),
-            critical_deferred_at_80=metrics.at_coverage(deferred, _DEFERRAL_COVERAGE).item(),
-        )
-
     scores = run.scored.deferrals | {"selection": -run.scored.evidence.selection}
-    found = {
-        name: summary(
-            metrics.critical_miss_curve(s, guesses=run.guesses, labels=labels, critical=critical),
-            metrics.critical_deferred_curve(s, labels=labels, critical=critical),
+    found = {n: metrics.critical_miss_curve(s, truly=truly, safe=safe) for n, s in scores.items()}
+    # On average, random deferral removes misses in proportion.
+    return found | {"random": found["selection"][-1] * np.arange(1, safe.sum() + 1) / safe.sum()}
+
+
+def _deferrals(run: ModelRun) -> dict[str, results.DeferralResult]:
+    return {
+        name: results.DeferralResult(
+            ausc=metrics.ausc(curve),
+            miss_rate_at_80=metrics.at_coverage(curve, _DEFERRAL_COVERAGE).item(),
         )
-        for name, s in scores.items()
+        for name, curve in missed_by_score(run).items()
     }
-    # On average, random deferral leaves the miss rate as it is and defers all classes alike.
-    miss_rate = np.mean(~critical[run.guesses[critical[labels]]])
-    return found | {"random": summary(np.full(len(_COVERAGES), miss_rate), 1 - _COVERAGES)}
 
 
 def _foreign(run: ModelRun, *, known: ModelRun) -> results.OodResult:

@@ -8,6 +8,7 @@ import numpy as np
 from demur.claims.binomial import upper_bound
 from demur.claims.outcomes import Outcomes
 from demur.evaluation.class_mix import per_case, weighted_upper_bound
+from demur.evaluation.intervals import share_and_trials
 from demur.evaluation.results import Figures, Kind, Rate, Verdict
 from demur.evaluation.verdicts import together, verdict_on
 from demur.policy.bounds import BOUNDS
@@ -63,6 +64,7 @@ class Cases:
         if self.mix is not None:
             labels = self.outcomes.labels[drawn]
             bound = weighted_upper_bound(self.mix, labels, events[drawn], among=among[drawn])
+        group_share, trials = share_and_trials(events, self._once_a_group * among, self.groups)
         return Rate(
             count=int(hits.sum()),
             total=int(among.sum()),
@@ -70,6 +72,8 @@ class Cases:
             unit_count=errors,
             unit_total=units,
             upper_bound=bound,
+            group_share=group_share,
+            trials=trials,
             estimated=self.mix is not None,
         )
 
@@ -86,20 +90,31 @@ class Cases:
             verdict=verdict,
         )
 
+    def verdict(self, stratum: str | None = None) -> Verdict | None:
+        """On the claims of one stratum or of all."""
+        return together(each for (own, _), each in self._verdicts.items() if stratum in (None, own))
+
+    def contradicts(self, stratum: str | None, bound: str) -> bool:
+        return self._verdicts.get((stratum, bound)) == "contradicted"
+
     @cached_property
-    def verdicts(self) -> dict[str | None, Verdict | None]:
-        """On each stratum's claims, and under None on all the claims together."""
-        found = dict[str | None, list[Verdict]]()
-        for claims in (self.labels, self.triage) if self.mix is None else ():
-            for each in checks(limits_of(claims), self.outcomes.take(self.independent)):
-                for name in {None, each.stratum}:
-                    found.setdefault(name, []).append(verdict_on(each, flatters=self.flatters))
-        return {name: together(verdicts) for name, verdicts in found.items()}
+    def _verdicts(self) -> dict[tuple[str | None, str], Verdict]:
+        return {
+            (each.stratum, each.bound): verdict_on(each, flatters=self.flatters)
+            for claims in (self.labels, self.triage)
+            for each in checks(limits_of(claims), self.outcomes.take(self.independent))
+            if self.mix is None
+        }
 
     @cached_property
     def marked(self) -> dict[str, tuple[Bools, Bools]]:
         """For each bound, the cases that it counts among, and those that fail if counted."""
         return {name: BOUNDS[name].count(self.outcomes) for name in self.claimed}
+
+    @cached_property
+    def _once_a_group(self) -> Floats:
+        """A class mix is one of images, so there each image keeps its weight."""
+        return 1 / np.bincount(self.groups)[self.groups] if self.mix is None else self.weights
 
     @cached_property
     def _calls(self) -> dict[Call, Bools]:

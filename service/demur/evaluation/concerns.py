@@ -1,161 +1,246 @@
-"""What should stop a signature although no certificate is contradicted: what an average hides."""
+"""What stands between an evaluation and a signature, each with its weight."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from demur.claims.binomial import DELTA
 from demur.evaluation.cases import Cases
 from demur.evaluation.model_run import ModelRun
-from demur.evaluation.results import Concern, Evaluation, Figures, Rate, Served
+from demur.evaluation.results import Evaluation, Figures, Rate, Served, Weight
 from demur.evaluation.subgroups import BLANK
-from demur.evaluation.verdicts import chance_of_as_many, is_over, is_under_half
+from demur.evaluation.verdicts import chance_of_as_many, is_under_half, more_to_settle, weigh
 from demur.policy.bounds import BOUNDS, levels
+from demur.policy.rules import is_certified
 from demur.text import percent
 
 _MOST_FOREIGN_ANSWERED = 0.1
 _NAMED = 2
-_Check = Callable[[Served, Cases], Iterator[str]]
+_LEAST_TO_COMPARE = 5
 
 
-def concerns(found: Evaluation, run: ModelRun, site: Served | None) -> list[Concern]:
-    """The gravest first. Each kind makes at most one, so that they fit on a page."""
+class Doubt(NamedTuple):
+    kind: str
+    weight: Weight
+    message: str
+    more: Mapping[str, int] = {}
+    """How many more units it asks for: from a named part of the data, or under "" from all."""
+    remedy: str = ""
+    """Said once, after all the doubts of its kind."""
 
-    def told(check: _Check, figures: Served | None = found) -> list[str]:
+
+Doubts = Iterator[Doubt]
+
+
+def doubts(found: Evaluation, run: ModelRun, site: Served | None) -> Doubts:
+    def of_each(check: Callable[[Served, Cases], Doubts], figures: Served | None = found) -> Doubts:
         """Where series and single images share a fault, it is told of the series."""
+        told = set[tuple[str, Weight]]()
         for part, cases in zip(figures.parts if figures else (), run.served, strict=False):
-            if words := [*check(part, cases)]:
-                return [f"{part.kind.capitalize()}:"] * bool(found.series) + words
-        return []
+            fresh = [each for each in check(part, cases) if each[:2] not in told]
+            told |= {each[:2] for each in fresh}
+            prefix = "Single images: " * bool(part.series)
+            yield from (each._replace(message=prefix + each.message) for each in fresh)
 
-    messages = {
-        "over_limit": told(_over_limits),
-        "over_limit_at_prevalence": told(_over_limits, site),
-        "few_answers": told(_few_answers),
-        "unchecked": _unchecked(run),
-        "stratum": told(_strata),
-        "critical_class": told(_critical_classes),
-        "subgroup": told(_subgroups),
-        "one_label": told(_one_label),
-        "one_subgroup": told(_one_subgroup),
-        "class": told(_classes),
-        "foreign": _foreign(found),
-        "absent_class": _absent_classes(found, run),
-    }
-    joined = {kind: " ".join(sentences) for kind, sentences in messages.items()}
-    return [Concern(kind=kind, message=text) for kind, text in joined.items() if text]
+    yield from _of_the_model(run)
+    yield from _of_the_data(found, run)
+    for check in (_claims, _subgroups, _near_chance, _few_answers, _classes, _uneven_answers):
+        yield from of_each(check)
+    yield from of_each(_at_class_mix, site)
+    yield from _foreign(found)
 
 
-def _over_limits(part: Served, cases: Cases) -> Iterator[str]:
-    for name, rate in part.bounds.items():
-        title, limit, share = BOUNDS[name].title, cases.claimed[name].level, rate.share or 0
-        against = f"against a limit of {percent(limit)}."
-        if rate.estimated and share > limit:
-            yield f"{title} would be about {share:.1%} at your class mix, {against}"
-        elif not rate.estimated and (share > limit or rate.unit_count > limit * rate.unit_total):
-            counts = f"{rate.count:,} of {rate.total:,} {part.kind} ({share:.1%})"
-            if 0 < rate.unit_total < rate.total:
-                counts += f", and {rate.unit_count:,} of {rate.unit_total:,} groups"
-            yield f"{title} are {counts}, {against}"
-
-
-def _unchecked(run: ModelRun) -> Iterator[str]:
-    """What the site asked for and did not get, or what this data cannot test."""
-    main, policy = run.served[0], run.policy
+def _of_the_model(run: ModelRun) -> Doubts:
+    """What was asked for, and not certified."""
+    policy, calibration = run.policy, run.classifier.graph.calibration
+    if not is_certified(policy, calibration):
+        looser = run.served[0].labels
+        here = f" The figures here are for {percent(looser[None].risk or 0)}." if looser else ""
+        message = (
+            f"Calibration failed: the model's own risk, {percent(policy.risk)}, is not certified, "
+            f"so by default it refers everything.{here} Calibrate it on a new sample, with more "
+            "images or at a risk that it can reach."
+        )
+        yield Doubt("uncertified", "stop", message)
+    triage = calibration.in_force("triage", series=bool(policy.series))
     for name in levels(policy, "triage"):
-        if name not in main.claimed:
-            yield f"Triage is not fully certified: no image is {BOUNDS[name].failed}."
-    if policy.series and main.kind != "series":
-        yield "This data names no groups, so the claim on series was not checked."
-    elif policy.series and not main.claimed:
-        yield "No series is certified, so every one is referred."
-    elif main.units.labels_differ and run.classifier.info.series_certificates:
-        yield "Some groups hold several classes, so the labels of series were not checked."
+        if not triage or name not in triage[None].bounds:
+            message = f"Triage is not fully certified: nothing is {BOUNDS[name].failed}."
+            yield Doubt("uncertified", "note", message)
+    if absent := [name for name, count in run.classifier.info.class_counts.items() if not count]:
+        message = f"Calibration had no image of {first_few(absent)}, so no claim covers them."
+        yield Doubt("absent_class", "note", message)
 
 
-def _strata(part: Served, cases: Cases) -> Iterator[str]:
+def _of_the_data(found: Evaluation, run: ModelRun) -> Doubts:
+    if seen := found.seen_in_all_sets:
+        message = (
+            f"The model was fitted or tuned on {seen:,} of the images or on their groups, so the "
+            "figures flatter it. Evaluate it on other images."
+        )
+        yield Doubt("seen", "stop", message)
+    main, info = run.served[0], run.classifier.info
+    if run.policy.series and main.kind != "series":
+        message = "This data names no groups, so the claim on series was not checked."
+        yield Doubt("unchecked", "stop", f"{message} Add --group-column.")
+    elif main.units.labels_differ and info.series_certificates:
+        message = "Some groups hold several classes, so the labels of series were not checked."
+        yield Doubt("unchecked", "stop", f"{message} Evaluate groups that have one label each.")
+    if absent := [c.name for c in found.classes if not c.images and info.class_counts.get(c.name)]:
+        message = f"This data has no image of {first_few(absent)}, so it checks nothing about them."
+        yield Doubt("absent_class", "note", message)
+
+
+def _claims(part: Served, cases: Cases) -> Doubts:
+    """Each claim is disproved, or passes, or needs more data."""
     for decision, rule in part.rules.items():
-        yield from _over(rule.strata, cases)
+        claims = cases.labels if decision == "labels" else cases.triage
         if none := [name or BLANK for name, each in rule.strata.items() if not each.verdict]:
-            yield f"Strata that are not certified for {decision}: {first_few(none)}."
+            message = f"Strata that are not certified for {decision}: {first_few(none)}."
+            yield Doubt("stratum", "note", message)
+        if absent := [name for name, e in rule.strata.items() if e.verdict and not e.images]:
+            yield Doubt("stratum", "note", f"This data has nothing of {first_few(absent)}.")
+        for stratum, claim in claims.items():
+            own = rule if stratum is None else rule.strata[stratum]
+            site = f"{cases.policy.strata} = {stratum}" if stratum in cases.policy.sites else ""
+            for name, calibrated in claim.bounds.items() if own.images else ():
+                rate, where = own.bounds[name], f" for {site or stratum}" if stratum else ""
+                said = f"{BOUNDS[name].title}{where}: {_counts(rate)}"
+                said += f", against a limit of {percent(calibrated.level)}."
+                if cases.contradicts(stratum, name):
+                    remedy = "That disproves the claim here. Calibrate on a sample of this kind."
+                    yield Doubt("contradicted", "stop", said, remedy=remedy)
+                    continue
+                # Images that flatter a model settle nothing, so new ones start from none.
+                counted = 0 if cases.flatters else rate.unit_total
+                failures = max(rate.unit_count, rate.group_share * counted) * bool(counted)
+                if more := more_to_settle(failures, counted, calibrated):
+                    here, there = (own, claim) if site else (rule, claims[None])
+                    counts = counted / here.units or calibrated.units / there.units
+                    yield Doubt("unsettled", "more", said, {site: math.ceil(more / counts)})
+                elif (rate.share or 0) > calibrated.level:
+                    message = (
+                        f"{BOUNDS[name].title}{where} are within {percent(calibrated.level)} of "
+                        f"groups, as claimed, but {rate.share:.1%} of images."
+                    )
+                    yield Doubt("by_image", "note", message)
 
 
-def _subgroups(part: Served, cases: Cases) -> Iterator[str]:
-    return _over(part.named_subgroups, cases)
+def _subgroups(part: Served, cases: Cases) -> Doubts:
+    remedy = "Keep the model from these cases, or certify each apart with calibrate --strata."
+    return _over("subgroup", part.named_subgroups, cases, [*cases.claimed], remedy)
 
 
-def _critical_classes(part: Served, cases: Cases) -> Iterator[str]:
+def _classes(part: Served, cases: Cases) -> Doubts:
+    """A critical class that is missed too often can stop a signature. Wrong labels are noted."""
     critical = {each.name: each for each in part.classes if each.critical and each.images}
-    # One class alone is its own average, for a bound that counts critical cases.
-    return _over(critical, cases, None if len(critical) > 1 else "errors")
-
-
-def _over(parts: Mapping[str, Figures], cases: Cases, only: str | None = None) -> Iterator[str]:
-    for bound, claim in cases.claimed.items():
-        rates = {name: each.bounds[bound] for name, each in parts.items() if bound in each.bounds}
-        over = {name: rate for name, rate in rates.items() if is_over(rate, claim.level)}
-        if over and only in (None, bound):
-            named = _clearest(over, claim.level)
-            yield f"{BOUNDS[bound].title} are over {percent(claim.level)} for {named}."
-
-
-def _classes(part: Served, cases: Cases) -> Iterator[str]:
+    if len(critical) > 1:  # One class alone is its own average.
+        bounds = [name for name in cases.claimed if BOUNDS[name].counts_all]
+        remedy = "Calibrate with a lower --critical-risk, or with that class alone as critical."
+        yield from _over("critical_class", critical, cases, bounds, remedy)
     if not (risk := part.risk):
         return
-    level = DELTA / len(part.classes)  # With many classes, some would be over by chance.
-    own = {each.name: each.bounds["errors"] for each in part.classes if not each.critical}
+    own = {each.name: each.bounds["errors"] for each in part.classes}
     said = {each.name: each.false_labels for each in part.classes}
     for words, rates in (("classes get a wrong label", own), ("labels are wrong", said)):
-        if over := {name: r for name, r in rates.items() if chance_of_as_many(r, risk) <= level}:
-            yield f"Some {words} more often than the limit: {_clearest(over, risk)}."
+        weights = {name: weigh(rate, risk, among=len(rates)) for name, rate in rates.items()}
+        if over := {name: rates[name] for name in rates if weights[name] in ("stop", "note")}:
+            message = f"Some {words} in more than {percent(risk)} of their answers"
+            yield Doubt("class", "note", f"{message}: {_clearest(over, risk)}.")
 
 
-def _few_answers(part: Served, cases: Cases) -> Iterator[str]:
+def _over(
+    kind: str, parts: Mapping[str, Figures], cases: Cases, bounds: Sequence[str], remedy: str
+) -> Doubts:
+    rates = {
+        (b, name): e.bounds[b] for b in bounds for name, e in parts.items() if e.bounds[b].total
+    }
+    over = dict[tuple[str, Weight], dict[str, Rate]]()
+    for (bound, name), rate in rates.items():
+        if weight := weigh(rate, cases.claimed[bound].level, among=len(rates)):
+            over.setdefault((bound, weight), {})[name] = rate
+    for (bound, weight), found in over.items():
+        limit = cases.claimed[bound].level
+        verb = {"stop": "are far", "note": "are", "more": "may be far"}[weight]
+        said = f"{BOUNDS[bound].title} {verb} over {percent(limit)} for {_clearest(found, limit)}."
+        more = {name: _to_clear(parts[name], rate, limit) for name, rate in found.items()}
+        yield Doubt(kind, weight, said, more, remedy * (weight == "stop"))
+
+
+def _to_clear(part: Figures, rate: Rate, limit: float) -> int:
+    """The further units, failing at the limit, that would bring its rate under twice the limit."""
+    return math.ceil(part.units * max(1, max(rate.share or 0, rate.group_share) / limit - 2))
+
+
+def _at_class_mix(part: Served, cases: Cases) -> Doubts:
+    for name, rate in part.bounds.items():
+        if (share := rate.share or 0) > (limit := cases.claimed[name].level):
+            message = (
+                f"{BOUNDS[name].title} would be about {share:.1%} at your class mix, against a "
+                f"limit of {percent(limit)}. Calibrate on a sample of that mix."
+            )
+            is_clear = weigh(rate, limit, among=1) in ("stop", "note") or share >= 2 * limit
+            yield Doubt("over_limit_at_prevalence", "stop" if is_clear else "note", message)
+
+
+def _near_chance(part: Served, cases: Cases) -> Doubts:
+    """A rule that picks cases blindly can meet a bound, by picking few enough of them."""
+    for name, (among, fails) in cases.marked.items():
+        bound, rate, others = BOUNDS[name], part.bounds[name], cases.share(fails, ~among)
+        if not bound.counts_all or rate.count < _LEAST_TO_COMPARE or others is None:
+            continue
+        if (rate.share or 0) > others / 2:
+            message = (
+                f"The rule is hardly better than chance: of the {part.kind} {bound.failed}, "
+                f"{cases.share(among, fails):.1%} are {bound.population}, against "
+                f"{cases.share(among):.1%} of all. It takes a better model for these images."
+            )
+            yield Doubt("near_chance", "stop", message)
+
+
+def _few_answers(part: Served, cases: Cases) -> Doubts:
     if not cases.labels:
         return
     usual = cases.claimed["errors"].units / cases.labels[None].units
-    if not part.answered:
-        yield f"None of the {part.images:,} {part.kind} was answered, so they check nothing."
-    elif is_under_half(part.bounds["errors"].unit_total, part.units, usual):
-        yield f"Only {part.answered:.1%} were answered, against {usual:.1%} in calibration."
-
-
-def _one_label(part: Served, cases: Cases) -> Iterator[str]:
-    """Name a label that leaves all the others under half of their due share of answers."""
-    top = max(part.classes, key=lambda each: each.false_labels.total)
-    given, due = top.false_labels, top.images / part.images
-    if (every := part.bounds.get("errors")) and is_under_half(
-        every.unit_total - given.unit_total, every.unit_total, 1 - due
-    ):
-        yield (
-            f"{given.total:,} of the {every.total:,} answers are {top.name}, against {due:.0%} "
-            f"of the {part.kind}."
+    if is_under_half(part.bounds["errors"].unit_total, part.units, usual):
+        message = (
+            f"Only {part.answered:.1%} of the {part.kind} were answered, against {usual:.1%} in "
+            "calibration, so they are of another kind. Calibrate on a sample of them."
         )
+        yield Doubt("few_answers", "stop", message)
 
 
-def _one_subgroup(part: Served, cases: Cases) -> Iterator[str]:
+def _uneven_answers(part: Served, cases: Cases) -> Doubts:
     if not part.answered:
         return
-    for name, each in part.named_subgroups.items():
-        if is_under_half(each.bounds["errors"].unit_total, each.units, part.answered):
-            share = f"{each.answered:.0%} of {part.kind}"
-            yield f"For {name}, {share} are answered, against {part.answered:.0%}."
-            return
+    top = max(part.classes, key=lambda each: each.false_labels.total)
+    every, given, due = part.bounds["errors"], top.false_labels, top.images / part.images
+    if is_under_half(every.unit_total - given.unit_total, every.unit_total, 1 - due):
+        message = f"{given.total:,} of the {every.total:,} answers are {top.name}"
+        yield Doubt("one_label", "note", f"{message}, against {due:.0%} of the {part.kind}.")
+    few = [
+        f"{name} ({each.answered:.0%})"
+        for name, each in part.named_subgroups.items()
+        if is_under_half(round((each.answered or 0) * each.units), each.units, part.answered)
+    ]
+    if few:
+        message = f"{part.answered:.0%} of {part.kind} are answered, but far fewer for"
+        yield Doubt("one_subgroup", "note", f"{message} {first_few(few)}.")
 
 
-def _foreign(found: Evaluation) -> Iterator[str]:
-    shares = {name: each.decisions.actions["accept"] for name, each in found.ood.items()}
-    if many := [f"{s:.0%} of {name}" for name, s in shares.items() if s > _MOST_FOREIGN_ANSWERED]:
-        yield f"Foreign images are answered, and no bound covers them: {first_few(many)}."
-    shares = {name: each.cleared or 0 for name, each in found.ood.items()}
-    if many := [f"{s:.0%} of {name}" for name, s in shares.items() if s > _MOST_FOREIGN_ANSWERED]:
-        yield f"Foreign images are called clear: {first_few(many)}."
+def _foreign(found: Evaluation) -> Doubts:
+    answered = {name: each.decisions.actions["accept"] for name, each in found.ood.items()}
+    cleared = {name: each.cleared or 0 for name, each in found.ood.items()}
+    for words, shares in (("answered", answered), ("called clear", cleared)):
+        if many := [f"{s:.0%} of {n}" for n, s in shares.items() if s > _MOST_FOREIGN_ANSWERED]:
+            message = f"Foreign images are {words}, and no bound covers them: {first_few(many)}."
+            yield Doubt("foreign", "note", message)
 
 
-def _absent_classes(found: Evaluation, run: ModelRun) -> Iterator[str]:
-    calibrated = run.classifier.info.class_counts
-    if absent := [name for name, count in calibrated.items() if not count]:
-        yield f"Calibration had no image of {first_few(absent)}, so the claim does not cover them."
-    if absent := [c.name for c in found.classes if not c.images and calibrated.get(c.name)]:
-        yield f"This data has no image of {first_few(absent)}, so it checks nothing about them."
+def _counts(rate: Rate) -> str:
+    """In the units that the claim counts."""
+    groups = " groups" * (rate.unit_total < rate.total)
+    share = f" ({rate.unit_count / rate.unit_total:.1%})" if rate.unit_count else ""
+    return f"{rate.unit_count:,} of {rate.unit_total:,}{groups}{share}"
 
 
 def _clearest(rates: Mapping[str, Rate], limit: float) -> str:

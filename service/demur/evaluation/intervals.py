@@ -9,7 +9,7 @@ approximate, but stays within 0 to 1, and does not shrink to a point at a perfec
 """
 
 import numpy as np
-from scipy.special import betaincinv
+from scipy.special import betaincinv, ndtri, stdtrit
 
 from demur.claims.binomial import DELTA
 from demur.evaluation.results import Estimate
@@ -18,14 +18,24 @@ from demur.schema.arrays import Bools, Floats, Ints
 
 def share(events: Bools, weights: Floats, groups: Ints) -> Estimate | None:
     """The weighted share of events. None if no image has any weight."""
+    return _estimate(*share_and_trials(events, weights, groups)) if weights.any() else None
+
+
+def share_and_trials(events: Bools, weights: Floats, groups: Ints) -> tuple[float, float]:
+    """The weighted share of events, and how many independent trials it is as good as."""
     if not (total := weights.sum()):
-        return None
+        return 0, 0
     hits = weights @ events
     value = float(hits / (hits + weights @ ~events))
     influence = (events - value) * weights / total
     fewest = total**2 / np.sum(np.bincount(groups, weights=weights) ** 2)
     most = total**2 / (weights @ weights)
-    return _estimate(value, influence, groups, if_perfect=fewest, most=most)
+    if fewest < 2 or value in (0, 1):
+        return value, float(fewest)
+    trials = _trials(value, influence, groups, if_alike=most, most=most)
+    # Korn and Graubard's allowance for a variance that is estimated from few groups.
+    allowance = (ndtri(DELTA / 2) / stdtrit(fewest - 1, DELTA / 2)) ** 2
+    return value, float(max(trials * allowance, min(trials, fewest)))
 
 
 def posterior(prior: float, if_true: Estimate, if_false: Estimate) -> Estimate:
@@ -53,7 +63,8 @@ def mean_recall(right: Bools, labels: Ints, groups: Ints) -> Estimate:
     # A small class that happens to be all right or all wrong shows no variance of its own.
     most = len(sizes) ** 2 / np.sum(1 / sizes)
     fewest = len(sizes) ** 2 / np.sum(1 / np.bincount(np.unique([classes, groups], axis=1)[0]))
-    return _estimate(float(recalls.mean()), influence, groups, if_perfect=fewest, most=most)
+    value = float(recalls.mean())
+    return _estimate(value, _trials(value, influence, groups, if_alike=fewest, most=most))
 
 
 def auroc(scores: Floats, positive: Bools, groups: Ints) -> Estimate | None:
@@ -66,7 +77,7 @@ def auroc(scores: Floats, positive: Bools, groups: Ints) -> Estimate | None:
     area = float(wins[positive].mean())
     influence = (wins - area) / np.where(positive, positive.sum(), (~positive).sum())
     fewest = min(len(np.unique(groups[side])) for side in (positive, ~positive))
-    return _estimate(area, influence, groups, if_perfect=fewest, most=len(scores))
+    return _estimate(area, _trials(area, influence, groups, if_alike=fewest, most=len(scores)))
 
 
 def _share_below(scores: Floats, others: Floats) -> Floats:
@@ -75,11 +86,14 @@ def _share_below(scores: Floats, others: Floats) -> Floats:
     return below / (2 * len(others))
 
 
-def _estimate(
-    value: float, influence: Floats, groups: Ints, *, if_perfect: float, most: float
-) -> Estimate:
+def _trials(
+    value: float, influence: Floats, groups: Ints, *, if_alike: float, most: float
+) -> float:
     variance = np.sum(np.bincount(groups, weights=influence) ** 2)
-    trials = min(value * (1 - value) / variance, most) if variance > 1e-20 else if_perfect
+    return float(min(value * (1 - value) / variance, most) if variance > 1e-20 else if_alike)
+
+
+def _estimate(value: float, trials: float) -> Estimate:
     hits, misses = value * trials, (1 - value) * trials
     return Estimate(
         value=value,

@@ -51,24 +51,13 @@ def risk_curve(uncertainty: Floats, wrong: Bools) -> Floats:
     return curve
 
 
-def critical_miss_curve(
-    uncertainty: Floats, *, guesses: Ints, labels: Ints, critical: Bools
-) -> Floats:
-    """Among the 1, 2, ... least uncertain images, the share of critical ones given a safe label.
+def critical_miss_curve(uncertainty: Floats, *, truly: Bools, safe: Bools) -> Floats:
+    """The share of all critical images that is missed, if 1, 2, ... of the `safe` guesses are kept.
 
-    `critical` marks the classes. The share is 0 while no critical image is kept, so deferring
-    them all scores perfectly: read it beside `critical_deferred_curve`.
+    Only a safe guess can be a miss, so only those are deferred. Counting among the critical images
+    that are kept would punish a score for deferring those that were rightly called critical.
     """
-    order = np.argsort(uncertainty, kind="stable")
-    truly = critical[labels[order]]
-    curve: Floats = (truly & ~critical[guesses[order]]).cumsum() / np.maximum(truly.cumsum(), 1)
-    return curve
-
-
-def critical_deferred_curve(uncertainty: Floats, *, labels: Ints, critical: Bools) -> Floats:
-    """The share of all critical images that is not among the 1, 2, ... least uncertain."""
-    kept = critical[labels[np.argsort(uncertainty, kind="stable")]].cumsum()
-    curve: Floats = (kept[-1] - kept) / max(kept[-1], 1)
+    curve: Floats = truly[safe][np.argsort(uncertainty[safe], kind="stable")].cumsum() / truly.sum()
     return curve
 
 

@@ -37,6 +37,7 @@ class ModelRun:
     values: Mapping[str, Sequence[str]]
     """Each image's cell in the columns that divide it into subgroups."""
     unit: Unit
+    has_series: bool
     independent: Bools
     """Marks one random image of each group. Only these count towards a bound or a test."""
     seen: int
@@ -53,7 +54,6 @@ class ModelRun:
         *,
         by: Sequence[str] = (),
         name: str = "",
-        left_out: int = 0,
         seed: int = 0,
     ) -> Self:
         """Run the model. No pixels are kept, so that one set of images is in memory at a time."""
@@ -69,10 +69,11 @@ class ModelRun:
             names=data.names,
             values={each: data.values[each] for each in by if each in data.values},
             unit=data.unit,
+            has_series=bool(model.policy.series) and data.has_named_groups,
             independent=one_per_group(data.units, seed=seed).astype(bool),
             seen=int(seen.matches(data).sum()),
             calibration_images=None if reused is None else int(reused.sum()),
-            data=DataIdentity(name=name, fingerprint=_fingerprint(data), left_out=left_out),
+            data=DataIdentity(name=name, fingerprint=_fingerprint(data)),
         )
 
     @property
@@ -139,7 +140,7 @@ class ModelRun:
     @cached_property
     def served(self) -> list[Cases]:
         """Each group as one series, if the model and the data have them, and then the images."""
-        if not self.policy.series or self.unit != "group":
+        if not self.has_series:
             return [self.images]
         units, rows = as_series(self.table, self._setting), rows_of_series(self.groups)
         terms = self.classifier.terms(usual_risk=self.risk, series=True)

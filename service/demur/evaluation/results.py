@@ -6,6 +6,7 @@ from demur.schema.answer import Action, Call, Unit
 from demur.schema.manifest import Precision, Record
 
 Verdict: TypeAlias = Literal["confirmed", "consistent", "contradicted", "not_independent"]
+Weight: TypeAlias = Literal["stop", "more", "note"]
 Kind: TypeAlias = Literal["images", "series"]
 
 
@@ -20,6 +21,10 @@ class Rate(Record):
     unit_total: int
     upper_bound: float
     """One-sided and exact, at 95%, from `unit_count` of `unit_total`."""
+    group_share: float
+    """The share when each group counts once, by all its images."""
+    trials: float
+    """How many independent cases `group_share` is as good as. Approximate."""
     estimated: bool
     """The share and the bound are for another class mix, and the bound is approximate."""
 
@@ -124,9 +129,20 @@ class Served(Figures):
 
 
 class Concern(Record):
-    """A reason not to sign that no verdict shows."""
-
     kind: str
+    weight: Weight
+    """Whether it stops a signature, asks for more data, or is for the signer to accept."""
+    message: str
+
+
+class SignOff(Record):
+    """What to do with the model, given this data."""
+
+    action: Literal["sign", "do_not_sign", "get_more"]
+    more: int | None
+    """With `get_more`, about how many further `unit` would settle it if the model is sound."""
+    unit: Literal["images", "groups", "series"]
+    headline: str
     message: str
 
 
@@ -134,8 +150,6 @@ class DataIdentity(Record):
     name: str
     fingerprint: str
     """A hash of the labels and of the pixels as the model reads them, in any order."""
-    left_out: int
-    """Images that were not used, because the model had met them or their groups."""
 
 
 class CoveragePoint(Record):
@@ -144,12 +158,11 @@ class CoveragePoint(Record):
 
 
 class DeferralResult(Record):
-    """Deferring by one score alone, with no gate."""
+    """One score alone defers images whose guess is safe, as the critical gate does."""
 
     ausc: float
     miss_rate_at_80: float
-    """Of the critical images kept at 80% coverage, the share given a safe label."""
-    critical_deferred_at_80: float
+    """The share of all critical images that is missed when 80% of the safe guesses are kept."""
 
 
 class SetResult(Record):
@@ -231,4 +244,8 @@ class AtClassMix(Served):
 class Findings(Evaluation):
     against: Comparison | None
     prevalence: AtClassMix | None
+    left_out: dict[str, int]
+    """How many images or rows were not used, by a phrase that says why."""
     warnings: list[Concern]
+    """The gravest first."""
+    sign_off: SignOff

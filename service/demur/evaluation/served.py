@@ -5,7 +5,7 @@ from dataclasses import replace
 from demur.evaluation.cases import Cases
 from demur.evaluation.model_run import ModelRun
 from demur.evaluation.results import ClassFigures, Figures, RuleFigures, Served
-from demur.evaluation.subgroups import divide
+from demur.evaluation.subgroups import divisions
 from demur.evaluation.triage import screening
 from demur.policy.labels import frames_read
 from demur.policy.strata import cuts_under
@@ -22,7 +22,7 @@ def _served(run: ModelRun, cases: Cases) -> Served:
     certified = run.classifier.graph.calibration.certified("label", series=cases.kind == "series")
     triage = replace(cases, labels={})
     return Served(
-        **dict(cases.figures(verdict=cases.verdicts.get(None))),
+        **dict(cases.figures(verdict=cases.verdict())),
         kind=cases.kind,
         risk=cases.labels[None].risk if cases.labels else None,
         certificates=[
@@ -32,7 +32,7 @@ def _served(run: ModelRun, cases: Cases) -> Served:
         ],
         triage=screening(triage, _rule(triage)) if cases.triage else None,
         classes=[_class(run, cases, index) for index in range(len(run.classes))],
-        subgroups={name: _subgroups(run, cases, name) for name in run.values if cases.mix is None},
+        subgroups=_subgroups(run, cases) if cases.mix is None else {},
     )
 
 
@@ -43,12 +43,10 @@ def _rule(cases: Cases) -> RuleFigures:
     has_strata = len(claims) > 1 and cases.mix is None
     strata = dict.fromkeys([*cases.policy.stratum_names, *made.strata] if has_strata else ())
     return RuleFigures(
-        **dict(cases.figures(verdict=cases.verdicts.get(None))),
+        **dict(cases.figures(verdict=cases.verdict())),
         risk=claims[None].risk,
         mean_frames=frames,
-        strata={
-            name: cases.figures(made.within(name), cases.verdicts.get(name)) for name in strata
-        },
+        strata={name: cases.figures(made.within(name), cases.verdict(name)) for name in strata},
     )
 
 
@@ -62,8 +60,12 @@ def _class(run: ModelRun, cases: Cases, index: int) -> ClassFigures:
     )
 
 
-def _subgroups(run: ModelRun, cases: Cases, column: str) -> dict[str, Figures]:
+def _subgroups(run: ModelRun, cases: Cases) -> dict[str, dict[str, Figures]]:
     """A series belongs where its first frame does."""
-    cells = [run.values[column][row] for row in cases.rows]
-    parts = divide(column, cells, binned=column != run.policy.strata)
-    return {value: cases.figures(members) for value, members in parts.items()}
+    return {
+        title: {value: cases.figures(members) for value, members in parts.items()}
+        for column, cells in run.values.items()
+        for title, parts in divisions(
+            column, [cells[row] for row in cases.rows], are_names=column == run.policy.strata
+        ).items()
+    }

@@ -1,5 +1,6 @@
 """An evaluation as titled tables of plain text, for the terminal and reports."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -55,11 +56,14 @@ def sections(findings: Findings, style: Style = TERMINAL) -> list[Section]:
         deferral(findings),
         ood(findings),
     ]
-    warnings = [
-        Section("" if place else "Warnings", Table([], []), f"- {each.message}")
-        for place, each in enumerate(findings.warnings)
-    ]
-    return [each for each in made if each.table.rows] + warnings
+    left_out = [f"Left out: {left_out_text(findings)}."] * bool(findings.left_out)
+    lines = [findings.sign_off.message, *(f"- {each.message}" for each in findings.warnings)]
+    last = Section(findings.sign_off.headline, Table([], []), "\n\n".join(lines + left_out))
+    return [each for each in made if each.table.rows] + [last]
+
+
+def left_out_text(findings: Findings) -> str:
+    return "; ".join(f"{count:,} {reason}" for reason, count in findings.left_out.items())
 
 
 def overview(findings: Findings, style: Style) -> Section:
@@ -99,10 +103,14 @@ def _headlines(found: Evaluation, style: Style) -> dict[str, str]:
         "AUSC of errors": f"{found.ausc:.4f}",
         "Prediction sets": f"{sets.coverage:.2%} hold the truth (level {percent(sets.level)})",
         "Mean set size": f"{sets.mean_size:.2f}",
-        "Certified risk": percent(found.risk) if found.risk else "none: every image is referred",
-        "Answered": share_text(found.decisions.actions["accept"]),
     }
-    lines |= rate_cells(found.bounds, style)
+    for part in found.parts:
+        cells = {
+            "Certified risk": percent(part.risk) if part.risk else "none: every one is referred",
+            "Answered": share_text(part.answered),
+        } | rate_cells(part.bounds, style)
+        prefix = f"{part.kind.capitalize()}: " * bool(found.series)
+        lines |= {prefix + name: cell for name, cell in cells.items()}
     for name, foreign in found.ood.items():
         lines[f"Accepted of {name}"] = share_text(foreign.decisions.actions["accept"])
     return lines
@@ -153,9 +161,9 @@ def _served(part: Served, style: Style, scope: str) -> Iterator[Section]:
         yield Section("Triage" + scope, Table(["Figure", part.kind.capitalize()], rows), note)
     classes = {f"{c.name} (critical)" if c.critical else c.name: c for c in part.classes}
     rules: list[tuple[RuleName, str, RuleFigures | None]] = [("label", "By", part.labels)]
-    for rule, by, figures in [*rules, ("triage", "Triage by", part.triage)][
-        : 1 + bool(part.triage)
-    ]:
+    if part.triage:
+        rules.append(("triage", "Triage by", part.triage))
+    for rule, by, figures in rules:
         yield tables(f"{by} stratum", "Stratum", figures.strata if figures else {}, rule)
         yield tables(f"{by} class", "Class", classes, rule)
         for column, values in part.subgroups.items():
@@ -206,18 +214,13 @@ def deferral(found: Evaluation) -> Section:
         {
             "Score": name,
             "AUSC": f"{each.ausc:.4f}",
-            "Missed at 80% coverage": share_text(each.miss_rate_at_80),
-            "Critical images deferred": share_text(each.critical_deferred_at_80),
-            "Missed, of all critical": share_text(
-                each.miss_rate_at_80 * (1 - each.critical_deferred_at_80)
-            ),
+            "Missed, of all critical images": share_text(each.miss_rate_at_80),
         }
-        for name, each in found.deferral.items()
+        for name, each in sorted(found.deferral.items(), key=lambda pair: pair[1].miss_rate_at_80)
     )
     note = (
-        "Lower is better, but a score that defers every critical image misses none. One that "
-        "first defers those that were rightly called critical can lose to random among those "
-        "kept. The last column counts the deferred ones too."
+        "Each score alone sends a fifth of the images with a safe guess to a person. A critical "
+        "image among the rest is missed. AUSC sums this over every share kept. Lower is better."
     )
     return Section("Critical misses, by the score that defers", table, note)
 
@@ -242,14 +245,24 @@ def rate_cells(bounds: dict[str, Rate], style: Style) -> dict[str, str]:
     return {BOUNDS[name].title: rate_text(rate, style) for name, rate in bounds.items()}
 
 
-def share_text(share: float | None) -> str:
-    return "-" if share is None else f"{share:.2%}"
+def share_text(share: float | None, digits: int = 2) -> str:
+    """It takes more digits than asked where rounding would say none or all.
+
+    >>> [share_text(each, 1) for each in (0, 0.00021, 0.25, 0.99996)]
+    ['0.0%', '0.02%', '25.0%', '99.996%']
+    """
+    if share is None:
+        return "-"
+    if (rest := min(share, 1 - share)) > 1e-9:
+        digits = max(digits, math.ceil(-math.log10(100 * rest) - 1e-6))
+    return f"{share:.{digits}%}"
 
 
-def estimate_text(estimate: Estimate | None) -> str:
+def estimate_text(estimate: Estimate | None, digits: int = 2) -> str:
     if estimate is None:
         return "-"
-    return f"{estimate.value:.2%} ({estimate.low:.1%} to {estimate.high:.1%})"
+    ends = f"{share_text(estimate.low, 1)} to {share_text(estimate.high, 1)}"
+    return f"{share_text(estimate.value, digits)} ({ends})"
 
 
 def rate_text(rate: Rate, style: Style) -> str:

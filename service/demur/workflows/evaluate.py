@@ -13,9 +13,10 @@ from demur.datasets import Example, label_indices, with_other
 from demur.datasets.loading import UNLABELLED, load_images, read_unlabelled
 from demur.evaluation.assessment import assess, compare, findings
 from demur.evaluation.class_mix import complete_mix
+from demur.evaluation.concerns import Doubt
 from demur.evaluation.model_run import ModelRun
 from demur.evaluation.results import Findings
-from demur.evaluation.subgroups import divide
+from demur.evaluation.subgroups import divisions
 from demur.inference.classifier import Classifier
 from demur.inference.graph_choice import RuntimeChoice
 from demur.loading.opening import open_model
@@ -93,19 +94,23 @@ def evaluate(
     recorder = WarningRecorder(progress)
     read = partial(read_examples, data, options, recorder, parts=["test"])
     examples = _with_sites(read, by or (), sites)
+    cautions = []
     if bias := selection_bias(each.name for each in examples):
         progress.warn(bias)
+        cautions.append(Doubt("selected", "stop", bias))
     by = list(examples[0].values)
     foreign = {name: read_unlabelled(folder) for name, folder in ood.items()}
     for each in models:  # Refuse what can be refused before the long wait.
-        each.terms(risk, series=any(c.risk <= (risk or 0) for c in each.info.series_certificates))
+        for_images = any(c.risk <= (risk or 0) for c in each.info.certificates)
+        each.terms(risk, series=bool(each.info.series_certificates) and not for_images)
         if each.info.series and examples[0].group is not None:
             check_series(each.policy, examples)
         label_indices(examples, with_other(each.info.classes))
         if doubt := unchecked_groups(Seen.of(each.bundle), each.info.name):
             progress.warn(doubt)
+            cautions += [Doubt("unchecked", "note", doubt)] * (each is new)
     for column in by:
-        divide(column, [each.values[column] for each in examples], binned=column not in sites)
+        divisions(column, [each.values[column] for each in examples], are_names=column in sites)
     if prevalence:
         named_classes(prevalence, classes, option="--prevalence")
         complete_mix(prevalence, classes=classes, labels=label_indices(examples, classes))
@@ -118,8 +123,7 @@ def evaluate(
         if not allow_seen:
             fix = "Use other images, or pass --allow-seen for figures that flatter it."
             refuse_seen(seen, kept, model=name, fix=fix)
-        title, left_out = Path(data).resolve().name, len(loaded) - len(kept)
-        return ModelRun.of(classifier, kept, risk, progress, by=by, name=title, left_out=left_out)
+        return ModelRun.of(classifier, kept, risk, progress, by=by, name=Path(data).resolve().name)
 
     def run_all(classifier: Classifier) -> tuple[ModelRun, dict[str, ModelRun]]:
         known = run(classifier, examples, with_other(classifier.info.classes))
@@ -130,7 +134,14 @@ def evaluate(
     if old:
         old_known, old_others = run_all(old)
         comparison = compare(known, old_known, old_figures=assess(old_known, ood=old_others))
-    found = findings(known, ood=others, prevalence=prevalence, against=comparison)
+    found = findings(
+        known,
+        ood=others,
+        prevalence=prevalence,
+        against=comparison,
+        left_out=recorder.left_out,
+        cautions=cautions,
+    )
     if report:
         page = ReportData(found, known, others, pictured=examples if thumbnails else None)
         try:

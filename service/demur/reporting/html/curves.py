@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from demur.evaluation import metrics
+from demur.evaluation.assessment import missed_by_score
 from demur.evaluation.model_run import ModelRun
 from demur.evaluation.results import Evaluation, TriageFigures
 from demur.reporting.html.charts import Axis, Chart, Series, chart
@@ -60,20 +61,20 @@ def roc(found: TriageFigures) -> Chart:
     return chart("ROC curve", series, x=x, y=y)
 
 
-def critical_misses(run: ModelRun, found: Evaluation) -> Chart:
-    coverages = np.arange(5, 101) / 100
-    at_random = found.deferral["random"].miss_rate_at_80
-    series = []
-    for name, scores in run.scored.deferrals.items():
-        curve = metrics.critical_miss_curve(
-            scores, guesses=run.guesses, labels=run.labels, critical=run.critical
+def critical_misses(run: ModelRun) -> Chart:
+    kept = np.arange(5, 101) / 100
+    series = [
+        Series(
+            _DEFERRAL_NAMES.get(name, name),
+            kept,
+            metrics.at_coverage(curve, kept),
+            "guide" if name == "random" else "line",
         )
-        # With only a few critical images kept, the share leaps, and would flatten all the rest.
-        rates = metrics.at_coverage(curve, coverages).clip(max=3 * at_random)
-        series.append(Series(_DEFERRAL_NAMES.get(name, name), coverages, rates))
-    series.append(Series("random", [0, 1], [at_random] * 2, "guide"))
-    y = _from_zero("Critical images missed", series)
-    return chart("Critical misses against coverage", series, x=_ANSWERED, y=y)
+        for name, curve in missed_by_score(run).items()
+    ]
+    x = Axis.spanning("Share of the safe guesses kept", 0, 1, percent=True)
+    y = _from_zero("Missed, of all critical images", series)
+    return chart("Critical misses against coverage", series, x=x, y=y)
 
 
 def ood_histograms(run: ModelRun, foreign_sets: Mapping[str, ModelRun]) -> list[Chart]:

@@ -6,12 +6,13 @@ from typing import TypeAlias
 import numpy as np
 
 from demur.evaluation.model_run import ModelRun
+from demur.reporting.html.charts import short
 from demur.schema.arrays import Bools
 
 Matrix: TypeAlias = tuple[list[str], list[tuple[str, list[tuple[str, str, float]]]]]
 """The header, and named rows of cells. A cell is its text, its CSS class and its shade."""
 
-_MOST_CLASSES = 48
+_MOST_CLASSES = 16
 _CONFUSIONS = 6
 
 
@@ -28,15 +29,15 @@ def shown_classes(run: ModelRun) -> dict[int, str]:
 
 
 def confusion(run: ModelRun, shown: dict[int, str]) -> Matrix:
-    accepted, columns, rows = run.verdicts.accepted, _answerable(run, shown), []
+    made, columns, rows = run.served[0].outcomes, _answerable(run, shown), []
     for index, name in shown.items():
-        members = run.labels == index
-        answers = np.bincount(run.guesses[members & accepted], minlength=max(shown) + 1)
+        members = made.labels == index
+        answers = np.bincount(made.guesses[members & made.accepted], minlength=max(shown) + 1)
         counts = [(answers[each], "right" if each == index else "wrong") for each in columns]
-        counts.append((np.sum(members & ~accepted), "held"))
+        counts.append((np.sum(members & ~made.accepted), "held"))
         total = max(members.sum(), 1)
         rows.append((name, [(f"{n:,}" if n else "", k, np.sqrt(n / total)) for n, k in counts]))
-    return [*columns.values(), "Withheld"], rows
+    return [*map(short, columns.values()), "Withheld"], rows
 
 
 def signatures(run: ModelRun, shown: dict[int, str]) -> Matrix:
@@ -50,7 +51,7 @@ def signatures(run: ModelRun, shown: dict[int, str]) -> Matrix:
             cells = [(f"{s * 100:.0f}" if s >= 0.005 else "", "right", s) for s in shares]
             totals = [(f"{members.sum():,}", "", 0), (f"{mean.sum():.2g}", "", 0)]
             rows.append((kind, [*cells, *totals]))
-    return [*shown.values(), "Images", "Mean sum of C_k"], rows
+    return [*map(short, shown.values()), "Images", "Mean sum of C_k"], rows
 
 
 def _answerable(run: ModelRun, shown: dict[int, str]) -> dict[int, str]:

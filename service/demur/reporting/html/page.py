@@ -1,11 +1,13 @@
 """Write the report. `templates/report.html` has its words and their order."""
 
+import shutil
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
+from uuid import uuid4
 
 from demur.reporting import bundle_tables, evaluation_tables, rule_tables
-from demur.reporting.html import curves, matrices, sign_off
-from demur.reporting.html.headline import headline
+from demur.reporting.html import curves, matrices, page_one, tallies
 from demur.reporting.html.report_data import ReportData
 from demur.reporting.html.thumbnails import accepted_errors
 from demur.reporting.templating import render
@@ -23,12 +25,21 @@ def write_report(report: ReportData, file: Path) -> None:
         tables=evaluation_tables,
         curves=curves,
         matrices=matrices,
-        sign_off=sign_off,
-        headline=headline(report),
+        page_one=page_one,
+        tallies=tallies,
     )
+    # The old report may be a signed one, so it stays until the new one is whole.
+    target = file.resolve()
+    draft = target.with_name(f".{uuid4().hex}.html")
     try:
-        file.parent.mkdir(parents=True, exist_ok=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
         # A file name need not be valid Unicode.
-        file.write_text(page, encoding="utf-8", errors="replace")
+        draft.write_text(page, encoding="utf-8", errors="replace")
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
     except OSError as error:
         raise DemurError(f"Cannot write the report to {file}: {error.strerror}.") from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()

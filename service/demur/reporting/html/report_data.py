@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, cast
 
 from demur.bundle.contents import Bundle
 from demur.certify.calibration import drawn_rows
@@ -50,4 +50,5 @@ class ReportData:
         run = ModelRun.of(
             model, counted, progress=progress, name="its calibration split", seed=seed
         )
-        return cls(findings(run, ood={}), run, {}, is_calibration=True)
+        left_out = cast("dict[str, int]", bundle.manifest.provenance.get("left_out", {}))
+        return cls(findings(run, ood={}, left_out=left_out), run, {}, is_calibration=True)

@@ -16,20 +16,22 @@ _SIDE = 160
 
 
 def accepted_errors(run: ModelRun, examples: Sequence[Example]) -> Iterator[dict[str, object]]:
-    """Yield the surest ones first."""
+    """Yield the surest ones first. A series is shown by its first frame."""
     info, images = run.classifier.info, {each.name: each.image for each in examples}
     preprocessing = info.preprocessing.model_copy(update={"size": _SIDE, "width": None})
-    confidence = run.scored.probabilities.max(axis=1)
-    rows = np.flatnonzero(run.wrong & run.verdicts.accepted)
-    for row in rows[np.argsort(-confidence[rows], kind="stable")][:_MOST]:
+    confidence, cases = run.scored.probabilities.max(axis=1), run.served[0]
+    made = cases.outcomes
+    wrong = np.flatnonzero(made.wrong & made.accepted)
+    for case in wrong[np.argsort(-confidence[cases.rows[wrong]], kind="stable")][:_MOST]:
+        row = cases.rows[case]
         image, file = images[run.names[row]], io.BytesIO()
         channels: Channels | None = "rgb" if isinstance(image, np.ndarray) else None
         pixels = read_pixels(image, preprocessing, channels=channels)
         Image.fromarray(pixels).save(file, "JPEG", quality=85)
         yield {
             "name": run.names[row],
-            "label": run.classes[run.labels[row]],
-            "guess": run.classes[run.guesses[row]],
+            "label": run.classes[made.labels[case]],
+            "guess": run.classes[made.guesses[case]],
             "confidence": confidence[row],
             "jpeg": base64.b64encode(file.getvalue()).decode(),
         }
