@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from sqlalchemy import Connection, Row, func, select
 
-from demur.datasets.exports import SELECTED_PREFIX
+from demur.datasets.exports import AUDIT_PREFIX, SELECTED_PREFIX, TABLE
 from demur.datasets.folders import is_class_folder_name
 from demur.datasets.headings import heading_key
 from demur.images.formats import format_of
@@ -24,8 +24,6 @@ from demur.schema.manifest import BY_LABEL
 from demur.text import csv_writer, some_of
 
 _Row: TypeAlias = Row[*tuple[Any, ...]]
-TABLE = "labels.csv"
-AUDIT_PREFIX = "audit-"
 _CASES = select(*cases.c["id", "version", "source", "group_hash", "audit", "request_id", "created"])
 
 

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from demur.bundle.interrupts import uninterrupted
+from demur.datasets.exports import TABLE
 from demur.progress import SILENT, Progress
 from demur.schema.errors import UsageError
 from demur.workflows.arguments import StrPath, checked
@@ -34,7 +35,7 @@ def export(
 ) -> Export:
     """Write the labelled cases of a review store to `out`. A failure leaves nothing there."""
     from demur.review.database import Database  # SQLAlchemy is slow to import.
-    from demur.review.export import TABLE, Wanted, choose_cases, write_cases
+    from demur.review.export import Wanted, choose_cases, write_cases
 
     wanted = Wanted(model, version, audit_only, _seconds(since, 0), _seconds(before, math.inf))
     progress, folder = progress or SILENT, Path(out).resolve()
