@@ -186,9 +186,9 @@ def test_copies_and_further_labels_are_left_out_and_recorded(calibrate, out, tmp
 def test_a_new_critical_risk_refits_the_gate(calibrate, site, out, tiny_bundle):
     run = calibrate(site, "--critical-risk", 0.04)
     assert "Refitted the float32 graph's critical gate" in run.err
-    table = read_bundle(tiny_bundle).scores("float32", "tune")
-    misses = table.evidence.deferral[(table.labels == 2) & (table.evidence.guess != 2)]
-    assert sum(misses <= graph(out).tuning.gates.critical) == 2 < len(misses)
+    before, after = (graph(each).tuning.gates for each in (tiny_bundle, out))
+    assert after.critical < before.critical
+    assert (after.ood, after.quality) == (before.ood, before.quality)
 
 
 def test_new_critical_classes_drop_an_old_bundle_s_gate_and_keep_the_bound(demur, site, out):

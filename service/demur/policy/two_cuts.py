@@ -23,6 +23,7 @@ from demur.schema.manifest import Policy
 CUTS = 24
 """Fewer would stop well short of the allowed misses. More would leave each search too little."""
 _LEAST_KEPT = 0.85  # A critical gate that calibration places gains about the rest.
+_MISSES = "critical_misses"
 Gated: TypeAlias = Callable[[float | None], tuple[Units, Units]]
 """Gives the calibration and the tune units under a critical gate."""
 
@@ -45,18 +46,18 @@ class TwoCuts(Labels):
     ) -> Self:
         """Take the first step."""
         rules = [cls(policy, *gated(cut), gate=cut) for cut in cuts]
-        names, asked = rules[0].pooled_bounds, levels(policy)
-        found = {name: _at_loosest([each.units for each in rules], name) for name in names}
-        sequence = FixedSequence(found, {name: asked[name] for name in names}, 0, test.shared(2))
+        found = {_MISSES: _misses([each.units for each in rules])}
+        sequence = FixedSequence(found, {_MISSES: levels(policy)[_MISSES]}, 0, test.shared(2))
         rule = rules[sequence.last_pass() or 0]
         return replace(rule, failure=sequence.shortfall(rule.units.unit))
 
     @property
     def searched_bounds(self) -> Sequence[str]:
-        return [name for name in levels(self.policy) if name not in self.pooled_bounds]
+        return [name for name in levels(self.policy) if name != _MISSES]
 
     def share_of_each(self, test: BinomialTest) -> BinomialTest:
-        return test.shared(2 * CUTS * max(len(self.strata), 1))
+        ways = len(self.strata) + len(self.pooled_bounds) - 1 if self.strata else 1
+        return test.shared(2 * CUTS * ways)
 
     def search(self, stratum: str | None, test: BinomialTest) -> Iterator[Attempt]:
         if not self.failure:
@@ -68,10 +69,9 @@ def pays(one_cut: Labels, test: BinomialTest) -> bool:
     """Whether the errors can bear their smaller share. Of calibration, this reads only its size."""
     policy, units, tune = one_cut.policy, one_cut.units, one_cut.tune
     assert tune
-    for name in one_cut.pooled_bounds:
-        counted = test.planned(BOUNDS[name].most_units(units.undecided, units.weights))
-        if counted < test.shared(2).least_units(levels(policy)[name]):
-            return False
+    critical = test.planned(BOUNDS[_MISSES].most_units(units.undecided, units.weights))
+    if critical < test.shared(2).least_units(levels(policy)[_MISSES]):
+        return False
     expected = tallies(tune, ["errors"])
     size = {"errors": expected["errors"]._replace(units=units.weights.sum())}
 
@@ -84,9 +84,9 @@ def pays(one_cut: Labels, test: BinomialTest) -> bool:
     return answered(TwoCuts(policy, units)) > _LEAST_KEPT * answered(one_cut)
 
 
-def _at_loosest(under_each_cut: Sequence[Units], name: str) -> Tally:
-    """One bound's counts at each cut, under the loosest threshold."""
+def _misses(under_each_cut: Sequence[Units]) -> Tally:
+    """The counts at each cut, under the loosest threshold."""
     loosest = (replace(each, candidates=each.candidates[-1:]) for each in under_each_cut)
-    found = [tallies(each, [name])[name] for each in loosest]
+    found = [tallies(each, [_MISSES])[_MISSES] for each in loosest]
     among, failures = np.hstack([(each.among, each.failures) for each in found])
     return found[0]._replace(among=among, failures=failures)

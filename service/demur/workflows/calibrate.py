@@ -109,9 +109,7 @@ def _report_critical_gate(manifest: Manifest, previous: Policy, progress: Progre
         return
     for precision, graph in manifest.graphs.items():
         if graph.tuning.gates.critical is not None:
-            progress.note(
-                f"Refitted the {precision} graph's critical gate on its stored tune scores."
-            )
+            progress.note(f"Refitted the {precision} graph's critical gate.")
         elif graph.tuning.sources.deferral:
             progress.note(f"The {precision} graph's stored tune scores need no critical gate.")
         else:
