@@ -5,11 +5,14 @@ from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
 from demur.server.metrics.replicas import SECONDS_TO_FORGET, ReplicaMetrics
-from demur.server.metrics.store import Series
+from demur.server.metrics.store import MetricKey
 
 
 def readings(count):
-    return {Series("demur_decisions", (), False): [count], Series("demur_workers", (), True): [1]}
+    return {
+        MetricKey("demur_decisions", (), False): [count],
+        MetricKey("demur_workers", (), True): [1],
+    }
 
 
 def totals(metrics):

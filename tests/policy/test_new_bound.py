@@ -11,7 +11,7 @@ from demur.bundle.store import read_bundle, write_bundle
 from demur.policy.bounds import BOUNDS
 from demur.policy.bounds.base import Bound
 from demur.reporting.card import model_card
-from demur.reporting.outlook import outlook
+from demur.reporting.within_reach import within_reach
 from demur.schema.certificates import Certificate
 from demur.schema.manifest import Policy
 from demur.server.app import create_app
@@ -120,7 +120,7 @@ def test_the_monitor_its_metrics_and_an_audit_check_it(plug_in, demur, tmp_path)
 
 def test_too_few_of_its_units_are_foreseen_and_explained(plug_in):
     plug_in(0.01)
-    section, warnings = outlook(POLICY, tiny.labelled(600, seed=2))
+    section, warnings = within_reach(POLICY, tiny.labelled(600, seed=2))
     name, words = section.table.rows[-1]
     assert (name, words.startswith("out of reach: needs 299 green")) == ("green risk 1%", True)
     assert warnings[0].endswith("Add green images.")

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from demur.reporting.html.charts import Axis, Series, chart
+from demur.reporting.html.charts import Axis, Curve, chart
 
 SVG = "{http://www.w3.org/2000/svg}"
 numbers = st.floats(-1e6, 1e6).map(lambda value: round(value, 4))
@@ -15,7 +15,7 @@ numbers = st.floats(-1e6, 1e6).map(lambda value: round(value, 4))
 @given(st.text(st.characters(categories=["L", "N", "P", "S", "Zs"]), min_size=1))
 def test_any_text_survives_as_text(text):
     axis = Axis.spanning("x", 0, 1)
-    root = ElementTree.fromstring(chart(text, [Series(text, [0], [0])], x=axis, y=axis).svg)
+    root = ElementTree.fromstring(chart(text, [Curve(text, [0], [0])], x=axis, y=axis).svg)
     title = root.find(f"{SVG}title")
     assert (title.text, root.find(f"{SVG}g").get("data-series"), len(title)) == (text, text, 0)
 
@@ -32,7 +32,7 @@ def test_an_axis_takes_in_its_data_with_a_few_ticks(a, b):
 def test_points_lie_where_the_ticks_say():
     drawn = chart(
         "By depth",
-        [Series("<b>", [0, 1], [0.6, 1], "marked")],
+        [Curve("<b>", [0, 1], [0.6, 1], "marked")],
         x=Axis.of_names("Layer", ["early", "late"]),
         y=Axis.spanning("AUROC", 0.5, 1),
     )
@@ -49,7 +49,7 @@ def test_points_lie_where_the_ticks_say():
 def test_no_two_point_labels_overprint_and_none_is_lost(points):
     labels = [f"{place}.5%" for place in range(len(points))]
     axis = Axis.spanning("x", 0, 1)
-    drawn = chart("", [Series("", *zip(*points, strict=True), "points", labels)], x=axis, y=axis)
+    drawn = chart("", [Curve("", *zip(*points, strict=True), "points", labels)], x=axis, y=axis)
     texts = ElementTree.fromstring(drawn.svg).findall(f"{SVG}g/{SVG}text")
     assert sorted(label for each in texts for label in each.text.split(", ")) == labels
     for a, b in combinations(sorted(texts, key=lambda each: float(each.get("x"))), 2):

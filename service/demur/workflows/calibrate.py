@@ -27,7 +27,7 @@ from demur.schema.manifest import Manifest, Policy
 from demur.workflows.arguments import Seed, StrPath, checked
 from demur.workflows.options import CertifyOptions
 from demur.workflows.policy import resolve_policy
-from demur.workflows.publishing import BuildResult, publish, show_outlook
+from demur.workflows.publishing import BuildResult, publish, show_within_reach
 from demur.workflows.reading import read_with_policy
 
 
@@ -78,7 +78,7 @@ def calibrate(
         refuse_known_outliers(foreign, labelled)
 
     splits = recalibration.split(labelled, retune=retune, seed=seed)
-    show_outlook(policy, splits.calibration, progress, new_gates=retune)
+    show_within_reach(policy, splits.calibration, progress, new_gates=retune)
     stopped = BuildResult(splits=splits.sizes, warnings=progress.warnings)
     if dry_run:
         return stopped

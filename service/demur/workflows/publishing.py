@@ -19,7 +19,7 @@ from demur.reporting.card import model_card
 from demur.reporting.html.page import write_report
 from demur.reporting.html.report_data import ReportData
 from demur.reporting.outcome import failures
-from demur.reporting.outlook import outlook
+from demur.reporting.within_reach import within_reach
 from demur.runtimes import Runtime
 from demur.schema.certificates import Certificate
 from demur.schema.manifest import Policy, Precision
@@ -56,11 +56,11 @@ def beside(out: StrPath, suffix: str) -> Path:
     return folder.with_name(folder.name + suffix)
 
 
-def show_outlook(
+def show_within_reach(
     policy: Policy, calibration: LabelledImages, progress: Progress, *, new_gates: bool = True
 ) -> None:
     """Say which risks the calibration split is large enough to certify."""
-    section, warnings = outlook(policy, calibration, new_gates=new_gates)
+    section, warnings = within_reach(policy, calibration, new_gates=new_gates)
     progress.table(section.title, *section.table, section.note)
     for warning in warnings:
         progress.warn(warning)

@@ -23,7 +23,7 @@ from demur.schema.manifest import Manifest, Policy, Preprocessing
 from demur.scores.appearance import APPEARANCE
 from demur.workflows.arguments import Seed, Shape, StrPath, checked, require_torch
 from demur.workflows.options import WrapOptions
-from demur.workflows.publishing import BuildResult, publish, show_outlook
+from demur.workflows.publishing import BuildResult, publish, show_within_reach
 from demur.workflows.reading import read_with_policy
 from demur.wrapping import pipeline
 from demur.wrapping.class_order import choose_classes, stated_beside
@@ -72,7 +72,7 @@ def wrap(
     splits = read_splits(
         model, declared, examples, preprocessing, policy, seed=seed, progress=progress
     )
-    show_outlook(policy, splits.calibration, progress)
+    show_within_reach(policy, splits.calibration, progress)
 
     progress.note(f"Fitting on {len(splits.plugin):,} images")
     draft = pipeline.draft_of(model, declared, preprocessing, splits, seed=seed, progress=progress)

@@ -24,7 +24,7 @@ from demur.schema.errors import DatasetError, UsageError
 from demur.schema.manifest import Policy, Preprocessing
 from demur.workflows.arguments import OneOrMorePaths
 from demur.workflows.options import BackboneOptions
-from demur.workflows.publishing import BuildResult, publish, show_outlook
+from demur.workflows.publishing import BuildResult, publish, show_within_reach
 from demur.workflows.reading import read_with_policy
 from demur_training import advice
 from demur_training.job import TrainingJob
@@ -86,7 +86,7 @@ def train_classifier(
             raise DatasetError(f"--outliers needs {_MIN_OUTLIERS} images or more, not {count}.")
         refuse_known_outliers(foreign, data)
     _show_splits(splits, progress)
-    show_outlook(policy, splits.calibration, progress)
+    show_within_reach(policy, splits.calibration, progress)
     too_few = advice.too_few_labels(policy, splits, job.shares, seed=job.seed)
     for warning in filter(None, [advice.small_classes(splits), too_few]):
         progress.warn(warning)

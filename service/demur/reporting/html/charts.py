@@ -19,7 +19,7 @@ _LETTER = 6.3
 _LONGEST_NAME = 36
 
 
-class Series(NamedTuple):
+class Curve(NamedTuple):
     """Values to draw. `marked` is a line with points, and `guide` a grey dashed one.
 
     `bins` is a histogram, whose `x` holds the edges: one more than `y`.
@@ -102,7 +102,7 @@ class Axis:
         return lambda value: round(float(start + step * (value - self.low)), 2)
 
 
-def chart(title: str, series: Sequence[Series], *, x: Axis, y: Axis, width: int = 380) -> Chart:
+def chart(title: str, series: Sequence[Curve], *, x: Axis, y: Axis, width: int = 380) -> Chart:
     """Draw `series`. `title` is for screen readers; the page around the chart shows its own."""
     longest = _LETTER * max(map(len, x.ticks.values()))
     crowded = longest > (width - _RIGHT - _LEFT) / len(x.ticks)

@@ -9,7 +9,7 @@ from typing import Literal
 
 from prometheus_client.utils import floatToGoString
 
-from demur.server.metrics.store import Cells, MetricStore, Readings, Series
+from demur.server.metrics.store import Cells, MetricKey, MetricStore, Readings
 
 _ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
 
@@ -51,7 +51,7 @@ def add_up(families: Iterable[Family], workers: Iterable[Readings]) -> Iterator[
 
     prometheus-client would write the whole in one call, which can take a second.
     """
-    rows: dict[str, dict[Series, list[list[float]]]] = {}
+    rows: dict[str, dict[MetricKey, list[list[float]]]] = {}
     for readings in workers:
         for series, values in readings.items():
             rows.setdefault(series.name, {}).setdefault(series, []).append(values)

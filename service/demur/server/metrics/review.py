@@ -12,7 +12,7 @@ from demur.review.lookups import Backlog
 from demur.schema.model_info import ModelInfo
 from demur.server.metrics import families
 from demur.server.metrics.instruments import Family
-from demur.server.metrics.store import Cells, MetricStore, Readings, Series
+from demur.server.metrics.store import Cells, MetricKey, MetricStore, Readings
 
 
 def health(*, is_up: bool) -> Readings:
@@ -57,4 +57,4 @@ def monitor(model: ModelInfo, risk: float | None, found: MonitorReadings) -> Rea
 
 
 def _gauge(family: Family, value: float, /, **labels: str) -> Readings:
-    return {Series(family.name, tuple(labels.items()), is_gauge=True): [float(value)]}
+    return {MetricKey(family.name, tuple(labels.items()), is_gauge=True): [float(value)]}

@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeAlias
 
 Cells: TypeAlias = "memoryview[float]"
-Readings: TypeAlias = dict["Series", list[float]]
+Readings: TypeAlias = dict["MetricKey", list[float]]
 
 _CELL_BYTES = 8 << 20
 _DIRECTORY_BYTES = 32 << 20
@@ -21,7 +21,7 @@ SIZE = _CELL_BYTES + 2 * _DIRECTORY_BYTES
 """The bytes that a store maps. Only the pages in use cost anything."""
 
 
-class Series(NamedTuple):
+class MetricKey(NamedTuple):
     name: str
     labels: tuple[tuple[str, str], ...]
     is_gauge: bool
@@ -42,15 +42,15 @@ class MetricStore:
         # The first float is where the directory ends. Each rewrite starts one area further on.
         self._floats = view[:_CELL_BYTES].cast("d")
         self._areas = view[_CELL_BYTES:-_DIRECTORY_BYTES], view[-_DIRECTORY_BYTES:]
-        self._series: dict[Series, Cells] = {}
-        self._starts: dict[Series, int] = {}
+        self._series: dict[MetricKey, Cells] = {}
+        self._starts: dict[MetricKey, int] = {}
         self._spare: dict[int, list[int]] = defaultdict(list)  # Starts, by width.
         self._parsed = 0
         self._free = 1
 
     def cells(self, name: str, labels: Mapping[str, str], *, width: int, is_gauge: bool) -> Cells:
         """Return the floats of one series, which is created if it is new."""
-        series = Series(name, tuple(labels.items()), is_gauge)
+        series = MetricKey(name, tuple(labels.items()), is_gauge)
         self._catch_up()
         if series not in self._series:
             start = self._spare[width].pop() if self._spare[width] else self._free
@@ -66,16 +66,16 @@ class MetricStore:
     def gauge(self, name: str) -> float:
         """Read one gauge that has no labels. It is NaN until it is set."""
         self._catch_up()
-        return self._series.get(Series(name, (), True), [math.nan])[0]
+        return self._series.get(MetricKey(name, (), True), [math.nan])[0]
 
-    def clear_gauges(self, which: Callable[[Series], bool] = lambda _: True) -> None:
+    def clear_gauges(self, which: Callable[[MetricKey], bool] = lambda _: True) -> None:
         """Hide gauges until they are set again, as when their writer has died."""
         self._catch_up()
         for series, cells in self._series.items():
             if series.is_gauge and which(series):
                 cells[0] = math.nan
 
-    def drop(self, which: Callable[[Series], bool]) -> None:
+    def drop(self, which: Callable[[MetricKey], bool]) -> None:
         """Remove series. Their floats are used again once nothing can write to them."""
         self._catch_up()
         for series in [*filter(which, self._series)]:
@@ -98,11 +98,11 @@ class MetricStore:
             self._series, self._starts, first = {}, {}, 0
         for entry in bytes(self._areas[rewrites % 2][first:last]).splitlines():
             name, labels, is_gauge, start, width = json.loads(entry)
-            series = Series(name, tuple(map(tuple, labels)), is_gauge)
+            series = MetricKey(name, tuple(map(tuple, labels)), is_gauge)
             self._series[series], self._starts[series] = self._floats[start : start + width], start
             self._free = max(self._free, start + width)
         self._parsed = end
 
 
-def _entry(series: Series, start: int, width: int) -> bytes:
+def _entry(series: MetricKey, start: int, width: int) -> bytes:
     return f"{json.dumps([*series, start, width])}\n".encode()

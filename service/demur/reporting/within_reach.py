@@ -12,7 +12,7 @@ from demur.schema.manifest import Policy
 from demur.text import percent
 
 
-def outlook(
+def within_reach(
     policy: Policy, data: LabelledImages, *, new_gates: bool = True
 ) -> tuple[Section, list[str]]:
     """The table for the calibration split `data`, and its warnings."""
@@ -26,7 +26,7 @@ def outlook(
             )
             rows.append([f"{need.bound.level_name} {percent(level)}{scope}", words])
     title = f"What {len(set(data.units)):,} calibration {data.unit}s can certify, at best"
-    section = Section(title, Table(["Bound", "Outlook"], rows), unit_note(data.unit))
+    section = Section(title, Table(["Bound", "At best"], rows), unit_note(data.unit))
     return section, list(dict.fromkeys(_warnings(asked, policy, data)))
 
 
