@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from demur import load
 from demur.bundle.locate import sample_images
 from support import tiny
-from support.console import MARKUP, card, decision, exported, pick
+from support.console import MARKUP, card, decision, drop, exported, pick, places
 from support.server import serve
 
 pytestmark = pytest.mark.slow
@@ -37,6 +37,7 @@ def test_an_image_shows_the_server_s_answer(page, models):
     expect(card(page, "Where the doubt").locator(".bar")).to_contain_text(
         [f"(aleatoric){doubt.aleatoric:.3f}", f"(epistemic){doubt.epistemic:.3f}"]
     )
+    expect(card(page, "Where the doubt")).to_contain_text("nat: 0 is no doubt, and 0.693 is a coin")
     critical = card(page, "by class").locator(".critical")
     expect(critical).to_have_text(f"blue{doubt.per_class['blue'].c:.3f}")
     plainer = np.sum(model._task.ood_reference < answer.ood.score)
@@ -108,21 +109,17 @@ def test_a_dropped_folder_becomes_a_table_and_the_csv_of_demur_predict(
     for name, image in MIXED.items():
         (folder / name).write_bytes(tiny.encode(image))
     (folder / "e.png").write_text("no image")
-    (folder / ".hidden").write_text("no image")
-    drag = {
-        "x": 300,
-        "y": 300,
-        "data": {"items": [], "files": [str(folder)], "dragOperationsMask": 1},
-    }
-    devtools = page.context.new_cdp_session(page)
-    for step in ("dragEnter", "dragOver", "drop"):
-        devtools.send("Input.dispatchDragEvent", {"type": step, **drag})
+    (folder / "__MACOSX").mkdir()
+    for name in (".hidden", "Thumbs.db", "DESKTOP.INI", "__MACOSX/a.png", "README", "labels.CSV"):
+        (folder / name).write_text("no image")
+    drop(page, folder)
     expect(page.locator("#tally")).to_have_text(
         "5 images: 1 referred, 1 to retake, 2 accepted, 1 failed; 1 urgent"
     )
     expect(page.locator("tbody .badge")).to_have_text(
-        ["Error", "Refer", "Retake", "Accept", "Accept"]
+        ["Accept", "Error", "Refer", "Retake", "Accept"]  # The first is urgent.
     )
+    expect(page.get_by_role("alert")).to_contain_text("Left out, as not images: tray/")
     page.get_by_role("button", name="tray/b.png").press("Enter")
     decision(page).to_contain_text("Retake")
     expect(page.locator("tr[aria-current=true] button")).to_be_focused()
@@ -283,3 +280,28 @@ def test_the_api_opens_beside_the_list(page):
         page.get_by_role("link", name="API").click()
     opened.value.close()
     expect(page.locator("tbody tr")).to_have_count(4)
+
+
+def test_each_probability_says_what_it_is_of(page):
+    pick(page, {"red.png": tiny.RED})
+    expect(page.locator("#decision .soft")).to_contain_text(
+        ["Probability of red: ", "Probability of a critical class (blue): "]
+    )
+
+
+@pytest.mark.parametrize("width", [360, 1200])
+def test_no_control_moves_when_an_answer_or_a_message_comes(page, width):
+    page.set_viewport_size({"width": width, "height": 1400})
+    page.evaluate("document.documentElement.style.fontSize = '19px'")
+    pick(page, {"blue.png": tiny.BLUE})
+    decision(page).to_contain_text("Accept")
+    controls = page.locator("#choose, #spoil input, #risks input")
+    before = places(controls)
+    page.route("**/predict?*", lambda route: route.abort())
+    page.get_by_label("Blur", exact=True).fill("0.05")
+    expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+    assert places(controls) == before
+
+
+def test_a_server_with_no_review_has_no_link_to_it_and_no_monitor(page):
+    expect(page.locator("#review, #monitor").filter(visible=True)).to_have_count(0)

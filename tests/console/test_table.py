@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from support import tiny
-from support.console import KEY, decision, pick
+from support.console import KEY, decision, drop, exported, pick
 
 pytestmark = pytest.mark.slow
 
@@ -60,6 +60,10 @@ def test_a_file_chosen_twice_is_listed_once_but_a_namesake_is_kept(page):
     pick(page, {"a.bmp": tiny.encode(tiny.GREEN, "BMP")})  # The same name and size.
     expect(page.locator("#decision h2")).to_have_text("green")
     expect(page.locator("tbody tr")).to_have_count(4)
+    expect(page.locator("#file-name")).to_have_text("a.bmp (2)")
+    expect(page.get_by_role("button", name="a.bmp (2)")).to_be_visible()
+    rows = {row[0]: row[2] for row in exported(page)}
+    assert (rows["a.bmp"], rows["a.bmp (2)"]) == ("red", "green")
 
 
 def test_the_rows_are_one_tab_stop_and_arrows_move_among_them(page):
@@ -77,9 +81,57 @@ def test_the_rows_are_one_tab_stop_and_arrows_move_among_them(page):
 def test_a_long_name_and_a_long_cause_can_be_read_whole(page):
     name = "a very long name " * 12 + "end.png"
     pick(page, {name: b"no image", "red.png": tiny.RED})
-    cause = page.locator("tbody tr").first.locator("td").nth(1)
+    cause = page.locator("tbody tr").first.locator("td.detail").first
     expect(cause).to_contain_text("not an image")
     assert cause.get_attribute("title") == cause.text_content() == page.inner_text("#decision p")
     is_whole = "e => e.scrollWidth <= e.clientWidth && e.scrollHeight <= e.clientHeight"
     expect(page.locator("#file-name")).to_have_text(name)
     assert page.locator("#file-name").evaluate(is_whole)
+
+
+def test_long_paths_that_differ_only_in_a_folder_are_shown_whole(page, tmp_path):
+    tray = tmp_path / ("a long folder " * 6 + "name")
+    for folder, image in {"a": tiny.RED, "b": tiny.GREEN}.items():
+        (tray / folder).mkdir(parents=True)
+        (tray / folder / "1.png").write_bytes(tiny.encode(image))
+    drop(page, tray)
+    expect(page.locator("#tally")).to_have_text("2 images: 2 accepted")
+    names = page.locator("tbody th button")
+    assert sorted(names.all_inner_texts()) == [f"{tray.name}/{each}/1.png" for each in "ab"]
+    assert names.evaluate_all("all => all.every((each) => each.scrollWidth <= each.clientWidth)")
+
+
+@pytest.mark.parametrize("width", [320, 1200])
+def test_urgent_rows_lead_and_are_in_sight_after_any_sorting(page, width):
+    page.set_viewport_size({"width": width, "height": 1000})
+    pick(page, {f"{n}.png": tiny.AMBIGUOUS for n in range(20)} | {"blue.png": tiny.BLUE})
+    expect(page.locator("#tally")).to_have_text("21 images: 20 referred, 1 accepted; 1 urgent")
+    call = expect(page.locator("tbody .call.urgent"))
+    call.to_be_in_viewport(ratio=1)
+    assert page.locator("td.triage").first.evaluate("each => each.scrollWidth <= each.clientWidth")
+    page.locator(".scroller").evaluate("each => each.scrollBy(0, 10000)")
+    call.not_to_be_in_viewport()
+    page.get_by_role("button", name="Triage").click()
+    call.to_be_in_viewport(ratio=1)
+
+
+def test_answers_that_were_not_exported_are_not_dropped_without_asking(page):
+    pick(page, THREE)
+    expect(page.locator("#export")).to_be_enabled()
+    asked = []
+
+    def refuse(dialog):
+        asked.append(dialog.type)
+        dialog.dismiss()
+
+    page.on("dialog", refuse)
+    try:
+        page.get_by_role("button", name="Clear", exact=True).click()
+        with page.expect_event("dialog"):
+            page.evaluate("setTimeout(() => location.reload())")
+        expect(page.locator("tbody tr")).to_have_count(3)
+        exported(page)
+        page.reload()
+    finally:
+        page.remove_listener("dialog", refuse)
+    assert asked == ["confirm", "beforeunload"]

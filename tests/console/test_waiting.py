@@ -102,3 +102,36 @@ def test_a_moved_file_is_not_blamed_on_the_server(page, tmp_path):
     page.get_by_role("radio", name="10%").check()
     decision(page).to_contain_text("moved, changed or deleted")
     expect(page.locator("#notice")).to_be_empty()
+
+
+def test_trying_again_during_an_outage_does_not_stop_the_page(page):
+    page.route("**/v1/**", lambda route: route.abort())
+    pick(page, PAIR)
+    expect(page.locator("#tally")).to_contain_text("2 failed")
+    with page.expect_event("requestfailed", lambda request: "predict" in request.url):
+        page.get_by_role("button", name="Try again").click()
+    expect(page.locator("#tally")).to_contain_text("2 failed")
+    expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+    page.unroute_all()
+    pick(page, {"green.png": tiny.GREEN})
+    expect(page.locator("#decision h2")).to_have_text("green")
+
+
+def test_a_fresh_answer_ends_the_notice_of_an_outage(page):
+    page.route(PREDICT, lambda route: route.abort(), times=1)
+    page.locator("#samples button").first.click()
+    expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+    page.locator("#samples button").nth(1).click()
+    expect(card(page, "Probabilities")).to_be_visible()
+    expect(page.locator("#banner")).to_be_hidden()
+
+
+def test_adding_images_does_not_hide_that_the_server_hangs(page):
+    page.clock.install()
+    hold_replies(page)
+    with page.expect_request(PREDICT):
+        pick(page, {"green.png": tiny.GREEN})
+    page.clock.fast_forward(5000)
+    pick(page, PAIR)
+    expect(page.locator("#tally")).to_have_text("3 images: 3 waiting")
+    assert "has not answered" in page.inner_text("#notice")

@@ -36,3 +36,15 @@ def exported(page):
     with page.expect_download() as download:
         page.get_by_role("button", name="Export CSV").click()
     return list(csv.reader(io.StringIO(Path(download.value.path()).read_text("utf-8-sig"))))
+
+
+def drop(page, *paths):
+    drag = {"items": [], "files": [*map(str, paths)], "dragOperationsMask": 1}
+    devtools = page.context.new_cdp_session(page)
+    for step in ("dragEnter", "dragOver", "drop"):
+        devtools.send("Input.dispatchDragEvent", {"type": step, "x": 100, "y": 300, "data": drag})
+
+
+def places(locator):
+    """Where each element is in the window."""
+    return locator.evaluate_all("all => all.map((each) => each.getBoundingClientRect().toJSON())")

@@ -13,14 +13,21 @@ export const listModels = async () => (await get("v1/models", "json")).models;
 
 export const upscales = (model) => model.task === "upscale";
 
+/** The sites that a request may name. */
+export const sitesOf = (model) => (model.strata && model.strata !== "label" ? model.stratum_names : []);
+
+export const describeServer = () => get("console/server.json", "json");
+
+export const readMonitor = ({ name }, risk) => get(`v1/models/${encodeURIComponent(name)}/monitor${risk ? `?risk=${risk}` : ""}`, "json");
+
 export const listSamples = () => get("console/samples.json", "json");
 
 export const readSample = async (name) => new File([await get(`console/samples/${encodeURIComponent(name)}`, "blob")], name);
 
 /** Resolves to `{ answer }`, or to `{ error, code }` with a sentence. `image` may be a promise. */
-export async function ask(image, { model, risk, source }, signal) {
+export async function ask(image, { model, risk, site }, signal) {
   // The version is pinned, or a restart could put one model's answers under another's guarantee.
-  const query = new URLSearchParams({ version: model.version, ...(risk && { risk }), ...(source && { source }) });
+  const query = new URLSearchParams({ version: model.version, ...(risk && { risk }), ...(site && { source: site }) });
   const route = upscales(model) ? "upscale" : "predict";
   const path = `v1/models/${encodeURIComponent(model.name)}/${route}?${query}`;
   const body = await image;

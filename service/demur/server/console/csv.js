@@ -1,6 +1,6 @@
 // The table as a file, in the columns of `demur predict --csv`.
 
-import { el } from "./dom.js";
+import { download } from "./dom.js";
 
 const COLUMNS = {
   action: (answer) => answer.decision.action,
@@ -18,23 +18,21 @@ const COLUMNS = {
 };
 
 export function downloadCsv(items, model) {
-  const last = {
+  const columns = {
+    ...COLUMNS,
     ...(model.triage && { triage: (answer) => answer.triage.call, triage_score: (answer) => answer.triage.score }),
     ...(model.strata && { stratum: (answer) => answer.guarantee?.stratum }),
   };
-  const header = ["file", ...Object.keys(COLUMNS), "error", ...model.classes.map((name) => `p_${name}`), ...Object.keys(last)];
-  const rows = items.map(({ file, answer, error }) => [
-    file.name,
-    ...Object.values(COLUMNS).map((read, index) => (answer ? read(answer) : index ? null : "error")),
+  const header = ["file", ...Object.keys(columns), "error", ...model.classes.map((name) => `p_${name}`)];
+  const rows = items.map(({ name, answer, error }) => [
+    name,
+    ...Object.values(columns).map((read, index) => (answer ? read(answer) : index ? null : "error")),
     error,
-    ...model.classes.map((name) => answer?.probabilities[name]),
-    ...Object.values(last).map((read) => answer && read(answer)),
+    ...model.classes.map((each) => answer?.probabilities[each]),
   ]);
   const lines = [header, ...rows].map((row) => `${row.map(cell).join(",")}\n`);
   // Without a byte order mark, Excel garbles names that are not ASCII.
-  const href = URL.createObjectURL(new Blob(["\ufeff", ...lines], { type: "text/csv" }));
-  el("a", { href, download: `${model.name}-decisions.csv` }).click();
-  URL.revokeObjectURL(href);
+  download(new Blob(["\ufeff", ...lines], { type: "text/csv" }), `${model.name}-decisions.csv`);
 }
 
 /** Text that a spreadsheet would run as a formula gets a leading '. */

@@ -2,40 +2,46 @@
 
 import { upscales } from "./api.js";
 import { byId, el } from "./dom.js";
-import { triageLine } from "./triage.js";
+import { triageLines } from "./triage.js";
 import { upscaledDecision } from "./upscaled.js";
 import { ACTIONS, chance, longReason, shortReason } from "./words.js";
 
 const HEADLINES = { retake: "Take the picture again", refer: "A person should look" };
+let lastChosen;
 
-export function showDecision(reply, model) {
-  const { tone, badge = ACTIONS[tone], lines } = describe(reply, model);
+/** `terms` are as in `showPromises`. `chosen` is the image, before any spoiling. */
+export function showDecision(reply, terms, chosen) {
+  const { tone, badge = ACTIONS[tone], lines } = describe(reply, terms);
+  const [box, fresh] = [byId("decision"), el("div", el("span.badge", badge), lines)];
+  // For one image the box never shrinks, or a slider or a risk would move from under a finger.
+  const room = chosen === lastChosen ? box.getBoundingClientRect().height : 0;
+  lastChosen = chosen;
+  box.style.setProperty("--room", `${room}px`);
   byId("result").dataset.action = tone;
-  byId("decision").replaceChildren(el("span.badge", badge), ...lines);
+  if (!fresh.isEqualNode(box.firstChild)) box.replaceChildren(fresh);
 }
 
-function describe({ answer, error }, model) {
+function describe({ answer, error }, terms) {
   if (error) return { tone: "error", lines: [el("h2", "No answer"), el("p", error)] };
   if (!answer) return { tone: "", badge: "Working…", lines: [el("p.soft", "Waiting for the server's answer.")] };
-  if (upscales(model)) return upscaledDecision(answer);
+  if (upscales(terms.model)) return upscaledDecision(answer);
   const { action, abstain } = answer.decision;
-  return { tone: action, lines: [...(abstain ? withheld(answer, model) : accepted(answer, model)), ...triageLine(answer)] };
+  const lines = [...(abstain ? withheld : accepted)(answer, terms), ...triageLines(answer, terms)];
+  if (!abstain && terms.refuted.labels) return { tone: "error", badge: "Accept, but refuted", lines };
+  return { tone: action, lines };
 }
 
-function accepted({ label, confidence }, model) {
-  const critical = model.critical.includes(label) ? " This is a critical class." : "";
-  return [
-    el("h2", label),
-    el("p", `The model is sure enough to answer.${critical}`),
-    el("p.soft", `Probability ${chance(confidence)}.`),
-  ];
+function accepted({ label, confidence }, { model, refuted }) {
+  const critical = model.critical.includes(label) && " This is a critical class.";
+  const trust = refuted.labels ? "Do not rely on this answer: the model's certificate is refuted." : "The model is sure enough to answer.";
+  return [el("h2", label), el("p", trust, critical), el("p.soft", `Probability of ${label}: ${chance(confidence)}.`)];
 }
 
-function withheld({ decision, best_guess, confidence, ood }, { strata }) {
+function withheld({ decision, best_guess, confidence, ood }, { model: { strata }, site }) {
   const [first, ...others] = decision.reasons;
   const by = {
     out_of_distribution: ` The ${ood?.flag ? "novelty" : "picture"} check stopped it.`,
-    uncertified: strata && ` Each ${strata} is certified apart.`,
+    uncertified: strata && (strata === "label" ? " Each label is certified apart." : ` Each site is certified apart${site ? "" : ", and this image has none"}.`),
   }[first] ?? "";
   const also = others.length ? ` Also: ${others.map(shortReason).join(", ")}.` : "";
   return [

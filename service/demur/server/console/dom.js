@@ -12,6 +12,17 @@ export function el(kind, ...children) {
   return element;
 }
 
+/** Writing the same text again would make a screen reader repeat it. */
+export function setText(element, text) {
+  if (element.textContent !== text) element.textContent = text;
+}
+
+export function download(blob, name) {
+  const href = URL.createObjectURL(blob);
+  el("a", { href, download: name }).click();
+  URL.revokeObjectURL(href);
+}
+
 /** An element that its style fills or marks at `share`, from 0 to 1. */
 export function gauge(kind, share) {
   const element = el(kind);

@@ -62,7 +62,8 @@ function split({ aleatoric, epistemic, total }, model) {
   return [
     bar("The image (aleatoric)", aleatoric.toFixed(3), aleatoric / full),
     bar("The model (epistemic)", epistemic.toFixed(3), epistemic / full),
-    el("p.soft", "The first is high when an image could be of several classes. The second is high when the model has seen too few like it. Both are in nats."),
+    el("p.soft", "The first is high when an image could be of several classes. The second is high when the model has seen too few like it."),
+    el("p.soft", "The unit is the nat: 0 is no doubt, and 0.693 is a coin toss between two classes."),
   ];
 }
 
@@ -73,7 +74,7 @@ function perClass({ per_class }, model) {
   const critical = model.critical.length ? " ◆\u00a0marks a critical class." : "";
   return [
     ...classBars("per-class", values, model, { text, full }),
-    el("p.soft", "C", el("sub", "k"), `, in nats. ≈ marks a rough figure.${critical}`),
+    el("p.soft", "Each class's part of the model's doubt (C", el("sub", "k"), `), in the same unit. ≈\u00a0marks a rough figure.${critical}`),
   ];
 }
 

@@ -2,6 +2,12 @@
 
 import { byId, el } from "./dom.js";
 
+// As `demur predict` reads a folder: what systems leave behind, and notes that are kept beside images.
+const LITTER = /^(\.|~\$)|:zone\.identifier$|^(__macosx|icon\r|(eh)?thumbs\.db|desktop\.ini|dicomdir|@eadir|\$recycle\.bin|system volume information|lost\+found|__pycache__)$/i;
+const NOTE = /\.(txt|md|rst|log|[ct]sv|xlsx?|docx?|jsonl?|xml|xmp|aae|ya?ml|toml|ini|html|py|ipynb|sh|md5|sha256)$|(^|\/)(readme|licen[sc]e)(\.pdf)?$/i;
+
+export const mayBeAnImage = ({ name }) => !LITTER.test(name.split("/").at(-1)) && !NOTE.test(name);
+
 export function listenForFiles(receive) {
   const picker = byId("files");
   byId("choose").onclick = () => picker.click();
@@ -28,9 +34,8 @@ export function listenForFiles(receive) {
   };
 }
 
-/** Every file under a folder that is not hidden, named by its path. */
+/** The files under a folder, without its litter, each named by its path. */
 async function filesIn(entry) {
-  if (entry.name.startsWith(".")) return [];
   if (entry.isFile) {
     const file = await new Promise((resolve, reject) => entry.file(resolve, reject));
     return [new File([file], entry.fullPath.slice(1))];
@@ -39,12 +44,12 @@ async function filesIn(entry) {
   const next = () => new Promise((resolve, reject) => reader.readEntries(resolve, reject));
   const entries = [];
   for (let some; (some = await next()).length; ) entries.push(...some);
-  return (await Promise.all(entries.map(filesIn))).flat();
+  return (await Promise.all(entries.filter(({ name }) => !LITTER.test(name)).map(filesIn))).flat();
 }
 
 export function showSamples(items, { onOne, onAll }) {
   const buttons = items.map((item) => {
-    const { name } = item.file;
+    const { name } = item;
     const picture = el("img", { src: item.url, alt: `Sample ${name}` });
     return el("button", { title: name, onclick: () => onOne(item) }, picture);
   });

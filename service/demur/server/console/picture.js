@@ -17,10 +17,9 @@ export function listenToSliders(preprocessing, onChange) {
   };
 }
 
-export async function showPicture({ file, url }) {
+export async function showPicture({ url }) {
   const image = (original = el("img", { src: url, alt: "" }));
   restore();
-  byId("file-name").textContent = file.name;
   form.firstElementChild.disabled = false;
   // The server reads formats that a browser cannot, such as DICOM and TIFF.
   await image.decode().catch(() => {});

@@ -1,15 +1,18 @@
 // The images of one visit, and the requests for them. It touches no part of the page.
 
-import { ask, upscales } from "./api.js";
+import { ask, sitesOf, upscales } from "./api.js";
 
 const AT_ONCE = 4;
 const PATIENCE_MS = 5000;
 
-/** An image. Once the server has replied, it has an `answer`, or an `error` and its `code`. */
-export const toItem = (file) => ({ file, url: URL.createObjectURL(file) });
+/**
+ * An image, with the `site` that it is from, if one was named.
+ * Once the server has replied, it has an `answer`, or an `error` and its `code`.
+ */
+export const toItem = (file) => ({ file, name: file.name, url: URL.createObjectURL(file) });
 
 export class Session {
-  /** What every image is asked under: `model`, `risk` and `source`. */
+  /** What every image is asked under: `model` and `risk`. */
   terms = {};
   items = [];
   /** The chosen image: one of `items`, or a sample. */
@@ -38,6 +41,15 @@ export class Session {
     return upscales(this.terms.model) ? [] : this.items;
   }
 
+  /** The images that have no site which the model knows. */
+  get siteless() {
+    return [...new Set([this.current, ...this.items])].filter((item) => item && !this.siteOf(item));
+  }
+
+  siteOf({ site }) {
+    return sitesOf(this.terms.model).includes(site) ? site : undefined;
+  }
+
   /** Returns each file's item. A file that is listed already keeps the one it has. */
   async itemsFor(files) {
     const key = ({ name, size }) => `${size} ${name}`;
@@ -50,9 +62,22 @@ export class Session {
     return found;
   }
 
+  /** A browser does not tell a chosen file's folder, so one whose name is taken gets a number. */
   add(items) {
+    const taken = new Set(this.items.map(({ name }) => name));
+    for (const item of items) {
+      for (let number = 2; taken.has(item.name); number++) item.name = `${item.file.name} (${number})`;
+      taken.add(item.name);
+      this.#waiting.add(item);
+    }
     this.items.push(...items);
-    for (const item of items) this.#waiting.add(item);
+  }
+
+  /** An image's site changes in no other way. */
+  move(items, site) {
+    const spoilt = this.#spoilt && items.includes(this.current) ? [this.#spoilt] : [];
+    for (const item of [...items, ...spoilt]) Object.assign(item, { site, answer: undefined });
+    this.retry();
   }
 
   clear() {
@@ -69,13 +94,13 @@ export class Session {
   /** Show `file`, or the promise of one, in place of the chosen image. null restores that. */
   spoil(file) {
     this.#drop(this.#spoilt);
-    this.#spoilt = file && { file };
+    this.#spoilt = file && { file, site: this.current.site };
     this.#advance();
   }
 
   /** If the terms differ from those in force, forget every reply and ask again. */
   setTerms(terms) {
-    const key = ({ model, risk, source }) => JSON.stringify([model?.name, model?.version, risk, source]);
+    const key = ({ model, risk }) => JSON.stringify([model?.name, model?.version, risk]);
     if (key(terms) !== key(this.terms)) for (const item of this.#all()) item.answer = undefined;
     this.terms = terms;
     this.retry();
@@ -116,7 +141,7 @@ export class Session {
     const request = new AbortController();
     this.#requests.set(item, request);
     this.#silence ??= setTimeout(this.#on.silence, PATIENCE_MS);
-    const reply = await ask(item.file, this.terms, request.signal);
+    const reply = await ask(item.file, { ...this.terms, site: this.siteOf(item) }, request.signal);
     if (request.signal.aborted) return;
     this.#requests.delete(item);
     this.#resetSilence();

@@ -1,7 +1,7 @@
-// Many images as a sortable table, the doubtful ones first.
+// Many images as a sortable table, the urgent and the doubtful ones first.
 
 import { byId, el } from "./dom.js";
-import { TRIAGE_COLUMN } from "./triage.js";
+import { isUrgent, TRIAGE_COLUMN } from "./triage.js";
 import { ACTIONS, chance, count, shortReason } from "./words.js";
 
 const actionOf = ({ answer, error }) => (error ? "error" : answer?.decision.action);
@@ -10,24 +10,26 @@ const nats = (value) => value.toFixed(3);
 
 const DECISION = {
   title: "Decision",
-  // A selection score lies between 0 and 1, so it only orders the images within an action.
-  value: (item) => actionOf(item) && 2 * Object.keys(ACTIONS).indexOf(actionOf(item)) + (item.answer?.selection.score ?? 0),
+  // Urgent images lead. A selection score lies between 0 and 1, so it only orders those within an action.
+  value: (item) => actionOf(item) && (isUrgent(item) ? 0 : 10) + 2 * Object.keys(ACTIONS).indexOf(actionOf(item)) + (item.answer?.selection.score ?? 0),
   show: (_, item) => el("span.badge", ACTIONS[actionOf(item)]),
 };
 const COLUMNS = [
-  { title: "Image", value: ({ file }) => file.name },
+  { title: "Image", value: ({ name }) => name },
   DECISION,
-  { title: "Reason", value: reasonsOf },
   TRIAGE_COLUMN,
-  { title: "Best guess", value: ({ answer }) => answer?.best_guess },
-  { title: "Probability", value: ({ answer }) => answer?.confidence, show: chance, kind: ".number" },
-  { title: "Aleatoric", value: ({ answer }) => answer?.uncertainty?.aleatoric, show: nats, kind: ".number" },
-  { title: "Epistemic", value: ({ answer }) => answer?.uncertainty?.epistemic, show: nats, kind: ".number" },
+  { title: "Site", value: ({ site }) => site, kind: ".site.whole" },
+  { title: "Reason", value: reasonsOf, kind: ".detail" },
+  { title: "Best guess", value: ({ answer }) => answer?.best_guess, kind: ".detail.whole" },
+  { title: "Probability", value: ({ answer }) => answer?.confidence, show: chance, kind: ".detail.number" },
+  { title: "Image's doubt", value: ({ answer }) => answer?.uncertainty?.aleatoric, show: nats, kind: ".detail.number.doubt" },
+  { title: "Model's doubt", value: ({ answer }) => answer?.uncertainty?.epistemic, show: nats, kind: ".detail.number.doubt" },
 ];
 const PAUSE_MS = 200;
 const STEPS = { ArrowUp: -1, ArrowDown: 1, PageUp: -6, PageDown: 6, Home: -Infinity, End: Infinity };
 
 const collator = new Intl.Collator("en", { numeric: true });
+const scroller = byId("list").querySelector(".scroller");
 const head = byId("list").querySelector("thead");
 const body = byId("list").querySelector("tbody");
 
@@ -99,7 +101,8 @@ export class Table {
   }
 
   #count() {
-    byId("tally").textContent = tally(this.#items);
+    const urgent = this.#items.filter(isUrgent).length;
+    byId("tally").replaceChildren(tally(this.#items), ...(urgent ? ["; ", el("span.call.urgent", `${count(urgent)} urgent`)] : []));
     byId("export").disabled = !this.#items.every(actionOf);
     byId("retry").hidden = !this.#items.some(({ error }) => error);
   }
@@ -108,6 +111,7 @@ export class Table {
     this.#direction = column === this.#column ? -this.#direction : 1;
     this.#column = column;
     this.#arrange();
+    scroller.scrollTop = 0;
   }
 
   #arrange() {
@@ -117,6 +121,7 @@ export class Table {
     if (rows.length === body.rows.length && rows.every((row, i) => row === body.rows[i])) return;
     const focused = document.activeElement; // Moving a row takes the focus from it.
     body.replaceChildren(...rows);
+    scroller.scrollTop = 0; // Or the rows that now lead would be out of sight.
     focused.focus({ preventScroll: true });
     this.#moveTabStop();
   }
@@ -132,8 +137,9 @@ export class Table {
     if (!this.#rows.has(item)) this.#rows.set(item, { row: this.#newRow(item) });
     const entry = this.#rows.get(item);
     const outcome = item.answer ?? item.error;
-    if (entry.outcome === outcome) return;
-    entry.outcome = outcome;
+    if (entry.outcome === outcome && entry.site === item.site) return;
+    Object.assign(entry, { outcome, site: item.site });
+    entry.row.classList.toggle("pressing", isUrgent(item));
     entry.row.dataset.action = actionOf(item) ?? "";
     COLUMNS.forEach(({ value, show }, index) => {
       if (!index) return;
@@ -146,7 +152,7 @@ export class Table {
   #newRow(item) {
     const onerror = ({ target }) => (target.style.visibility = "hidden");
     const picture = el("img", { loading: "lazy", decoding: "async", src: item.url, alt: "", onerror });
-    const name = el("th", { scope: "row", title: item.file.name }, el("button", { tabIndex: -1 }, picture, item.file.name));
+    const name = el("th", { scope: "row" }, el("button", { tabIndex: -1 }, picture, el("span", item.name)));
     const cells = COLUMNS.slice(1).map(({ kind = "" }) => el(`td${kind}`));
     return el("tr", { onclick: () => this.#onChoose(item) }, name, cells);
   }
@@ -159,6 +165,5 @@ function tally(items) {
     const number = actions.filter((each) => each === action).length;
     return number ? `${count(number)} ${word}` : [];
   });
-  const urgent = items.filter(({ answer }) => answer?.triage?.call === "urgent").length;
-  return `${count(items.length)} images: ${parts.join(", ")}${urgent ? `; ${count(urgent)} urgent` : ""}`;
+  return `${count(items.length)} images: ${parts.join(", ")}`;
 }

@@ -1,23 +1,33 @@
 // Triage's call, in the decision and in the table.
 
 import { el } from "./dom.js";
-import { chance } from "./words.js";
+import { chance, someOf } from "./words.js";
 
 /** The most pressing first. */
 const CALLS = { urgent: "Urgent", unsure: "Unsure", clear: "Clear" };
 const MEANINGS = {
-  urgent: "A critical class is ruled in.",
-  unsure: "A critical class is neither ruled in nor out.",
-  clear: "A critical class is ruled out.",
+  urgent: "A person should look at it first.",
+  unsure: "A critical class is neither ruled in nor out, so a person should look.",
+  clear: "It does not look like a critical class.",
 };
+
+export const TRIAGE_BOUNDS = ["triage_misses", "false_alarms"];
+
+export const isUrgent = ({ answer }) => answer?.triage?.call === "urgent";
 
 const tag = (call) => el(`span.call.${call}`, CALLS[call]);
 
-export function triageLine({ triage, ood, quality }) {
+export function triageLines({ triage, ood, quality }, { model, site, refuted }) {
   if (!triage) return [];
+  const { call, score, guarantee } = triage;
+  const line = (...words) => el("p.triage", guarantee.stratum ? `Triage at ${guarantee.stratum}: ` : "Triage: ", tag(call), ". ", words);
+  if (!Object.keys(guarantee.bounds).length) {
+    return [line(model.triage.strata && !site ? "It makes no call without a site." : "It is not certified, so it makes no call.")];
+  }
+  const meaning = refuted.triage && call === "clear" ? el("span.refuted", "Do not rely on this: its certificate is refuted.") : MEANINGS[call];
   // The score of a foreign or spoilt image says nothing.
-  const score = ood?.flag || quality?.flag ? "" : ` Its probability is ${chance(triage.score)}.`;
-  return [el("p.triage", "Triage: ", tag(triage.call), `. ${MEANINGS[triage.call]}`, el("span.soft", score))];
+  if (ood?.flag || quality?.flag) return [line(meaning)];
+  return [line(meaning), el("p.soft", `Probability of a critical class (${someOf(model.critical, 3)}): ${chance(score)}.`)];
 }
 
 export const TRIAGE_COLUMN = {

@@ -16,6 +16,9 @@ export const longReason = (code) => REASONS[code]?.[1] ?? code;
 
 export const count = (number) => number.toLocaleString("en");
 
+/** "1 image", or "1,662 images". */
+export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+
 /** A level that someone chose, such as a risk, with all its digits. */
 export const level = (share) => `${Number((100 * share).toPrecision(6))}%`;
 
