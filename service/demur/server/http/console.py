@@ -10,7 +10,9 @@ from fastapi.responses import RedirectResponse
 from demur.bundle.locate import SAMPLED_MODEL, sample_images
 from demur.server.settings import Settings
 
-_SHARED = [f"/console/{name}" for name in ("base.css", "dom.js", "icon.svg", "words.js")]
+_SHARED = [
+    f"/console/{name}" for name in ("base.css", "dom.js", "icon.svg", "monitor.js", "words.js")
+]
 _TYPES = {
     ".css": "text/css",
     ".html": "text/html",

@@ -1,62 +1,67 @@
 // One case at a time: lease it, show it, label or skip it, and go on.
 
-import { byId } from "../dom.js";
+import { byId, download, el } from "../dom.js";
 import { count } from "../words.js";
 import { showAbout, showGuess } from "./about.js";
-import { act, checkAccess, leaseNext, readPicture, useKey } from "./api.js";
-import { classOfKey, keyOf, showChoices } from "./choices.js";
+import { act, checkAccess, isKeyRefused, isRefusal, leaseNext, listRecent, readOriginal, readPicture, useKey } from "./api.js";
+import { watchModelsOf } from "./certificate.js";
+import { buttonOfKey, markChoice, showChoices } from "./choices.js";
+import { keysOf } from "./keys.js";
+import { isMoving, isSettled, listenToMoves, notify, run, unsettle } from "./pace.js";
+import { showRecent } from "./recent.js";
 import { showPicture, showText, zoomBy } from "./viewer.js";
 
 const POLL_MS = 2000;
 const MOST_SKIPPED = 1000;
 const ZOOM_STEP = 1.5;
+/** After these, nothing more can be done with the case. */
+const CASE_LOST = ["lease_lost", "unknown_case", "image_gone"];
 
 let reviewer = "";
-let current = null; // The leased case.
+let current = null; // The case on the desk. One from the recent list has a label, and no lease.
 let isShown = false; // Whether its picture is on the screen. No label is taken until it is.
 let needsPicture = false;
-let isBusy = false;
-let isOffline = false;
-let [touched, renewed] = [0, 0];
+let unconfirmed = null; // Sends again a label or an undo that got no reply.
+let justUndid = false;
+let [touched, renewed, labelled] = [0, 0, 0];
 let skipped = [];
 const history = []; // What was done to each case: its `label`, or none for a skip.
 
-const notify = (text) => (byId("notice").textContent = text);
-const isKeyRefused = (error) => ["unauthorized", "review_key_needed"].includes(error.cause);
+const say = (...words) => byId("last").replaceChildren(...words);
+const canLabel = () => isShown && isSettled() && !unconfirmed;
 
-/** One move at a time. A press during another is dropped, as it was meant for the case before. */
-async function run(move) {
-  if (isBusy) return;
-  byId("desk").ariaBusy = isBusy = true;
-  try {
-    await move();
-  } catch (error) {
-    if (isKeyRefused(error)) askForKey(error);
-    else notify(`${error.message} The page keeps trying.`);
-    isOffline = true;
-  } finally {
-    byId("desk").ariaBusy = isBusy = false;
-    byId("undo").disabled = !history.length;
-    byId("skip").disabled = !current;
-    const labelled = history.filter(({ label }) => label).length;
-    const waiting = current ? `${count(current.waiting)} waiting · ` : "";
-    byId("progress").textContent = reviewer && `${waiting}${count(labelled)} labelled by ${reviewer}`;
-  }
+function showState() {
+  byId("desk").ariaBusy = !isSettled();
+  byId("classes").ariaDisabled = !canLabel();
+  // Not `disabled`, which would take the focus away.
+  byId("undo").ariaDisabled = !history.length || Boolean(unconfirmed);
+  byId("skip").ariaDisabled = !current;
+  byId("open-recent").ariaDisabled = Boolean(unconfirmed);
+  const waiting = current?.lease ? `${count(current.waiting)} waiting · ` : "";
+  if (reviewer) byId("progress").replaceChildren(`${waiting}${count(labelled)} labelled by `, el("bdi", reviewer));
 }
 
-/** Resolves to `{ reply }`, or to null after saying that the server did not take it. */
-async function tried(verb, leased, fields, outcome) {
+/**
+ * Send a change until the server says what became of it. Meanwhile no other label is taken.
+ * `then` gets the `reply`, or the `refusal` after the reviewer was told.
+ */
+async function change(send, { doubt, failure }, then, isRepeat = false) {
+  let outcome;
   try {
-    const reply = await act(verb, leased, fields);
+    outcome = { reply: await send() };
     notify("");
-    isOffline = false;
-    return { reply };
   } catch (error) {
-    if (isKeyRefused(error)) throw error;
-    const isFinal = ["lease_lost", "image_gone"].includes(error.cause);
-    notify(isFinal ? `${outcome} ${error.message}` : `${outcome} ${error.message} Try again.`);
-    return isFinal ? { isLost: true } : null;
+    if (!isRefusal(error) || isKeyRefused(error)) {
+      unconfirmed = () => change(send, { doubt, failure }, then, true);
+      notify(doubt);
+      throw error;
+    }
+    outcome = { refusal: error };
+    // An earlier attempt may have arrived.
+    notify(`${isRepeat ? doubt : failure} ${error.message}`);
   }
+  unconfirmed = null;
+  await then(outcome);
 }
 
 function clear() {
@@ -69,19 +74,21 @@ async function advance() {
   await show(await leaseNext(skipped));
 }
 
-async function show(leased) {
-  if (isOffline) notify("");
-  isOffline = false;
-  current = leased;
+async function show(next) {
+  current = next;
   renewed = touched = Date.now();
-  byId("case").hidden = !leased;
-  byId("empty").hidden = Boolean(leased);
+  // The button that comes in its place must not catch a second tap.
+  if (!next && byId("empty").hidden) unsettle();
+  byId("case").hidden = !next;
+  byId("empty").hidden = Boolean(next);
   byId("unskip").hidden = !skipped.length;
   byId("unskip").textContent = `Go back to the ${count(skipped.length)} that you skipped`;
-  if (!leased) return;
-  byId("case").dataset.id = leased.id;
-  showAbout(leased);
-  showChoices(leased.classes, label);
+  if (!next) return;
+  byId("case").dataset.id = next.id;
+  watchModelsOf([next]);
+  showAbout(next);
+  showChoices(next.classes, label);
+  markChoice(next.label);
   await loadPicture();
 }
 
@@ -90,57 +97,100 @@ async function loadPicture() {
   try {
     await showPicture(await readPicture(current));
     isShown = true;
-    if (isOffline) notify("");
-    isOffline = false;
   } catch (error) {
-    if (!error.cause || error.cause === "review_store_failed" || isKeyRefused(error)) throw error;
-    showText(`${error.message} Skip this case.`);
+    if (!isRefusal(error) || isKeyRefused(error)) throw error;
+    showText(`${error.message}${current.lease ? " Skip this case." : ""}`);
   }
   needsPicture = false;
+  unsettle();
 }
 
-const label = (name) =>
-  run(async () => {
-    if (!isShown) return;
-    const done = await tried("label", current, { label: name, reviewer }, "Your label was not saved.");
-    if (!done) return;
-    if (!done.isLost) history.push({ leased: current, label: name });
-    byId("last").textContent = done.isLost ? "" : `Labelled as ${name}.`;
-    await advance();
-  });
+/** A press that comes too soon is dropped, and so is each that follows it as closely. */
+function onceSettled(move) {
+  if (isSettled()) return run(move);
+  unsettle();
+}
 
+function label(name) {
+  if (!isShown || unconfirmed) return;
+  const [leased, fields] = [current, { label: name, reviewer }];
+  const words = { doubt: `Your label “${name}” is not confirmed.`, failure: "Your label was not saved." };
+  onceSettled(() => {
+    justUndid = false;
+    markChoice(name);
+    say("Saving…");
+    return change(() => act("label", leased, fields), words, async ({ refusal }) => {
+      if (refusal) {
+        say();
+        return CASE_LOST.includes(refusal.cause) ? advance() : markChoice(leased.label);
+      }
+      if (leased.lease) {
+        history.push({ leased, label: name });
+        labelled++;
+      } else {
+        history.length = 0; // Undo would now withdraw some other case's label.
+      }
+      say(leased.lease ? "Labelled as " : "Changed to ", el("bdi", name), ".");
+      await advance();
+    });
+  });
+}
+
+/** It needs no reply, so no case can hold the page. */
 const skip = () =>
-  run(async () => {
-    if (!current || !(await tried("release", current, {}, "The case was not handed back."))) return;
-    skipped = [...skipped, current.id].slice(-MOST_SKIPPED);
-    history.push({ leased: current });
-    byId("last").textContent = "Skipped.";
+  current &&
+  onceSettled(async () => {
+    justUndid = false;
+    notify(unconfirmed ? "That label may not have been saved. Recent cases lists it if it was." : "");
+    unconfirmed = null;
+    say(current.lease ? "Skipped." : "Kept the label.");
+    if (current.lease) {
+      skipped = [...skipped, current.id].slice(-MOST_SKIPPED);
+      history.push({ leased: current });
+    }
+    await release();
     await advance();
   });
 
-const undo = () =>
+/** A slip can be taken back at once. Only a second undo has to wait. */
+function undo() {
+  const last = history.at(-1);
+  if (!last || unconfirmed) return;
+  const words = { doubt: "The undo is not confirmed.", failure: "That cannot be undone." };
+  (justUndid ? onceSettled : run)(() => {
+    justUndid = true;
+    return change(() => act("undo", last.leased, { reviewer }), words, async ({ reply, refusal }) => {
+      history.pop();
+      if (refusal) return unsettle();
+      if (current?.id !== reply.id) release();
+      if (last.label) labelled--;
+      skipped = skipped.filter((id) => id !== reply.id);
+      say("Took back ", el("bdi", last.label ?? "the skip"), ".");
+      clear();
+      await show(reply);
+    });
+  });
+}
+
+const mend = (chosen) =>
   run(async () => {
-    const last = history.at(-1);
-    const done = last && (await tried("undo", last.leased, { reviewer }, "That cannot be undone."));
-    if (!done) return;
-    history.pop();
-    if (done.isLost) return;
-    if (current && current.id !== last.leased.id) release();
-    skipped = skipped.filter((id) => id !== last.leased.id);
-    byId("last").textContent = last.label ? `Took back ${last.label}.` : "Took back the skip.";
+    release();
+    notify("");
+    say();
     clear();
-    await show(done.reply);
+    await show(chosen);
   });
 
 /** If this is lost, the lease runs out by itself. */
-const release = () => current && act("release", current).catch(() => {});
+const release = () => current?.lease && act("release", current).catch(() => {});
 
 /** The lease is renewed only while someone is at the page, so that an abandoned case comes back. */
 function poll() {
-  if (byId("desk").hidden) return;
+  if (byId("desk").hidden || byId("recent").open) return;
+  if (unconfirmed) return run(unconfirmed);
   if (!current) return run(advance);
   if (needsPicture) return run(loadPicture);
-  if (touched > renewed && Date.now() - renewed > (1000 * current.lease_seconds) / 3) {
+  if (current.lease && touched > renewed && Date.now() - renewed > (1000 * current.lease_seconds) / 3) {
     renewed = Date.now();
     act("renew", current).catch(() => {}); // Labelling says so if the case was taken.
   }
@@ -153,51 +203,63 @@ function askForKey(error) {
   byId("desk").hidden = true;
 }
 
-byId("sign-in").onsubmit = async (event) => {
+const explain = (error) => (isKeyRefused(error) ? askForKey(error) : notify(error.message));
+
+byId("sign-in").onsubmit = (event) => {
   event.preventDefault();
   useKey(byId("key").value);
-  try {
-    await checkAccess();
-  } catch (error) {
-    return isKeyRefused(error) ? askForKey(error) : notify(error.message);
-  }
-  reviewer = byId("reviewer").value.trim();
+  run(() => signIn().catch(explain)).then(poll);
+};
+
+async function signIn() {
+  const oldest = await checkAccess();
+  reviewer = sessionStorage.reviewer = byId("reviewer").value.trim();
   notify("");
   byId("sign-in").hidden = true;
   byId("desk").hidden = false;
   document.activeElement.blur();
-  poll();
-};
-
-const MOVES = {
-  u: undo,
-  s: skip,
-  g: () => current && showGuess(current),
-  "+": () => zoomBy(ZOOM_STEP),
-  "=": () => zoomBy(ZOOM_STEP),
-  "-": () => zoomBy(1 / ZOOM_STEP),
-  "/": () => byId("filter").focus(),
-};
-for (const [id, key] of Object.entries({ undo: "u", skip: "s", reveal: "g", "zoom-in": "+", "zoom-out": "-" })) {
-  byId(id).onclick = MOVES[key];
+  // So that a refuted certificate shows even when no case waits.
+  watchModelsOf(oldest);
+  listRecent(reviewer, 1).then(watchModelsOf, () => {});
 }
-byId("unskip").onclick = () => {
-  skipped = [];
-  poll();
+
+byId("undo").onclick = undo;
+byId("skip").onclick = skip;
+byId("reveal").onclick = () => current && showGuess(current);
+byId("zoom-in").onclick = () => zoomBy(ZOOM_STEP);
+byId("zoom-out").onclick = () => zoomBy(1 / ZOOM_STEP);
+byId("open-recent").onclick = () => !unconfirmed && (!current || !isMoving()) && showRecent(reviewer, mend);
+byId("save").onclick = () => {
+  const { id } = current;
+  readOriginal(current).then((file) => download(file, `case-${id}`), explain);
 };
+byId("unskip").onclick = () =>
+  onceSettled(() => {
+    skipped = [];
+    return advance();
+  });
+for (const dialog of document.querySelectorAll("dialog")) dialog.querySelector("button").onclick = () => dialog.close();
+
+const ZOOM_BUTTONS = { "+": "zoom-in", "=": "zoom-in", "-": "zoom-out" };
 document.onkeydown = (event) => {
   touched = Date.now();
-  const isTaken = event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input");
-  // A key that is held down would label case after case.
+  // A key that is held down would label, skip or undo case after case.
+  if (event.repeat && event.key === "Enter") event.preventDefault();
+  const isTaken = event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input") || document.querySelector("dialog[open]");
   if (isTaken || event.repeat || byId("desk").hidden) return;
-  const key = keyOf(event);
-  const name = classOfKey(key);
-  if (name === undefined && !Object.hasOwn(MOVES, key)) return;
+  const keys = keysOf(event);
+  const button = keys.map((key) => (key in ZOOM_BUTTONS ? byId(ZOOM_BUTTONS[key]) : buttonOfKey(key))).find(Boolean);
+  if (!button && keys[0] !== "/") return;
   event.preventDefault();
-  if (name === undefined) MOVES[key]();
-  else label(name);
+  if (button) button.click();
+  else byId("filter").focus();
 };
 document.onpointermove = document.onwheel = () => (touched = Date.now());
 window.onpagehide = release;
+window.onbeforeunload = (event) => {
+  if (unconfirmed) event.preventDefault();
+};
+listenToMoves({ change: showState, keyRefused: askForKey });
+byId("reviewer").value = sessionStorage.reviewer ?? "";
 setInterval(poll, POLL_MS);
-checkAccess().catch((error) => (isKeyRefused(error) ? askForKey(error) : notify(error.message)));
+checkAccess().catch(explain);

@@ -1,24 +1,31 @@
 // The picture: fitted at first, zoomed by keys or the wheel, and moved by dragging.
 
 import { byId, el } from "../dom.js";
+import { count } from "../words.js";
 
 const MOST_PIXELS_A_PIXEL = 40;
 const viewer = byId("viewer");
 let picture = null;
-let zoom = 1;
+let [zoom, wholeWidth] = [1, 1];
 
 export function showText(text) {
   if (picture) URL.revokeObjectURL(picture.src);
   picture = null;
   viewer.replaceChildren(el("p", text));
   byId("zoom").value = "";
+  byId("shrunk").hidden = true;
 }
 
-export async function showPicture(blob) {
-  const loaded = el("img", { src: URL.createObjectURL(blob), alt: "The case's picture", draggable: false });
+export async function showPicture({ png, whole }) {
+  const loaded = el("img", { src: URL.createObjectURL(png), alt: "The case's picture", draggable: false });
   await loaded.decode();
   showText("");
-  [picture, zoom] = [loaded, 1];
+  const shown = [loaded.naturalWidth, loaded.naturalHeight];
+  whole ??= shown;
+  [picture, zoom, wholeWidth] = [loaded, 1, whole[0]];
+  const size = (sides) => sides.map(count).join(" × ");
+  byId("sizes").textContent = `Shrunk from ${size(whole)} to ${size(shown)} pixels, so fine detail is lost.`;
+  byId("shrunk").hidden = whole.every((side, index) => side <= shown[index]);
   viewer.replaceChildren(picture);
   zoomBy(1);
 }
@@ -34,7 +41,7 @@ export function zoomBy(factor, x, y) {
   picture.style.width = `${Math.floor(picture.naturalWidth * fit * zoom)}px`;
   picture.style.height = `${Math.floor(picture.naturalHeight * fit * zoom)}px`;
   picture.classList.toggle("magnified", zoom > 1 && fit * zoom > 8);
-  byId("zoom").value = `${Math.round(100 * fit * zoom)}%`;
+  byId("zoom").value = `${Math.round((100 * fit * zoom * picture.naturalWidth) / wholeWidth)}%`;
   const after = picture.getBoundingClientRect();
   viewer.scrollBy(
     after.x + ((x - before.x) / before.width) * after.width - x,
