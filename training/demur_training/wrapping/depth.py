@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from demur.datasets.labelled import LabelledImages
 from demur.progress import Progress
-from demur.reporting.html.charts import Axis, Series, chart
+from demur.reporting.html.charts import Axis, Curve, chart
 from demur.reporting.templating import render
 from demur.schema.arrays import Bools, Floats, Pixels
 from demur.scores import score_methods
@@ -64,9 +64,9 @@ def plot(result: ByDepth) -> str:
     panels = []
     for target, baseline in result.softmax.items():
         series = [
-            Series("aleatoric", depths, [e.aleatoric[target] for e in result.layers], "marked"),
-            Series("epistemic", depths, [e.epistemic[target] for e in result.layers], "marked"),
-            Series("softmax", [-0.5, len(names) - 0.5], [baseline] * 2, "guide"),
+            Curve("aleatoric", depths, [e.aleatoric[target] for e in result.layers], "marked"),
+            Curve("epistemic", depths, [e.epistemic[target] for e in result.layers], "marked"),
+            Curve("softmax", [-0.5, len(names) - 0.5], [baseline] * 2, "guide"),
         ]
         title = f"AUROC for {target}"
         y = Axis.spanning(title, min(0.5, *(min(each.y) for each in series)), 1)
