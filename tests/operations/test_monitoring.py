@@ -7,8 +7,9 @@ import re
 import pytest
 import yaml
 
+from demur.bundle.store import read_bundle, write_bundle
 from demur.policy.drift import LOW_P_VALUE, WINDOW
-from support import tiny
+from support import tiny, tracks
 from support.programs import ROOT, run
 from support.prometheus import PROMETHEUS, scraping
 from support.review import fresh, label_all
@@ -37,15 +38,18 @@ def send_series(server):
 def query(tiny_bundle, series_bundle, sites_bundle, tmp_path_factory):
     store = tmp_path_factory.mktemp("review") / "cases.db"
     options = "--workers", "2", "--sources", "bench", "--review", store, "--audit-share", 1
+    listed, both = tracks.examples(400, seed=3, frames=2), store.with_name("both")
+    write_bundle(tracks.certified(read_bundle(tiny_bundle), listed, series=2, strata="site"), both)
     with (
-        serve(tiny_bundle, series_bundle, sites_bundle, "blood-x4", *options) as server,
+        serve(tiny_bundle, series_bundle, sites_bundle, both, "blood-x4", *options) as server,
         scraping(server) as ask,
     ):
         send_series(server)
         send_drifted_traffic(server)
         server.predict_batch([fresh(tiny.RED) for _ in range(20)]).raise_for_status()
+        server.predict(fresh(tiny.RED), model="sites", source="north").raise_for_status()
         label_all(server.http, lambda _: "red")
-        wait_until(lambda: ask("sum(demur_decisions_total) == 620"))
+        wait_until(lambda: ask("sum(demur_decisions_total) == 621"))
         wait_until(lambda: ask("demur:accepted:share") and ask("ALERTS"))
         wait_until(lambda: ask("demur:series_accepted:share") and ask("demur_monitor_labels > 0"))
         yield ask
