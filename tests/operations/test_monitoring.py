@@ -75,8 +75,8 @@ def test_drifted_traffic_raises_the_alert_for_its_source(query):
 @pytest.mark.slow
 def test_the_rules_select_only_series_that_exist(query):
     text = " ".join(rule["expr"] for rule in RULES)
-    for selector in set(re.findall(r"demur[_:][\w:]+(?:{.*?})?", text)):
-        assert query(selector), selector
+    selectors = set(re.findall(r"demur[_:][\w:]+(?:{.*?})?", text))
+    assert [each for each in selectors if not query(each)] == []
 
 
 def test_the_drift_rule_has_the_policys_constants():

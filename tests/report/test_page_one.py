@@ -165,6 +165,18 @@ def test_with_groups_each_bound_stands_beside_its_own_counts(page):
     assert "no groups" not in text.lower()
 
 
+def test_the_share_answered_is_also_given_in_groups_as_calibration_counts_it(page):
+    listed = rows(6, "red", looks="unclear", group="hard")
+    listed += [row | {"group": place} for place, row in enumerate(healthy(1))]
+    assert "33.33% (75.00% of groups)" in page(listed).text
+
+
+def test_a_column_of_many_values_does_not_soften_a_bad_site(page):
+    listed = healthy(90, site="a") + healthy(5, site="b") + rows(5, "red", looks="green", site="b")
+    listed = [row | {"age": place % 100} for place, row in enumerate(listed)]
+    assert page(listed, by=["site", "age"]).says("do_not_sign", "site = b (5 of 20)")
+
+
 def test_the_data_is_identified_whatever_its_order(page, tiny_bundle, tmp_path):
     shown = page(healthy(3))
     assert f"site.csv: 9 images, fingerprint {shown.found.data.fingerprint}." in shown.text

@@ -116,6 +116,7 @@ def _claims(part: Served, cases: Cases) -> Doubts:
                 if more := more_to_settle(failures, counted, calibrated):
                     here, there = (own, claim) if site else (rule, claims[None])
                     counts = counted / here.units or calibrated.units / there.units
+                    said += f" The true rate may be up to {rate.upper_bound:.1%}." * bool(counted)
                     yield Doubt("unsettled", "more", said, {site: math.ceil(more / counts)})
                 elif (rate.share or 0) > calibrated.level:
                     message = (
@@ -127,7 +128,10 @@ def _claims(part: Served, cases: Cases) -> Doubts:
 
 def _subgroups(part: Served, cases: Cases) -> Doubts:
     remedy = "Keep the model from these cases, or certify each apart with calibrate --strata."
-    return _over("subgroup", part.named_subgroups, cases, [*cases.claimed], remedy)
+    # The columns share the chance of error evenly, so that many ages cannot hide a bad site.
+    for column, values in part.subgroups.items():
+        named = {f"{column} = {value}": each for value, each in values.items()}
+        yield from _over("subgroup", named, cases, [*cases.claimed], remedy, len(part.subgroups))
 
 
 def _classes(part: Served, cases: Cases) -> Doubts:
@@ -149,14 +153,19 @@ def _classes(part: Served, cases: Cases) -> Doubts:
 
 
 def _over(
-    kind: str, parts: Mapping[str, Figures], cases: Cases, bounds: Sequence[str], remedy: str
+    kind: str,
+    parts: Mapping[str, Figures],
+    cases: Cases,
+    bounds: Sequence[str],
+    remedy: str,
+    ways: int = 1,
 ) -> Doubts:
     rates = {
         (b, name): e.bounds[b] for b in bounds for name, e in parts.items() if e.bounds[b].total
     }
     over = dict[tuple[str, Weight], dict[str, Rate]]()
     for (bound, name), rate in rates.items():
-        if weight := weigh(rate, cases.claimed[bound].level, among=len(rates)):
+        if weight := weigh(rate, cases.claimed[bound].level, among=ways * len(rates)):
             over.setdefault((bound, weight), {})[name] = rate
     for (bound, weight), found in over.items():
         limit = cases.claimed[bound].level

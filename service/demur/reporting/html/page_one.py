@@ -58,12 +58,14 @@ def _counts(part: Served, cases: Cases, site: Served | None) -> Iterator[dict[st
     groups = part.named_subgroups
 
     def share(title: str, of: Callable[[Figures], float | None], usual: float) -> dict[str, str]:
-        least = _least(part, of)
+        least, here = _least(part, of), share_text(of(part))
+        if part.units < part.images:  # Calibration counted groups, whose share can be far off.
+            here += f" ({share_text(of(cases.figures(cases.independent)))} of groups)"
         return {
             "": title,
             "Limit": "",
             "Calibration": share_text(usual),
-            "This data": share_text(of(part)),
+            "This data": here,
             "Your class mix": share_text(of(site)) if site else "",
             "Worst subgroup": least and f"{short(least)}: {share_text(of(groups[least]), 0)}",
         }
