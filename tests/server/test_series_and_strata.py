@@ -66,6 +66,22 @@ def test_a_short_series_is_cleared_only_when_declared_complete(served):
     assert whole["triage"]["call"] == "clear"
 
 
+@pytest.mark.parametrize(("extra", "call"), [(RED, "clear"), (BLUE, "unsure"), (FOREIGN, "unsure")])
+def test_an_image_past_the_last_is_read_before_a_series_is_cleared(
+    served, series_bundle, extra, call
+):
+    safe = [tiny.encode(tiny.flat(tiny.CENTRES[0] + 4 * step)) for step in range(tracks.FRAMES)]
+    series = demur.load(series_bundle).series()
+    *_, at_the_last, _, verdict = map(series.add, [*safe, extra, RED])
+    assert (at_the_last.triage.call, verdict.triage.call) == ("clear", call)
+    found = post(served, [*safe, extra, RED]).json()
+    assert (found["label"], found["triage"]["call"], found["triage"]["final"]) == (
+        "red",
+        call,
+        True,
+    )
+
+
 def test_a_bad_frame_is_named(served):
     async def ask():
         async with demur.AsyncClient(served.url) as client:

@@ -29,9 +29,15 @@ class SeriesState:
 
     @property
     def is_final(self) -> bool:
-        """Whether no further frame could change the label or triage."""
+        """Whether the label and triage need no further frame."""
         triage = self.verdict.get("triage")
         return self._has_label and (not triage or triage["final"])
+
+    @property
+    def reads_on(self) -> bool:
+        """Whether a further frame matters. No `clear` may leave a frame that was sent unread."""
+        triage = self.verdict.get("triage")
+        return not self.is_final or bool(triage and triage["call"] == "clear")
 
     @property
     def _has_label(self) -> bool:
@@ -39,6 +45,7 @@ class SeriesState:
 
     def add(self, answer: AnswerDict, pixels: Pixels, *, complete: bool = False) -> None:
         """`complete` says that no frame follows."""
+        was_final = self.is_final
         self._frames += 1
         is_new = not self._shown.is_repeat(pixels)
         self._repeats += not is_new
@@ -48,6 +55,7 @@ class SeriesState:
             if is_new:
                 self._usable += 1
                 self._sums += frame_scores(np.array([*answer["probabilities"].values()]))
+        complete = complete or was_final
         is_last = complete or self._frames >= self.cap
         label = self.verdict if self._has_label else self._label(answer, gates, is_last)
         # One eye that is sent twice must not clear the other.
@@ -56,6 +64,10 @@ class SeriesState:
         if triage:
             is_settled = is_last or triage["call"] == "urgent" or not triage["guarantee"]["bounds"]
             triage["final"] = is_settled
+            if was_final and triage["call"] == "urgent":
+                triage["call"] = (
+                    "unsure"  # Calibration counted no false alarm from so late a frame.
+                )
         self.verdict = label | {"frames": self._frames, "triage": triage}
 
     def _label(self, answer: AnswerDict, gates: list[str], is_last: bool) -> dict[str, Any]:

@@ -34,11 +34,11 @@ class Series:
     ) -> SeriesAnswer:
         """The verdict after this frame. `complete` says that it is the last.
 
-        Once the label and triage are both final, further frames are not read. A frame that raises
-        an error does not count.
+        Once the label and triage are both final, a further frame is read only if the call is
+        `clear`, which it can turn to `unsure`. A frame that raises an error does not count.
         """
         classifier, state = self._classifier, self._state
-        if not state.is_final:
+        if state.reads_on:
             pixels = classifier.read(image, channels=channels, frame=frame)
             (answer,) = classifier.answer([pixels], [Query(uuid.uuid4().hex, state.frame_terms)])
             if isinstance(answer, InferenceError):

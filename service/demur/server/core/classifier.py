@@ -99,7 +99,7 @@ class ServedClassifier(ServedModel):
         options: Options,
         request: RequestContext,
     ) -> dict[str, Any]:
-        """Answer one frame after another, and leave those after the final verdict unread."""
+        """Answer one frame after another, and leave unread those that cannot matter."""
         done: list[tuple[_Job, AnswerDict]] = []
         self._queue.take(1)
         try:
@@ -110,7 +110,7 @@ class ServedClassifier(ServedModel):
                 series.add(answer, job.pixels, complete=is_last)
                 job.verdict, job.pixels = series.verdict, _NO_PIXELS
                 done.append((job, answer))
-                if series.is_final:
+                if not series.reads_on:
                     break
             if review := self._review:
                 frames = [(i, job.digest, a) for i, (job, a) in zip(images, done, strict=False)]

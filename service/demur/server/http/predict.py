@@ -76,7 +76,7 @@ async def answer_series(
     series = model.start_series(options)
     limit = max(series.cap, service.settings.max_batch_images)
     with IncomingRequest(service.limits, scope, receive) as request:
-        fix = f"Send the first {series.cap}, since no later one is read."
+        fix = f"Send the first {series.cap}, which is the length that is certified."
         images = await read_files(request, field="files", limit=limit, if_more=fix)
         verdict = await model.answer_series(series, images, options, request)
     timing = _TOTAL % ((perf_counter() - request.began) * 1e3)
