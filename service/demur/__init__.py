@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from demur.client import AsyncClient, Client, UnreachableError
     from demur.loading.model import Model, load
     from demur.schema.upscaled import Upscaled
+    from demur.workflows.adapt import adapt
     from demur.workflows.calibrate import calibrate
     from demur.workflows.evaluate import evaluate
     from demur.workflows.wrap import wrap
@@ -45,6 +46,7 @@ __all__ = [
     "UnreachableError",
     "Upscaled",
     "UsageError",
+    "adapt",
     "calibrate",
     "evaluate",
     "load",
@@ -54,7 +56,7 @@ __all__ = [
 # Imported on first use, so that the server can size thread pools before NumPy starts them.
 _LAZY = {"Model": "demur.loading.model", "load": "demur.loading.model"}
 _LAZY |= dict.fromkeys(("AsyncClient", "Client", "UnreachableError"), "demur.client")
-_LAZY |= {name: f"demur.workflows.{name}" for name in ("calibrate", "evaluate", "wrap")}
+_LAZY |= {name: f"demur.workflows.{name}" for name in ("adapt", "calibrate", "evaluate", "wrap")}
 _LAZY["Upscaled"] = "demur.schema.upscaled"
 
 

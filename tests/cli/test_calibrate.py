@@ -74,9 +74,9 @@ def test_the_last_lines_give_the_result_and_then_the_next_step(calibrate, site, 
     first, *_, last = calibrate(site).out.rpartition("\n\n")[2].splitlines()
     share = next(c.accept_rate for c in certificates(graph(out).calibration) if c.risk == 0.05)
     assert first == f"Certified at 5%: {out} answers {share:.0%} of the 600 calibration images."
-    assert last.startswith("Next: check it")
+    assert last.startswith("Next: Check it")
     run = calibrate(site, "--risk", 0.001, "--overwrite")
-    first, *_, last = run.out.rpartition("\n\n")[2].splitlines()
+    first, *_, last, _ = run.out.rpartition("\n\n")[2].splitlines()
     assert first == f"Not certified at 0.1%: {out} refers every image."
     assert f"--risk {certificates(graph(out).calibration)[0].risk:g}," in last
 

@@ -41,7 +41,7 @@ def test_one_declaration_gives_a_flag_and_its_help():
     assert "Grades from the truth." in CliRunner().invoke(app, ["--help"]).output
 
 
-@pytest.mark.parametrize("name", ["train", "wrap", "calibrate"])
+@pytest.mark.parametrize("name", ["train", "wrap", "calibrate", "adapt"])
 def test_each_command_that_certifies_has_every_data_and_policy_flag(name, demur):
     shown = demur(name, "--help").out
     assert all(flag_of(option) in shown for option in CertifyOptions.__annotations__)

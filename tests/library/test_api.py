@@ -33,7 +33,7 @@ def content(answer):
 def test_the_export_list():
     assert set(demur.__all__) == {
         *("Answer", "Model", "Upscaled", "load"),
-        *("Progress", "calibrate", "evaluate", "wrap"),
+        *("Progress", "adapt", "calibrate", "evaluate", "wrap"),
         *("AsyncClient", "Client", "UnreachableError"),
         *("DemurError", "DatasetError", "ImageError", "ModelError"),
         *("OverloadedError", "RiskError", "UsageError"),

@@ -14,10 +14,15 @@ from demur.certify.gate_check import blind_gates
 from demur.certify.guards import refuse_seen
 from demur.certify.tuning import tune
 from demur.datasets.labelled import LabelledImages
+from demur.policy.scored import ScoreTable
 from demur.progress import SILENT, Progress, counted
-from demur.schema.arrays import Outputs, Pixels
+from demur.schema.arrays import Floats, Outputs, Pixels
 from demur.schema.manifest import Graph, Manifest, Policy, Precision
 from demur.scores.combine import combine
+
+# int8 is kept unless its error rate or log loss on tune is higher by this much, and beyond chance.
+_INT8_ERRORS = 0.003
+_INT8_LOSS = 0.02
 
 
 def tune_draft(
@@ -63,6 +68,25 @@ def tune_draft(
         table = score_table(scores.evidence, scores.probabilities, data, policy)
         tuned[precision] = Tuned(tuning, table)
     return tuned
+
+
+def without_weak_int8(tuned: dict[Precision, Tuned], progress: Progress) -> dict[Precision, Tuned]:
+    """Leave out an int8 graph that lost accuracy."""
+
+    def faults(table: ScoreTable) -> Floats:
+        assert table.probabilities is not None
+        rows = np.flatnonzero(table.labels < table.probabilities.shape[1])
+        labels, guesses = table.labels[rows], table.evidence.guess[rows]
+        return np.array([guesses != labels, -np.log(table.probabilities[rows, labels] + 1e-6)])
+
+    if "int8" not in tuned:
+        return tuned
+    changes = faults(tuned["int8"].table) - faults(tuned["float32"].table)
+    by_chance = 2 * changes.std(axis=1) / changes.shape[1] ** 0.5
+    if (changes.mean(axis=1) <= np.maximum([_INT8_ERRORS, _INT8_LOSS], by_chance)).all():
+        return tuned
+    progress.note("int8 does worse than float32 on the tune split, so it is left out.")
+    return {"float32": tuned["float32"]}
 
 
 def certify_draft(

@@ -69,8 +69,7 @@ def strict_gates(bundle: Bundle, precision: Precision) -> str | None:
         return None
     return (
         f"The gates take {stopped:,} of {units:,} calibration {graph.calibration.unit}s for "
-        f"foreign or spoilt, where each aims at {FALSE_FLAG_RATE:.0%}. If these images are "
-        "your ordinary traffic, run demur calibrate --retune on a new sample."
+        f"foreign or spoilt, where each aims at {FALSE_FLAG_RATE:.0%}."
     )
 
 

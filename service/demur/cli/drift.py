@@ -19,8 +19,8 @@ _CAUSES = {
     "class_mix": "The class mix is not that of the calibration set.",
 }
 _REMEDY = (
-    "The certificate does not cover these images. Undo what changed, or label a random sample and "
-    "run demur calibrate."
+    "The certificate does not cover these images. Undo what changed, or label a random sample of "
+    "them as DATA."
 )
 
 
@@ -47,6 +47,6 @@ def _show(report: DriftReport) -> None:
         limits = f"{each.low:.1%} to {each.high:.1%}{outside}"
         rows.append([f"Guessed {name}", f"{each.now:.1%}", f"{each.calibration:.1%}", limits])
     drifted = " ".join(["Drift.", *map(_CAUSES.__getitem__, report.causes), _REMEDY])
-    note = {"quiet": _QUIET, "drift": drifted}.get(report.verdict, "")
+    note = {"quiet": _QUIET, "drift": f"{drifted}\n\nNext: {report.advice}"}.get(report.verdict, "")
     title = f"{report.model} {report.version} on {report.images:,} images"
     show_section(title, (["", "Now", "Calibration", "Limit"], rows), note)

@@ -1,4 +1,4 @@
-"""Remembers what a frozen backbone gave for each picture."""
+"""Remembers what a frozen backbone or a stored graph gave for each picture."""
 
 import hashlib
 import os
@@ -12,13 +12,16 @@ from typing import TypeAlias
 import numpy as np
 
 from demur.datasets.decoding import digest_of
-from demur.schema.arrays import Pixels, Vectors
+from demur.runtimes import Runtime
+from demur.schema.arrays import Outputs, Pixels, Vectors
 from demur.schema.errors import ModelError
 
 Reader: TypeAlias = Callable[[Pixels], Vectors]
 _LOCK_SECONDS = 60
 # Enough for all the images that heads are fitted on.
 _BATCHES_IN_MEMORY = 256
+# A larger batch is no faster on a CPU, and ONNX Runtime keeps all the memory that it takes.
+_BATCH = 8
 
 
 def default_cache() -> Path:
@@ -37,6 +40,28 @@ def in_memory(compute: Reader) -> Reader:
         return found
 
     return read
+
+
+class Remembered:
+    """Runs each picture through `runtime` once, in whichever batches it comes."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self.device = runtime, runtime.device
+        self._known: dict[bytes, Outputs] = {}
+
+    def run(self, pixels: Pixels) -> Outputs:
+        keys = [*map(digest_of, np.ascontiguousarray(pixels))]
+        new = [row for row, key in enumerate(keys) if key not in self._known]
+        for start in range(0, len(new), _BATCH):
+            batch = pixels[new[start : start + _BATCH]]
+            self.keep(batch, self._runtime.run(batch))
+        rows = [self._known[key] for key in keys]
+        return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+
+    def keep(self, pixels: Pixels, outputs: Outputs) -> None:
+        """From now on, give these outputs for these pictures."""
+        for row, image in enumerate(np.ascontiguousarray(pixels)):
+            self._known[digest_of(image)] = {n: each[row].copy() for n, each in outputs.items()}
 
 
 @dataclass(frozen=True)

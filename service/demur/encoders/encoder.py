@@ -40,6 +40,11 @@ class Encoder:
         names = (name for name in self.outputs if name.startswith(LAYER))
         return sorted(names, key=lambda name: int(name.removeprefix(LAYER)))
 
+    @property
+    def features(self) -> list[str]:
+        """The layers, and any embedding after them."""
+        return [*self.layers, *(name for name in self.outputs if name == EMBEDDING)]
+
     def session(
         self, precision: Precision, tensors: Sequence[str], heads: GraphProto | None = None
     ) -> Session:

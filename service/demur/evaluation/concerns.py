@@ -213,7 +213,7 @@ def _few_answers(part: Served, cases: Cases) -> Doubts:
     if is_under_half(part.bounds["errors"].unit_total, part.units, usual):
         message = (
             f"Only {part.answered:.1%} of the {part.kind} were answered, against {usual:.1%} in "
-            "calibration, so they are of another kind. Calibrate on a sample of them."
+            "calibration, so they are of another kind. Adapt the model to a sample of them."
         )
         yield Doubt("few_answers", "stop", message)
 

@@ -1,15 +1,14 @@
 """The one function that fits heads to an encoder, and finishes its graphs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from onnx import GraphProto, ModelProto
+from onnx import GraphProto
 
 from demur.datasets.labelled import LabelledImages
 from demur.encoders.encoder import FEATURES, Encoder
 from demur.encoders.graphs import part
 from demur.heads.appearance import add_appearance
-from demur.heads.builder import Builder
 from demur.heads.job import HeadJob
 from demur.heads.mahalanobis import add_distance
 from demur.heads.posterior import add_posterior
@@ -55,22 +54,25 @@ def fit_heads(
 
     The appearance head is always fitted, so that no bundle lacks a gate that sees.
     """
-    build = Builder.blank(encoder.graphs["float32"], shape=data.store.shape[1:3], scope="fitted")
-    job = HeadJob(encoder, build, data, tune, outliers, seed, progress)
+    job = HeadJob.begin(encoder, data, tune, outliers=outliers, seed=seed, progress=progress)
     chosen = {name: {} for name in HEADS} if heads is None else {APPEARANCE: {}, **heads}
-    fitted = [name for name, add in HEADS.items() if name in chosen and add(job, **chosen[name])]
+    return finish(job, [n for n, add in HEADS.items() if n in chosen and add(job, **chosen[n])])
 
-    def served(model: ModelProto) -> list[str]:
-        names = (each.name for graph in (model.graph, build.graph) for each in graph.output)
-        return [name for name in names if not name.startswith(FEATURES)]
 
+def finish(job: HeadJob, fitted: Sequence[str]) -> Finished:
+    """Join the job's heads, which `fitted` names, to each of its encoder's graphs."""
+    encoder, heads, outputs = job.encoder, job.build.graph, served(job)
     graphs = {
-        precision: part(graph, served(graph), then=build.graph).SerializeToString()
+        precision: part(graph, served(job, precision), then=heads).SerializeToString()
         for precision, graph in encoder.graphs.items()
     }
-    outputs = served(encoder.graphs["float32"])
     runtimes: dict[Precision, Runtime] = {
-        precision: encoder.session(precision, outputs, build.graph)
-        for precision in encoder.shortcuts
+        precision: encoder.session(precision, outputs, heads) for precision in encoder.shortcuts
     }
-    return Finished(graphs, sorted(fitted), build.graph, outputs, runtimes)
+    return Finished(graphs, sorted(fitted), heads, outputs, runtimes)
+
+
+def served(job: HeadJob, precision: Precision = "float32") -> list[str]:
+    """The outputs of a finished graph."""
+    graphs = job.encoder.graphs[precision].graph, job.build.graph
+    return [e.name for graph in graphs for e in graph.output if not e.name.startswith(FEATURES)]

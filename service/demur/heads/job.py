@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 
 from demur.datasets.labelled import LabelledImages
 from demur.encoders.encoder import FEATURES, LOGITS, Encoder
 from demur.heads.builder import Builder
-from demur.progress import Progress, counted
+from demur.progress import SILENT, Progress, counted
 from demur.schema.arrays import Pixels, Vectors
 from demur.schema.errors import InferenceError
 
@@ -30,6 +30,21 @@ class HeadJob:
     outliers: Pixels | None
     seed: int
     progress: Progress
+
+    @classmethod
+    def begin(
+        cls,
+        encoder: Encoder,
+        data: LabelledImages,
+        tune: LabelledImages,
+        *,
+        outliers: Pixels | None = None,
+        seed: int,
+        progress: Progress = SILENT,
+    ) -> Self:
+        like, shape = encoder.graphs["float32"], data.store.shape[1:3]
+        build = Builder.blank(like, shape=shape, scope="fitted")
+        return cls(encoder, build, data, tune, outliers, seed, progress)
 
     @cached_property
     def sample(self) -> LabelledImages:

@@ -68,12 +68,29 @@ def add_posterior(job: HeadJob, *, samples: int = SAMPLES, mask_seed: int = 0) -
     found = job.reader([features, LOGITS, *filter(None, [distance])])(tune.batches())
     # Without a distance, every image counts as typical.
     held_out = Readings(tune.labels, *found, *[np.ones(len(tune), np.float32)] * (not distance))
-    logits, rng = job.known[LOGITS], np.random.default_rng(mask_seed)
-    posterior = fit_posterior(job.known[features], logits, held_out, samples=samples, rng=rng)
-    classes = logits.shape[1]
-    posterior.add_to(job.build, features, logits=LOGITS, distance=distance, classes=classes)
-    job.build.output_last("dropout_logits", [samples, classes])
+    known = job.known[features], job.known[LOGITS]
+    add_samples(
+        job.build, features, *known, held_out, distance=distance, samples=samples, seed=mask_seed
+    )
     return True
+
+
+def add_samples(
+    build: Builder,
+    tensor: str,
+    features: Vectors,
+    logits: Vectors,
+    held_out: Readings,
+    *,
+    distance: str | None,
+    samples: int = SAMPLES,
+    seed: int = 0,
+) -> None:
+    """`features` are the values of `tensor` for the images that the logits were fitted on."""
+    rng, classes = np.random.default_rng(seed), logits.shape[1]
+    posterior = fit_posterior(features, logits, held_out, samples=samples, rng=rng)
+    posterior.add_to(build, tensor, logits=LOGITS, distance=distance, classes=classes)
+    build.output_last("dropout_logits", [samples, classes])
 
 
 def fit_posterior(

@@ -1,15 +1,17 @@
 """The quality head: known, spoilt or foreign, from layers' channel means and the mean colour."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 from onnx import TensorProto
 
+from demur.datasets.labelled import LabelledImages
 from demur.datasets.synthetic.foreign import make_foreign
 from demur.datasets.synthetic.spoilt import soften, spoil
 from demur.encoders.encoder import COLOUR
-from demur.heads.job import HeadJob, Read
+from demur.heads.job import HeadJob
 from demur.heads.perceptron import fit_perceptron
 from demur.progress import counted
 from demur.runtimes.base import INPUT_NAME
@@ -26,22 +28,46 @@ _COPIES_TIMES_BYTES = 64 * 10**9
 _FEWEST_COPIES, _MOST_COPIES = 800, 8000
 
 
-def add_quality(job: HeadJob) -> bool:
-    # Blur and noise show in early layers. The last has learnt to ignore them.
-    if len(layers := job.encoder.layers) < 2:
+class Copies(NamedTuple):
+    """The head's inputs for some altered images, or for real outliers, all of one kind."""
+
+    vectors: Vectors
+    label: int
+    units: Sequence[str] | None
+    """The unit that each was made from."""
+
+    def of(self, data: LabelledImages) -> Vectors:
+        """Only those that were made from `data`."""
+        return self.vectors[np.isin(self.units, data.units)] if self.units else self.vectors
+
+
+def add_quality(job: HeadJob, *, copies: Sequence[Copies] = ()) -> bool:
+    if not _has_early_layers(job):
         return False
-    colour = add_colour(job)
+    layers, colour = job.encoder.layers, add_colour(job)
     inputs = job.build.op("Concat", *layers, colour, axis=1)
     known = [*(job.known[name] for name in layers), *job.reader([colour])(job.sample.batches())]
     rng = np.random.default_rng([job.seed, 1])
-    # int8 strays furthest on odd images, so the head must meet both graphs there.
-    copies = _read_copies(job, job.reader([inputs], mixed=True), rng)
-    examples = [(np.hstack(known), KNOWN), *copies]
+    copies = copies or _read_copies(job, inputs, rng)
+    examples = [(np.hstack(known), KNOWN), *((each.of(job.data), each.label) for each in copies)]
     vectors = np.vstack([each for each, _ in examples])
     labels = np.concatenate([np.full(len(each), label) for each, label in examples])
     fit_perceptron(vectors, labels, width=64, classes=3, rng=rng).add_to(job.build, inputs)
     job.build.output_last("quality_logits", [3])
     return True
+
+
+def shared_copies(job: HeadJob) -> list[Copies]:
+    """Read once, for heads that are each fitted on a part of the job's images."""
+    if not _has_early_layers(job):
+        return []
+    inputs = job.build.op("Concat", *job.encoder.layers, add_colour(job), axis=1)
+    return _read_copies(job, inputs, np.random.default_rng([job.seed, 4]))
+
+
+def _has_early_layers(job: HeadJob) -> bool:
+    """Blur and noise show in early layers. The last has learnt to ignore them."""
+    return len(job.encoder.layers) > 1
 
 
 def add_colour(job: HeadJob) -> str:
@@ -54,27 +80,29 @@ def add_colour(job: HeadJob) -> str:
     return build.op("MatMul", build.op("Log", build.op("Add", colour, 1.0)), _COLOUR_AXES)
 
 
-def _read_copies(job: HeadJob, read: Read, rng: Generator) -> list[tuple[Vectors, int]]:
-    """Altered copies of the images, and any real outliers, each set with its label."""
-    data = job.data
+def _read_copies(job: HeadJob, inputs: str, rng: Generator) -> list[Copies]:
+    """Altered copies of the images, and any real outliers."""
+    # int8 strays furthest on odd images, so the head must meet both graphs there.
+    data, read = job.data, job.reader([inputs], mixed=True)
 
-    def altered(alter: Callable[[Pixels, Generator], Pixels], count: int) -> Iterator[Pixels]:
-        for rows in np.array_split(rng.integers(len(data), size=count), 1 + count // _BATCH):
-            yield np.stack([alter(image, rng) for image in data.pixels(rows)])
+    def altered(alter: Callable[[Pixels, Generator], Pixels], count: int, label: int) -> Copies:
+        rows = rng.integers(len(data), size=count)
+        batches = (
+            np.stack([alter(image, rng) for image in data.pixels(some)])
+            for some in np.array_split(rows, 1 + count // _BATCH)
+        )
+        return Copies(read(counted(batches, advance))[0], label, [data.units[i] for i in rows])
 
     affordable = _COPIES_TIMES_BYTES // job.encoder.graphs["float32"].ByteSize()
     count = min(max(affordable, _FEWEST_COPIES), _MOST_COPIES, 2 * len(data))
     real = data.store[:0] if job.outliers is None else job.outliers[:count]
     total = count // 2 + 3 * count // 4 + count + len(real)
     with job.progress.steps("Reading spoilt and foreign copies", total) as advance:
-        soft, spoilt, *foreign = (
-            read(counted(batches, advance))[0]
-            for batches in (
-                altered(lambda image, rng: soften(image, rng.random(), rng), count // 2),
-                altered(spoil, 3 * count // 4),
-                altered(make_foreign, count),
-                *([np.array_split(real, 1 + len(real) // _BATCH)] if len(real) else []),
-            )
-        )
+        soft = altered(lambda image, rng: soften(image, rng.random(), rng), count // 2, KNOWN)
+        spoilt = altered(spoil, 3 * count // 4, SPOILT)
+        foreign = [altered(make_foreign, count, FOREIGN)]
+        if len(real):
+            batches = np.array_split(real, 1 + len(real) // _BATCH)
+            foreign.append(Copies(read(counted(batches, advance))[0], FOREIGN, None))
     # Twice, since nearly half the foreign copies are spoilt too, and would claim mild noise.
-    return [(soft, KNOWN), *[(spoilt, SPOILT)] * 2, (np.vstack(foreign), FOREIGN)]
+    return [soft, spoilt, spoilt, *foreign]

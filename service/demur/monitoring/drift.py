@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 
 from pydantic import BaseModel, Field
 
+from demur.evaluation.advice import Step, on_drift
 from demur.inference.classifier import Classifier
 from demur.inference.task import AnswerDict
 from demur.policy.drift import LOW_P_VALUE, WINDOW
@@ -36,11 +37,14 @@ class DriftReport(BaseModel):
     flag_rate: float = Field(description="Share of images that the OOD gate stopped.")
     accept_rate: Shares
     class_mix: dict[str, ClassShares] = Field(description="Each class's share of the best guesses.")
+    next_step: Step | None = Field(description="With drift: what will help, once there are labels.")
+    advice: str | None = Field(description="The same in words.")
 
 
 def measure_drift(
-    classifier: Classifier, answers: Iterable[AnswerDict], *, site: str | None = None
+    classifier: Classifier, answers: Iterable[AnswerDict], *, model: str, site: str | None = None
 ) -> DriftReport:
+    """`model` is as the user named it."""
     info, certificate = classifier.info, classifier.terms().certificate
     if certificate and site:
         certificate = (certificate.strata or {}).get(site)
@@ -55,11 +59,12 @@ def measure_drift(
             "Check it with labels instead: demur audit."
         )
     guesses: Counter[str] = Counter()
-    low = flagged = accepted = 0
+    low = flagged = stopped = accepted = 0
     for answer in answers:
         guesses[answer["best_guess"]] += 1
         low += answer["ood"]["p_value"] <= LOW_P_VALUE
         flagged += answer["ood"]["flag"]
+        stopped += answer["ood"]["flag"] or bool(answer["quality"] and answer["quality"]["flag"])
         accepted += answer["decision"]["action"] == "accept"
     if not (images := guesses.total()):
         raise DatasetError("None of the files could be read as an image.")
@@ -74,6 +79,7 @@ def measure_drift(
     if images >= WINDOW and any(not each.low <= each.now <= each.high for each in mix.values()):
         causes.append("class_mix")
     expected = certificate.expected_accept_rate if certificate else 0.0
+    step, words = on_drift(model, stopped=stopped / images, unfamiliar=low / images)
     return DriftReport(
         model=info.name,
         version=info.version,
@@ -85,4 +91,6 @@ def measure_drift(
         flag_rate=flagged / images,
         accept_rate=Shares(now=accepted / images, calibration=expected),
         class_mix=mix,
+        next_step=step if causes else None,
+        advice=words if causes else None,
     )

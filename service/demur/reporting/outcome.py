@@ -1,7 +1,5 @@
 """The last lines of a job that certifies: the result, each failure once, and the next step."""
 
-import shlex
-
 from demur.policy.rules import is_certified
 from demur.reporting import rule_tables
 from demur.reporting.bundle_tables import Section, Table
@@ -13,7 +11,7 @@ _REASONS_SHOWN = 3
 _KINDS: dict[RuleName, str] = {"label": "Labels", "triage": "Triage"}
 
 
-def outcome(policy: Policy, calibration: Calibration, out: str) -> Section:
+def outcome(policy: Policy, calibration: Calibration, out: str, advice: str) -> Section:
     """`calibration` is that of the graph that a CPU serves, and `out` names the bundle."""
     series = bool(policy.series)
     if served := calibration.in_force("label", policy.risk, series=series):
@@ -34,7 +32,8 @@ def outcome(policy: Policy, calibration: Calibration, out: str) -> Section:
             )
         )
     ]
-    lines = [*failures(policy, calibration), *claims, _next_step(policy, calibration, out)]
+    lines = [*failures(policy, calibration), *claims, *_looser(policy, calibration)]
+    lines.append(f"Next: {advice}")
     return Section(title, Table([], []), "\n\n".join(lines))
 
 
@@ -57,22 +56,12 @@ def _share(certificate: Certificate) -> str:
     return f"{certificate.accept_rate:.0%} of the {certificate.units:,} calibration {units}"
 
 
-def _next_step(policy: Policy, calibration: Calibration, out: str) -> str:
-    model = shlex.quote(out)
-    if is_certified(policy, calibration):
-        return (
-            f"Next: check it on images that it has not met, with demur evaluate {model} DATA "
-            f"--report report.html. Then run demur serve {model}."
-        )
-    again = (
-        f"mend the cause above, and run demur calibrate {model} DATA --out NEW on a new random "
-        "sample. Do not try seeds until one passes: that voids the claim."
-    )
-    if not (looser := calibration.certified("label", series=bool(policy.series))):
-        return f"Next: {again}"
-    lowest = Certificate.of(looser[0])
-    return (
-        f"Next: {percent(lowest.risk)} is certified, and answers {_share(lowest)}. Ask for it with "
-        f"--risk {lowest.risk:g}, or ?risk={lowest.risk:g} in a request. For "
-        f"{percent(policy.risk)}, {again}"
-    )
+def _looser(policy: Policy, calibration: Calibration) -> list[str]:
+    certified = calibration.certified("label", series=bool(policy.series))
+    if not certified or is_certified(policy, calibration):
+        return []
+    lowest = Certificate.of(certified[0])
+    return [
+        f"{percent(lowest.risk)} is certified, and answers {_share(lowest)}. Ask for it with "
+        f"--risk {lowest.risk:g}, or ?risk={lowest.risk:g} in a request."
+    ]

@@ -20,11 +20,11 @@ def model(info: AnyInfo, body: Iterable[Section], *, card: Path) -> list[Section
     return [Section(title, _NO_TABLE), *body, *_paragraphs(f"The model card is {card}.")]
 
 
-def written(bundle: Bundle, out: object) -> list[Section]:
+def written(bundle: Bundle, out: object, advice: str) -> list[Section]:
     """The figures of the graph that a CPU serves, and then the result. The card has the rest."""
     served, policy = bundle_tables.served_on_cpu(bundle.manifest), bundle.manifest.policy
     tables = [each._replace(note="") for each in _certificates(bundle, served) if each.table.rows]
-    return [*tables, outcome(policy, bundle.manifest.graphs[served].calibration, str(out))]
+    return [*tables, outcome(policy, bundle.manifest.graphs[served].calibration, str(out), advice)]
 
 
 def too_few(policy: Policy, splits: Splits, *, new_gates: bool) -> Section:
@@ -32,7 +32,7 @@ def too_few(policy: Policy, splits: Splits, *, new_gates: bool) -> Section:
     units, kind = len(set(splits.data.units)), splits.data.unit
     title = f"Not certified, and nothing is written: {units:,} {kind}s are too few for any claim."
     more = further_units(policy, splits, new_gates=new_gates)
-    step = f"Next: label {more} {kind}s, at random, and run this again."
+    step = f"Next: Label {more} {kind}s, at random, and run this again."
     return Section(title, _NO_TABLE, step)
 
 

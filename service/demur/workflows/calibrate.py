@@ -1,6 +1,5 @@
 """`demur.calibrate`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
@@ -14,20 +13,20 @@ from demur.certify.guards import (
     unchecked_groups,
     warn_of_reuse,
 )
-from demur.certify.split_choice import can_certify_anything
 from demur.datasets import with_other
 from demur.datasets.loading import UNLABELLED, load_images, read_unlabelled
+from demur.evaluation.advice import after_calibrating
 from demur.inference.classifier import Classifier
 from demur.inference.graph_choice import RuntimeChoice
 from demur.loading.opening import open_model
 from demur.progress import Progress, WarningRecorder
-from demur.reporting import summaries
+from demur.reporting.bundle_tables import served_on_cpu
 from demur.schema.errors import UsageError
 from demur.schema.manifest import Manifest, Policy
 from demur.workflows.arguments import Seed, StrPath, checked
 from demur.workflows.options import CertifyOptions
 from demur.workflows.policy import resolve_policy
-from demur.workflows.publishing import BuildResult, publish, show_within_reach
+from demur.workflows.publishing import BuildResult, publish, show_within_reach, too_few
 from demur.workflows.reading import read_with_policy
 
 
@@ -79,12 +78,10 @@ def calibrate(
 
     splits = recalibration.split(labelled, retune=retune, seed=seed)
     show_within_reach(policy, splits.calibration, progress, new_gates=retune)
-    stopped = BuildResult(splits=splits.sizes, warnings=progress.warnings)
     if dry_run:
+        return BuildResult(splits=splits.sizes, warnings=progress.warnings)
+    if stopped := too_few(policy, splits, progress, new_gates=retune):
         return stopped
-    if not can_certify_anything(policy, splits.calibration, new_gates=retune):
-        summary = summaries.too_few(policy, splits, new_gates=retune)
-        return replace(stopped, certified=False, summary=[summary])
     progress.note(f"Calibrating on {len(splits.calibration):,} images.")
     if retune:
         renewed = recalibration.retune(
@@ -99,7 +96,10 @@ def calibrate(
             f"No calibration image is of {', '.join(map(repr, absent))}. The certificates do not "
             "cover traffic that holds any."
         )
-    return publish(renewed, splits, out, seed=seed, overwrite=overwrite, progress=progress)
+    advice = after_calibrating(str(model), bundle, renewed, served_on_cpu(renewed.manifest), splits)
+    return publish(
+        renewed, splits, out, seed=seed, overwrite=overwrite, progress=progress, advice=advice
+    )
 
 
 def _report_critical_gate(manifest: Manifest, previous: Policy, progress: Progress) -> None:

@@ -39,4 +39,4 @@ def drift(
                 else:
                     yield result
 
-    return measure_drift(classifier, answers(progress or SILENT), site=source)
+    return measure_drift(classifier, answers(progress or SILENT), model=str(model), site=source)

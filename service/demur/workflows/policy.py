@@ -24,7 +24,7 @@ def strata_columns(options: PolicyOptions, previous: Policy) -> tuple[str, ...]:
 
 def resolve_policy(classes: Sequence[str], options: PolicyOptions, previous: Policy) -> Policy:
     """What is not given stays as in `previous`, or takes its default."""
-    chosen = previous.critical
+    chosen = tuple(name for name in classes if name in previous.critical)
     if options["critical"] is not None:
         chosen = named_classes(options["critical"], classes, option="--critical")
     critical_risk, false_alarm_risk = options["critical_risk"], options["false_alarm_risk"]

@@ -1,4 +1,4 @@
-"""The last steps of `train`, `wrap` and `calibrate`: the bundle, and the files beside it."""
+"""The last steps of a job that certifies: the bundle, and the files beside it."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,8 +9,10 @@ from demur.bundle.contents import AnyBundle, Bundle
 from demur.bundle.interrupts import uninterrupted
 from demur.bundle.store import write_bundle
 from demur.certify.gate_check import strict_gates
+from demur.certify.split_choice import can_certify_anything
 from demur.datasets.labelled import LabelledImages
 from demur.datasets.splits import Splits
+from demur.evaluation.advice import Advice, Step, on_result
 from demur.policy.rules import is_certified
 from demur.progress import Progress, WarningRecorder
 from demur.reporting import bundle_tables, summaries
@@ -31,7 +33,7 @@ _REPORT = ".report.html"
 
 @dataclass(frozen=True, kw_only=True)
 class BuildResult:
-    """What `train`, `wrap` and `calibrate` return. It describes the graph that a CPU serves."""
+    """What a job that certifies returns. It describes the graph that a CPU serves."""
 
     splits: Mapping[str, int]
     """How many images each split has."""
@@ -46,6 +48,8 @@ class BuildResult:
     report: Path | None = None
     tune: Mapping[str, float] | None = None
     """After `tune_only`: the accuracy and balanced accuracy on the tune split."""
+    next_step: Step | None = None
+    """What will help most, as the summary's last line explains."""
     summary: Sequence[Section] = field(default=(), repr=False)
     """The tables that the command prints at the end."""
 
@@ -66,6 +70,21 @@ def show_within_reach(
         progress.warn(warning)
 
 
+def too_few(
+    policy: Policy, splits: Splits, progress: WarningRecorder, *, new_gates: bool = True
+) -> BuildResult | None:
+    """The job's result, if not even a flawless model could be certified."""
+    if can_certify_anything(policy, splits.calibration, new_gates=new_gates):
+        return None
+    return BuildResult(
+        splits=splits.sizes,
+        warnings=progress.warnings,
+        certified=False,
+        next_step="label",
+        summary=[summaries.too_few(policy, splits, new_gates=new_gates)],
+    )
+
+
 def publish(
     bundle: Bundle,
     splits: Splits,
@@ -75,8 +94,12 @@ def publish(
     overwrite: bool,
     progress: WarningRecorder,
     cached: Mapping[Precision, Runtime] | None = None,
+    advice: Advice | None = None,
 ) -> BuildResult:
-    """Write the bundle, its splits and its report. `seed` is the one that it was certified with."""
+    """Write the bundle, its splits and its report. `seed` is the one that it was certified with.
+
+    `advice` is given where another model would do better than this one.
+    """
     provenance = {**bundle.manifest.provenance, "left_out": {**progress.left_out}}
     manifest = bundle.manifest.model_copy(update={"provenance": provenance})
     bundle = Bundle(manifest, bundle.files, bundle.groups)
@@ -90,6 +113,7 @@ def publish(
     for failure in failures(policy, calibration):
         progress.fall_short(failure)
     claims = calibration.certified("label", series=bool(policy.series))
+    step, words = advice or on_result(str(out), bundle, served, splits)
     return BuildResult(
         splits=splits.sizes,
         warnings=progress.warnings,
@@ -98,7 +122,8 @@ def publish(
         certified=is_certified(policy, calibration),
         certificates=[*map(Certificate.of, claims)],
         report=report,
-        summary=summaries.written(bundle, out),
+        next_step=step,
+        summary=summaries.written(bundle, out, words),
     )
 
 

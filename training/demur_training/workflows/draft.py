@@ -2,16 +2,13 @@
 
 from collections.abc import Mapping
 
-import numpy as np
 from pydantic import JsonValue
 
 from demur.bundle.seen import Seen
-from demur.certify.assembly import tune_draft
+from demur.certify.assembly import tune_draft, without_weak_int8
 from demur.certify.calibration import Tuned
 from demur.certify.draft import Draft
-from demur.datasets.labelled import LabelledImages
 from demur.heads.fitting import fit_heads
-from demur.inference.dataset_scores import score_images
 from demur.runtimes import open_runtime
 from demur.schema.manifest import Policy, Precision, Preprocessing
 from demur_training.export.encoder import export_encoder
@@ -19,10 +16,6 @@ from demur_training.export.finished import FinishedNetwork
 from demur_training.export.graphs import check_parity, export_torchscript
 from demur_training.loop.run import Run
 from demur_training.methods.network import Network
-
-# int8 is kept unless its error rate or log loss on tune is higher by this much, and beyond chance.
-_INT8_ERRORS = 0.003
-_INT8_LOSS = 0.02
 
 
 def export_draft(
@@ -67,22 +60,4 @@ def tune_graphs(run: Run, draft: Draft, policy: Policy) -> dict[Precision, Tuned
     """Tune each graph, and leave out an int8 one that lost accuracy."""
     data, outliers = run.splits.tune, run.tuning_outliers()
     tuned = tune_draft(draft, data, outliers=outliers, policy=policy, progress=run.progress)
-    if "int8" in tuned and not _int8_holds(draft, tuned, data, policy):
-        run.progress.note("int8 does worse than float32 on the tune split, so it is left out.")
-        del tuned["int8"]
-    return tuned
-
-
-def _int8_holds(
-    draft: Draft, tuned: Mapping[Precision, Tuned], data: LabelledImages, policy: Policy
-) -> bool:
-    critical, wrong, loss = policy.critical_mask(data.classes), {}, {}
-    for name, each in tuned.items():
-        scores = score_images(draft.scorer(name), each.tuning, data, critical)
-        wrong[name] = scores.evidence.guess != data.labels
-        loss[name] = -np.log(scores.probabilities[np.arange(len(data)), data.labels] + 1e-6)
-    errors = wrong["int8"].astype(float) - wrong["float32"]
-    changes = ((errors, _INT8_ERRORS), (loss["int8"] - loss["float32"], _INT8_LOSS))
-    return all(
-        each.mean() <= max(most, 2 * each.std() / len(each) ** 0.5) for each, most in changes
-    )
+    return without_weak_int8(tuned, run.progress)

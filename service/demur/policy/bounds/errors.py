@@ -68,7 +68,4 @@ def _at_a_stricter_threshold(counts: Sequence[BoundCount], unit: Unit, test: Bin
     gap = f"which needs {needed - best.units:,} more"
     if needed <= best.units:
         gap = "but it cannot be chosen after the test"
-    return (
-        f"A stricter threshold had {best.failures:,} among {best.units:,} {unit}s, {gap}. A new, "
-        "larger sample may pass with demur calibrate --retune."
-    )
+    return f"A stricter threshold had {best.failures:,} among {best.units:,} {unit}s, {gap}."

@@ -1,0 +1,212 @@
+"""Names the step that will help: serve, calibrate, retune, adapt, train again, or label more.
+
+`drift` and every job that certifies end with it. It rests on how many of the images the gates
+stop, whether the model has lost accuracy on them, and how many labels the risk would take.
+"""
+
+import math
+import shlex
+from dataclasses import replace
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from demur.bundle.contents import Bundle
+from demur.certify.needs import Need, needs
+from demur.certify.split_choice import shortfall
+from demur.claims.binomial import BinomialTest, lower_bound
+from demur.datasets.splits import Splits
+from demur.evaluation import intervals
+from demur.evaluation.model_run import ModelRun
+from demur.evaluation.results import Estimate
+from demur.policy.decision import gated
+from demur.policy.labels import tallies
+from demur.policy.rules import is_certified
+from demur.policy.scored import ScoreTable
+from demur.policy.units import Setting, Units
+from demur.schema.manifest import Gates, Manifest, Policy, Precision, Tuning
+from demur.text import percent
+
+Step: TypeAlias = Literal["serve", "calibrate", "retune", "adapt", "train", "label"]
+
+# The gates stop about 2% of ordinary images. Up to this share, new ones are not worth their labels.
+_MOST_STOPPED = 0.1
+# A smaller loss of accuracy is less than heads on a few hundred labels would give away.
+_LEAST_LOSS = 0.03
+# A threshold that answers fewer is not worth more labels. Nor is one whose rate nearly fails.
+_LEAST_ANSWERED, _MOST_OF_THE_RISK = 0.2, 0.8
+_LEAST_GROWTH = 1.5
+# On fewer labels than this, an adapted model says little about what its encoder can do.
+_ENOUGH_TO_FIT = 200
+
+
+class Advice(NamedTuple):
+    step: Step
+    words: str
+    """Why, and the command."""
+
+
+def on_drift(model: str, *, stopped: float, unfamiliar: float) -> Advice:
+    """Without labels. `unfamiliar` is the share of the images with a low OOD p-value."""
+    if max(stopped, unfamiliar) > 0.5:
+        why = "Most of them are unlike what the model learnt from, so its guesses are in doubt."
+        return _new_heads(model, why)
+    return _same_heads(model, stopped)
+
+
+def after_calibrating(
+    model: str, old: Bundle, new: Bundle, served: Precision, splits: Splits
+) -> Advice | None:
+    """What would do better than `new`, which is `old` certified again. None if nothing would."""
+    now, classes = new.scores(served, "calibration"), len(new.manifest.classes)
+    graph, policy = new.manifest.graphs[served], new.manifest.policy
+    if loss := _loss(now, old.scores(served, "calibration"), classes):
+        return _new_heads(model, f"On these images, its {loss} when it was last certified.")
+    stopped = _stopped(now, graph.tuning.gates, classes)
+    was_enough = old.manifest.graphs[served].calibration.in_force("label", policy.risk)
+    has_lapsed = was_enough and not is_certified(policy, graph.calibration)
+    is_hopeless = math.isinf(_growth(new.manifest, graph.tuning, now, splits))
+    if is_hopeless and (stopped > _MOST_STOPPED or has_lapsed):
+        why = f"Even with no gates, it errs too often on these images for {percent(policy.risk)}."
+        return _new_heads(model, why)
+    return _same_heads(model, stopped) if stopped > _MOST_STOPPED else None
+
+
+def after_adapting(model: str, old: ModelRun, new: ModelRun, splits: Splits) -> Advice | None:
+    """Whether the old heads, on the same images, were the better ones."""
+    classes, tuning = new.classifier.info.classes, old.classifier.graph.tuning
+    if old.classifier.info.classes != classes:
+        return None
+    if loss := _loss(new.table, old.table, len(classes)):
+        why = f"The new heads' {loss} for the old ones."
+    elif is_certified(new.policy, new.classifier.graph.calibration):
+        return None
+    elif old.wrong.sum() <= new.wrong.sum():
+        why = "The old heads do no worse here, and need no labels to be fitted."
+    else:
+        return None
+    drawn = old.table.as_units(np.flatnonzero(old.independent))
+    if math.isinf(times := _growth(new.classifier.bundle.manifest, tuning, drawn, splits)):
+        return None
+    step, words = _same_heads(model, _stopped(drawn, tuning.gates, len(classes)))
+    sample = f"{_about(len(drawn.labels) * times)} {splits.data.unit}s"
+    return Advice(step, f"{why} {words} Use a new random sample of about {sample}.")
+
+
+def on_result(out: str, bundle: Bundle, served: Precision, splits: Splits) -> Advice:
+    """For a bundle that was just written to `out`, if no other model would do better."""
+    manifest, model, units = bundle.manifest, shlex.quote(out), f"{splits.data.unit}s"
+    policy, graph = manifest.policy, manifest.graphs[served]
+    if is_certified(policy, graph.calibration):
+        return Advice(
+            "serve",
+            f"Check it on images that it has not met, with demur evaluate {model} DATA --report "
+            f"report.html. Then run demur serve {model}.",
+        )
+    times = _growth(manifest, graph.tuning, bundle.scores(served, "calibration"), splits)
+    too_few = shortfall(_on_labels(policy, splits))
+    if math.isinf(times) and splits.sizes.get("fit", _ENOUGH_TO_FIT) < _ENOUGH_TO_FIT:
+        times = max(_ENOUGH_TO_FIT / splits.sizes["fit"], too_few, _LEAST_GROWTH)
+    elif math.isinf(times):
+        return Advice(
+            "train",
+            f"Even its surest answers are wrong too often for {percent(policy.risk)}, so a larger "
+            "calibration sample will not help. Train again, on more images of this kind or with a "
+            "stronger --backbone.",
+        )
+    elif too_few <= 1:  # The test could have passed, so this sample has had its one try.
+        sample = _about(len(set(splits.calibration.units)) * times)
+        return Advice(
+            "label",
+            f"Label a new random sample of about {sample} {units}, and run demur calibrate {model} "
+            "DATA --out NEW. Do not try seeds until one passes: that voids the claim.",
+        )
+    more = _about(len(set(splits.data.units)) * (times - 1))
+    return Advice("label", f"Label about {more} more {units}, at random, and run this again.")
+
+
+def _new_heads(model: str, why: str) -> Advice:
+    command = f"demur adapt {shlex.quote(model)} DATA --out NEW"
+    return Advice("adapt", f"{why} Calibrating cannot mend that. Fit new heads with {command}.")
+
+
+def _same_heads(model: str, stopped: float) -> Advice:
+    command = f"demur calibrate {shlex.quote(model)} DATA --out NEW"
+    if stopped <= _MOST_STOPPED:
+        return Advice("calibrate", f"Its gates still suit these images, so run {command}.")
+    why = f"Its gates stop {stopped:.0%} of these images, and need to be placed again"
+    return Advice("retune", f"{why}: run {command} --retune.")
+
+
+def _stopped(table: ScoreTable, gates: Gates, classes: int) -> float:
+    """The share of the known images that the gates stop, or 0 if chance could explain it."""
+    stopped = gated(table.evidence, gates)[table.labels < classes]
+    least = lower_bound(successes=int(stopped.sum()), units=len(stopped))
+    return float(stopped.mean()) if least > _MOST_STOPPED / 2 else 0
+
+
+def _loss(now: ScoreTable, before: ScoreTable, classes: int) -> str | None:
+    """Say how the accuracy has fallen, if beyond chance. Another class mix is no fall."""
+    shared = np.intersect1d(now.labels, before.labels)
+    if not len(shared := shared[shared < classes]):
+        return None
+    mix = np.bincount(now.labels, minlength=classes)
+
+    def accuracies(table: ScoreTable) -> list[Estimate]:
+        rows = np.flatnonzero(np.isin(table.labels, shared))
+        labels, groups = table.labels[rows], rows if table.groups is None else table.groups[rows]
+        right = table.evidence.guess[rows] == labels
+        as_now = mix[labels] / np.bincount(labels)[labels]
+        plain = intervals.share(right, as_now, groups)
+        assert plain
+        return [plain, intervals.mean_recall(right, labels, groups)]
+
+    names = "accuracy", "balanced accuracy"
+    for name, low, high in zip(names, accuracies(now), accuracies(before), strict=True):
+        chance = math.hypot(low.high - low.value, high.value - high.low)
+        if high.value - low.value > max(chance, _LEAST_LOSS):
+            return f"{name} is {low.value:.0%}, against {high.value:.0%}"
+    return None
+
+
+def _on_labels(policy: Policy, splits: Splits) -> list[Need]:
+    """A bound with no unit to count is left out, since no sample's size could be told from it."""
+    return [e for e in needs(policy, splits.calibration) if e.bound.rule == "label" and e.units]
+
+
+def _growth(manifest: Manifest, tuning: Tuning, table: ScoreTable, splits: Splits) -> float:
+    """How many times larger a calibration sample the risk would take, with no gate in the way.
+
+    It is infinite if the errors are too many at every threshold. `table` has one image of each
+    unit. That also stands for a series, which seldom does worse than one of its frames.
+    """
+    gates = tuning.gates.model_copy(update={"ood": None, "quality": None})
+    setting = Setting(manifest.classes, manifest.policy, gates, tuning.candidates)
+    table = replace(table, weights=np.ones(len(table.labels)))
+    units = Units.of_images(table, setting, splits.data.unit)
+    asked = _on_labels(manifest.policy, splits)
+    times = [math.inf]
+    for need in (each for each in asked if each.bound.name == "errors"):
+        tally = tallies(units.within(need.stratum), ["errors"])["errors"]
+        for errors, accepted in map(tally.at, range(len(units.candidates))):
+            is_wide = accepted > _LEAST_ANSWERED * tally.units
+            if is_wide and errors <= _MOST_OF_THE_RISK * need.level * accepted:
+                times.append(_units_to_pass(errors / accepted, need.level, need.test) / accepted)
+    return max(min(times), shortfall(asked), _LEAST_GROWTH)
+
+
+def _units_to_pass(rate: float, level: float, test: BinomialTest) -> int:
+    """With room for one more error than `rate` would bring."""
+    errors = 1
+    while (wanted := 1 + math.floor(rate * (units := test.least_units(level, errors)))) > errors:
+        errors = wanted
+    return units
+
+
+def _about(count: float) -> str:
+    """
+    >>> _about(1234), _about(7.2)
+    ('1,300', '10')
+    """
+    step = max(10 ** (math.floor(math.log10(count)) - 1), 10)
+    return f"{math.ceil(count / step) * step:,}"
