@@ -19,12 +19,14 @@ JPEG = tiny.encode(tiny.RED, "JPEG")
 TEXT = base64.b64encode(RED).decode()
 FORM = b'--b\r\nContent-Disposition: form-data; name="%b"\r\n\r\n' + RED.replace(b"%", b"%%")
 FORM += b"\r\n--b--\r\n"
+ZIPPED = gzip.compress(RED)
 
 
 @pytest.mark.parametrize(
     ("coding", "encode"),
     [
         *((name, gzip.compress) for name in ("gzip", "GZip", "x-gzip", "identity, gzip")),
+        ("gzip", lambda body: b"".join(map(gzip.compress, (body[:9], b"", body[9:])))),
         ("deflate", zlib.compress),
         *((name, bytes) for name in ("identity", "UTF-8", "binary")),
     ],
@@ -45,9 +47,11 @@ def test_a_compressed_body_gets_the_answer_of_a_plain_one(server, coding, encode
     ("coding", "body", "status"),
     [
         *((name, RED, 415) for name in ("br", "zstd", "gzip, gzip")),
-        *(("gzip", body, 400) for body in (RED, gzip.compress(RED)[:-1], gzip.compress(RED) * 2)),
+        *(("gzip", body, 400) for body in (RED, ZIPPED[:-1], ZIPPED + b"?", ZIPPED + ZIPPED[:9])),
+        ("gzip", ZIPPED + gzip.compress(b"") * 10_000, 400),
+        ("deflate", zlib.compress(RED) * 2, 400),
     ],
-    ids=["br", "zstd", "twice", "plain", "cut", "two streams"],
+    ids=["br", "zstd", "twice", "plain", "cut", "trailer", "cut member", "endless", "two streams"],
 )
 def test_a_body_that_cannot_be_inflated_is_refused_by_its_encoding(server, coding, body, status):
     problem = server.predict(body, headers={"Content-Encoding": coding}).json()

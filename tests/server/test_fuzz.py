@@ -103,6 +103,12 @@ def test_a_damaged_form_reads_the_same_whole_or_in_pieces(body, kind, cuts):
 
 
 @many
+@given(cuts)
+def test_the_members_of_a_gzip_body_are_joined_however_it_arrives(cuts):
+    body = gzip.compress(RED[:30], mtime=0) + gzip.compress(RED[30:], mtime=0)
+    assert read(read_image, {b"content-encoding": b"gzip"}, split(body, cuts)) == RED
+
+
 @given(damaged(gzip.compress(RED, mtime=0)), cuts)
 def test_a_damaged_gzip_body_is_refused_or_whole(body, cuts):
     with suppress(UsageError):
