@@ -1,13 +1,17 @@
 """Clients for a demur server. They return the Answers, and raise the errors, of `demur.load`."""
 
+import array
 import asyncio
 import io
+import ipaddress
 import logging
 import os
 import random
+import socket
 import time
 import uuid
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypedDict, TypeVar, Unpack
@@ -168,7 +172,24 @@ def _connection(url: str, api_key: str | None, timeout: float) -> dict[str, Any]
     if base.scheme not in ("http", "https") or not base.host:
         raise UsageError(f"{url!r} is not a server's URL. Pass one like http://127.0.0.1:8000.")
     headers = {b"authorization": f"Bearer {api_key.strip()}".encode()} if api_key else {}
-    return {"base_url": base, "headers": headers, "timeout": timeout}
+    connection = {"base_url": base, "headers": headers, "timeout": timeout}
+    if _is_this_machine(base.host):  # A proxy would get the image and the key. Keep SSL_CERT_FILE.
+        connection |= {"trust_env": False, "verify": httpx.create_ssl_context()}
+    return connection
+
+
+def _is_this_machine(host: str) -> bool:
+    """
+    >>> local = "localhost. app.localhost 127.0.0.2 127.1 0.0.0.0 ::1 ::ffff:127.0.0.1"
+    >>> all(map(_is_this_machine, local.split())), _is_this_machine("127.0.0.1.example")
+    (True, False)
+    """
+    with suppress(OSError, ValueError):
+        address = ipaddress.ip_address(host if ":" in host else socket.inet_aton(host))
+        address = getattr(address, "ipv4_mapped", None) or address
+        return address.is_loopback or address.is_unspecified
+    name = host.rstrip(".")
+    return name.endswith(".localhost") or name in ("localhost", socket.gethostname().lower())
 
 
 def _post(model: str, route: str, options: Options) -> dict[str, Any]:
@@ -197,7 +218,7 @@ def _several(model: str, kind: str, images: Iterable[Image], options: Options) -
 
 
 def _encode(image: Image) -> bytes:
-    if isinstance(image, bytes | bytearray | memoryview):
+    if isinstance(image, bytes | bytearray | memoryview | array.array):
         return bytes(image)
     if isinstance(image, np.ndarray) and not image.dtype.hasobject:
         np.save(buffer := io.BytesIO(), image)

@@ -1,3 +1,4 @@
+import array
 import asyncio
 import json
 import pickle
@@ -89,6 +90,21 @@ def test_every_kind_of_image_gets_the_answer_that_the_library_gives(client, tiny
         assert client.predict("tiny", image, risk=0.1, id="é 1", source="bench 1") == expected
     blue_first = tiny.RED[..., ::-1]
     assert client.predict("tiny", blue_first, channels="bgr", risk=0.1, id="é 1") == expected
+
+
+def test_a_file_in_a_ros_buffer_is_sent_as_that_file(client):
+    assert client.predict("tiny", array.array("B", RED)).label == "red"
+
+
+@pytest.mark.parametrize("variable", ["http_proxy", "ALL_PROXY"])
+@pytest.mark.parametrize("host", ["127.0.0.1", "LocalHost"])
+def test_a_request_to_this_machine_skips_the_proxy(connect, server, monkeypatch, variable, host):
+    with scripted(problem(502, "proxy")) as (proxy, seen):
+        for name in ("no_proxy", "NO_PROXY", "http_proxy", "HTTP_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv(variable, proxy)
+        with connect(server.url.replace("127.0.0.1", host), retries=0) as client:
+            assert (client.predict("tiny", RED).label, seen) == ("red", [])
 
 
 def test_a_bad_image_in_a_batch_has_its_error_in_its_place(client):
