@@ -136,8 +136,8 @@ def test_half_transparent_black_is_mid_grey():
 
 @pytest.mark.parametrize(("mode", "key"), [("P", 0), ("L", 0), ("RGB", (0, 0, 0))])
 def test_a_transparent_key_colour_is_white(mode, key):
-    data = encode(Image.new(mode, (2, 2)), transparency=key)
-    assert (read_pixels(data, OWN_SIZE) == 255).all()
+    image = Image.fromarray(np.array([[0, 100]], np.uint8)).convert(mode)
+    assert read_pixels(encode(image, transparency=key), OWN_SIZE)[0, :, 0].tolist() == [255, 100]
 
 
 @pytest.mark.parametrize("format", ["PNG", "TIFF", "JPEG", "WEBP", "AVIF"])

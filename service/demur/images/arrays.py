@@ -10,9 +10,10 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 from PIL import Image
 
-from demur.images.colour import to_srgb
+from demur.images.cameras import refuse_unconverted
+from demur.images.colour import is_filler, to_srgb
 from demur.images.depth import SIXTEEN_BITS, to_8_bits
-from demur.images.opened import OpenedImage, choose_frame, count_pixels
+from demur.images.opened import OpenedImage, UnnamedChannelsError, choose_frame, count_pixels
 from demur.images.resize import fit_array, to_pixels
 from demur.schema.arrays import Pixels
 from demur.schema.errors import ImageError
@@ -70,18 +71,22 @@ def open_array(
     array: NDArray[Any], *, channels: Channels | None, frame: int | None, max_pixels: int
 ) -> OpenedImage:
     if channels is not None and channels not in _CHANNELS:
-        raise ImageError(f"channels must be one of {', '.join(_CHANNELS)}, not {channels!r}.")
+        raise ImageError(
+            f"channels must be one of {', '.join(_CHANNELS)}, not {channels!r}. ROS's bgr8 is "
+            "bgr, mono8 is grey, and BGRx is bgra. Convert YUV or Bayer with cv2.cvtColor."
+        )
     if array.dtype.kind != "u" or array.dtype.itemsize > 2:
         raise ImageError(
             f"The array is {array.dtype.name}, whose black and white are unknown. Scale it to "
             "0..255, without normalising, and pass array.astype('uint8')."
         )
+    array = np.asarray(array)
+    refuse_unconverted(array, is_grey=channels == "grey")
     if array.ndim not in (2, 3):
         raise ImageError(
             f"The array has shape {array.shape}. Pass one image at a time, as (height, width, "
             "channels) or, if grey, (height, width)."
         )
-    array = np.asarray(array)
     if array.ndim == 3:
         _check_channels(array.shape, channels)
         array = array[..., 0] if array.shape[2] == 1 else array
@@ -103,7 +108,7 @@ def _check_channels(shape: tuple[int, ...], channels: Channels | None) -> None:
     orders = ("rgb", "bgr") if depth == 3 else ("rgba", "bgra")
     if depth > 1 and channels not in orders:
         misfit = f"channels={channels!r} does not fit. " if channels else ""
-        raise ImageError(
+        raise UnnamedChannelsError(
             f"{misfit}Name the order of the array's {depth} channels: channels={orders[0]!r}, or "
             f"channels={orders[1]!r} if it comes from OpenCV."
         )
@@ -113,7 +118,7 @@ def _decode(array: NDArray[Any], blue_first: bool, preprocessing: Preprocessing)
     if array.dtype.itemsize > 1:
         array = to_8_bits(array, window=preprocessing.window, full_range=SIXTEEN_BITS)
     if array.shape[2:] == (4,):
-        is_opaque = array[..., 3].min() == 255  # As from most cameras and screen grabbers.
+        is_opaque = is_filler(array[..., 3].min(), array[..., 3].max())
         array = array[..., :3] if is_opaque else np.asarray(to_srgb(Image.fromarray(array)))
     image = fit_array(array, preprocessing)
     if blue_first and image.mode == "RGB":

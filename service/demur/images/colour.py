@@ -7,9 +7,13 @@ from itertools import product
 import numpy as np
 from PIL import Image, ImageCms
 
+from demur.images.depth import NEARLY_ALL
 from demur.schema.errors import ImageError
 
 GREY_MODES = ("1", "L", "LA", "La")
+# Nobody means a whole picture to be this faint.
+_FAINT = 64
+_PALE = 240
 _PROFILE_SPACES = {"L": "GRAY", "RGB": "RGB", "CMYK": "CMYK"}
 
 
@@ -26,10 +30,27 @@ def to_srgb(image: Image.Image, profile: bytes | None = None) -> Image.Image:
         image = transform.apply(image)
     elif mode == "CMYK":
         image = image.convert("RGB")
-    if alpha is None:
+    return image if alpha is None else _on_white(image, alpha)
+
+
+def is_filler(least: int, most: int) -> bool:
+    """Whether an alpha of this range only pads each pixel to four bytes, as cameras' does."""
+    return least == most and not _FAINT <= most < 255
+
+
+def _on_white(image: Image.Image, alpha: Image.Image) -> Image.Image:
+    least, most = np.flatnonzero(alpha.histogram())[[0, -1]]
+    # Some formats store one colour in place of those that cannot be seen.
+    if is_filler(least, most) and (most == 255 or not image.getcolors(1)):
         return image
     page = Image.new(image.mode, image.size, "white")
     page.paste(image, mask=alpha)
+    pale = np.reshape(page.histogram(), (-1, 256))[:, _PALE:].sum(axis=1).min()
+    if most < _FAINT or (least < most and pale > NEARLY_ALL * page.width * page.height):
+        raise ImageError(
+            "The image's transparency (alpha) leaves a nearly blank page when it is laid on white. "
+            "Drop the alpha channel, or lay the picture on a background of your own."
+        )
     return page
 
 

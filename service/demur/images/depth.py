@@ -13,7 +13,8 @@ Window: TypeAlias = tuple[float, float]
 SIXTEEN_BITS: Window = (0, 65535)
 # Twelve bits in a 16-bit file stay below this level. A few hot pixels must not hide that.
 _DARK_LEVEL = 16
-_NEARLY_ALL = 0.999
+NEARLY_ALL = 0.999
+_SAMPLE = 1 << 14
 _CHUNK = 1 << 15
 _FIX = "Scale the image to 8 bits, or train the model with a window that fits it (--window)."
 
@@ -31,13 +32,28 @@ def to_8_bits(values: NDArray[Any], *, window: Window | None, full_range: Window
         )
     pixels = stretch(values, bounds)
     rule = f"the model's window, {window[0]:g} to {window[1]:g}" if window else "its full range"
-    if np.count_nonzero(pixels < _DARK_LEVEL) > _NEARLY_ALL * pixels.size and values.any():
+    if np.count_nonzero(pixels < _DARK_LEVEL) > NEARLY_ALL * pixels.size and values.any():
         raise ImageError(
             f"This high-bit-depth image comes out nearly black under {rule}, as happens with "
             f"12-bit data in a 16-bit file. {_FIX}"
         )
     if np.count_nonzero(values > bounds[1]) > 0.9 * values.size:
         raise ImageError(f"This high-bit-depth image comes out nearly white under {rule}. {_FIX}")
+    return pixels if window else unless_flattened(pixels, values, rule)
+
+
+def unless_flattened(pixels: Pixels, values: NDArray[Any], rule: str) -> Pixels:
+    """Refuse `pixels` that squeeze many `values` into a few levels, as a thermal camera's are."""
+    step = values.size // _SAMPLE | 1
+    held, shown = values.flat[::step], pixels.flat[::step]
+    inner = (held > held.min()) & (held < held.max())  # The extremes mark borders and gaps.
+    order = np.argsort(held[inner])
+    order = order[len(order) // 2000 : len(order) - len(order) // 2000]
+    held, shown = held[inner][order], shown[inner][order]
+    if np.count_nonzero(np.diff(held)) > 4 * _DARK_LEVEL and np.ptp(shown) < _DARK_LEVEL:
+        raise ImageError(
+            f"The image comes out nearly flat under {rule}, which loses its detail. {_FIX}"
+        )
     return pixels
 
 

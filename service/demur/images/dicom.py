@@ -16,7 +16,7 @@ from pydicom import Dataset, uid
 from pydicom.pixels.processing import apply_color_lut
 
 from demur.images.colour import to_srgb
-from demur.images.depth import Window, stretch, to_8_bits
+from demur.images.depth import Window, stretch, to_8_bits, unless_flattened
 from demur.images.dicom_frames import UNCOMPRESS, stored_values
 from demur.images.opened import (
     OpenedImage,
@@ -104,9 +104,10 @@ def _decode(
             raise ValueError("samples do not match the colour model")
         stored = stored_values(dataset, index, frames)
         if form in _GREY:
-            pixels = _grey(dataset, stored, index, preprocessing.window)
-            if form == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE":
-                pixels = 255 - pixels
+            pixels, inside = np.zeros(stored.shape, np.uint8), _unpadded(dataset, stored)
+            grey = _grey(dataset, stored[inside], index, preprocessing.window)
+            is_inverse = form == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE"
+            pixels[inside] = 255 - grey if is_inverse else grey
         elif form in _COLOUR:
             pixels = _narrow(stored, dataset.BitsStored, preprocessing.window)
         else:
@@ -132,6 +133,24 @@ def _profile(dataset: Dataset, index: int) -> bytes | None:
     return profiles.pop() or dataset.get("ICCProfile")
 
 
+def _unpadded(dataset: Dataset, stored: NDArray[Any]) -> NDArray[np.bool_] | slice:
+    """Where the picture is. The rest is padding, which is black and takes no part in any check."""
+    kind = {"f4": "Float", "f8": "DoubleFloat"}.get(stored.dtype.str[1:], "")
+    ends = [dataset.get(f"{kind}PixelPadding{end}") for end in ("Value", "RangeLimit")]
+    if ends[0] is None:
+        return slice(None)
+    stated = np.array([end for end in ends if end is not None])
+    if not kind:  # Writers confuse the tag's sign with that of the pixels.
+        stated = stated.astype(np.int16 if stored.dtype.kind == "i" else np.uint16)
+    low, high = stated.min(), stated.max()
+    if stored.min() < low and high < stored.max():
+        return slice(None)  # Padding lies outside the picture's range, so this is a stale tag.
+    inside: NDArray[np.bool_] = (stored < low) | (stored > high)
+    if not inside.any():
+        raise ImageError("The DICOM frame is nothing but padding. Send one that holds a picture.")
+    return inside
+
+
 def _grey(dataset: Dataset, stored: NDArray[Any], index: int, window: Window | None) -> Pixels:
     """Rescale, then apply the model's window, or else the file's, or else the full range."""
     rescale = _frame_tags(dataset, index, "PixelValueTransformationSequence")
@@ -147,9 +166,9 @@ def _grey(dataset: Dataset, stored: NDArray[Any], index: int, window: Window | N
         return to_8_bits(values, window=window, full_range=None)
     if tables := display.get("VOILUTSequence"):
         levels, bits = _look_up(values, tables[0], dataset)
-        return stretch(levels, (0, 2**bits - 1))
+        return unless_flattened(stretch(levels, (0, 2**bits - 1)), values, "its own VOI table")
     if display.get("WindowCenter") is not None and display.get("WindowWidth"):
-        return _apply_window(values, display)
+        return unless_flattened(_apply_window(values, display), values, "its own window")
     pixels = _narrow(stored, bits, None)  # A linear rescale moves the range with the values.
     return 255 - pixels if slope < 0 else pixels
 

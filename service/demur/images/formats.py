@@ -29,6 +29,10 @@ _NEAR_MISSES = {
     rb"....JXL |\xff\x0a": f"The file is JPEG XL, which is not supported. {_CONVERT}",
     rb"%PDF": "The file is a PDF. Export the picture in it as JPEG or PNG.",
     rb"....ftyp|RIFF....AVI ": "The file is a video. Save one frame as JPEG or PNG.",
+    rb"\0?\0\0\x01[\x06\x09\x21\x25\x26\x27\x40\x41\x46\x61\x65\x67]|\x1aE\xdf\xa3": (
+        "The bytes are a video, such as H.264 or H.265. Decode one frame, and send that."
+    ),
+    rb".{12}\x89PNG": "The bytes are ROS's compressedDepth. Send the PNG after the first 12.",
     rb"PK\x03\x04|\x1f\x8b": "The file is an archive. Unpack the images in it.",
     rb"data:|/9j/|iVBORw0K": "The image is base64 text. Send the file's own bytes.",
     rb"version https://git-lfs": "The file is a Git LFS pointer. Run `git lfs pull`.",
@@ -50,5 +54,6 @@ def format_of(head: bytes) -> str:
             raise UnsupportedImageError(message)
     raise UnsupportedImageError(
         "The bytes are not an image in a supported format. "
-        "Use JPEG, PNG, TIFF, WebP, AVIF, BMP, GIF, PPM, DICOM or .npy."
+        "Use JPEG, PNG, TIFF, WebP, AVIF, BMP, GIF, PPM or DICOM. A camera's raw pixels need "
+        "their shape: use a NumPy array or .npy."
     )

@@ -17,6 +17,14 @@ _WORKING_BYTES = 1 << 20
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
+class UnnamedFrameError(ImageError):
+    """The image is a stack, and the caller named no frame."""
+
+
+class UnnamedChannelsError(ImageError):
+    """The image is a colour array, and the caller named no order that fits."""
+
+
 class OpenedImage:
     """An image that is ready to decode. `pixel_count` says how much work that is."""
 
@@ -82,7 +90,7 @@ def count_pixels(width: int, height: int, *, max_pixels: int) -> int:
 def choose_frame(frame: int | None, *, has_several: bool) -> int:
     """Return the frame to read. Taking the first of several unasked would ignore the rest."""
     if frame is None and has_several:
-        raise ImageError(
+        raise UnnamedFrameError(
             "The image is a stack or an animation. Name one frame (frame=0 is the first), or "
             "save the frames as separate images."
         )

@@ -1,5 +1,6 @@
 """Hands each kind of source to its reader."""
 
+import array
 import os
 import threading
 from pathlib import Path
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile
 
 from demur.images.arrays import Channels, open_array, view_npy
+from demur.images.cameras import file_in
 from demur.images.formats import HEAD_BYTES, format_of
 from demur.images.jpeg import open_jpeg
 from demur.images.opened import MAX_PIXELS, OpenedImage, choose_frame, damaged, raise_if_ours
@@ -57,12 +59,12 @@ def open_image(
         if isinstance(source, bytes):
             return _open_bytes(source, channels, frame, max_pixels)
         if isinstance(source, np.ndarray):
-            return open_array(source, channels=channels, frame=frame, max_pixels=max_pixels)
+            return _open_numpy(source, channels, frame, max_pixels)
         if isinstance(source, Image.Image):
             return _open_pillow(source, channels, frame, max_pixels)
         if isinstance(source, str | os.PathLike):
             return _open_bytes(_read_file(Path(source)), channels, frame, max_pixels)
-        if isinstance(source, bytearray | memoryview):
+        if isinstance(source, bytearray | memoryview | array.array):
             return _open_bytes(bytes(source), channels, frame, max_pixels)
     except DemurError:
         raise
@@ -73,8 +75,16 @@ def open_image(
         raise damaged(error) from error
     raise ImageError(
         f"A {type(source).__name__} is not an image. Pass a path, a file's bytes, a PIL image "
-        "or a NumPy array."
+        "or a NumPy array. For a ROS message, pass a CompressedImage's data, or cv_bridge's array."
     )
+
+
+def _open_numpy(
+    values: NDArray[Any], channels: Channels | None, frame: int | None, max_pixels: int
+) -> OpenedImage:
+    if data := file_in(values):
+        return _open_bytes(data, channels, frame, max_pixels)
+    return open_array(values, channels=channels, frame=frame, max_pixels=max_pixels)
 
 
 def _open_bytes(
@@ -84,7 +94,7 @@ def _open_bytes(
     if format == "JPEG":
         return open_jpeg(data, frame=frame, max_pixels=max_pixels)
     if format == "NPY":
-        return open_array(view_npy(data), channels=channels, frame=frame, max_pixels=max_pixels)
+        return _open_numpy(view_npy(data), channels, frame, max_pixels)
     if format == "DICOM":
         from demur.images.dicom import open_dicom  # pydicom is slow to import.
 

@@ -19,7 +19,7 @@ from demur.review.errors import ImageGoneError
 from demur.review.lookups import read_image
 from demur.review.pictures import without_tags
 from demur.review.tables import answers, cases, labels, models
-from demur.schema.errors import DatasetError, UsageError
+from demur.schema.errors import DatasetError, ImageError, UsageError
 from demur.schema.manifest import BY_LABEL
 from demur.text import csv_writer, some_of
 
@@ -131,6 +131,9 @@ def write_cases(
             try:
                 data = without_tags(read_image(database, row.id))
             except ImageGoneError:  # A running server has deleted it meanwhile.
+                continue
+            except ImageError as error:  # An earlier release took what no model is now shown.
+                progress.warn(f"Left out the case {row.id}. {error}")
                 continue
             name = f"{prefix}{row.id}.{'jpg' if format_of(data) == 'JPEG' else 'png'}"
             path = Path(row.label, name) if has_class_folders else Path(name)
