@@ -50,5 +50,5 @@ class Encoder:
     ) -> Session:
         """Compute only `tensors`, which belong to the encoder or to `heads` that follow it."""
         shortcut = self.shortcuts.get(precision)
-        given = [*self.layers, COLOUR] if shortcut else []
+        given = [*self.layers, COLOUR, *shortcut.also] if shortcut else []
         return Session(part(self.graphs[precision], tensors, given=given, then=heads), shortcut)

@@ -17,6 +17,8 @@ class Shortcut(NamedTuple):
 
     read: Callable[[Pixels], Outputs]
     device: str = "cpu"
+    also: Sequence[str] = ()
+    """What it gives beside the layers and the colour."""
 
 
 class Session:

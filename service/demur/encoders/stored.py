@@ -29,7 +29,8 @@ def remembering(bundle: Bundle) -> tuple[Encoder, dict[Precision, Runtime]]:
         graphs[precision] = _only(model, UNROUNDED)
         names = (each.name for graph in (model, graphs[precision]) for each in graph.graph.output)
         runtimes[precision] = Remembered(Session(part(model, [n for n in names if n != UNROUNDED])))
-    shortcuts = {precision: Shortcut(each.run) for precision, each in runtimes.items()}
+    # An older graph makes its embedding from other tensors than those that are named its layers.
+    shortcuts = {name: Shortcut(each.run, also=[EMBEDDING]) for name, each in runtimes.items()}
     return Encoder(graphs, shortcuts=shortcuts), runtimes
 
 
