@@ -89,6 +89,15 @@ def sites_bundle(tiny_bundle, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def graded_bundle(tmp_path_factory):
+    """`tiny` under the name `graded`, certified to within one of `tiny.GRADES`."""
+    folder = tmp_path_factory.mktemp("bundles") / "graded"
+    policy = tiny.POLICY.model_copy(update={"grades": tiny.GRADES, "within": 1})
+    write_bundle(tiny.make_bundle(policy=policy), folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
 def real_data(tmp_path_factory):
     """A folder with blood/test, blood/other-lab, signs/ and photos/ in it."""
     archives = [ARCHIVES / f"{name}.tar.gz" for name in ("blood-test", "signs", "photos")]

@@ -11,7 +11,7 @@ from demur.certify.assembly import certify_draft
 from demur.policy.decision import decide
 from demur.schema.manifest import Policy
 from demur.scores.appearance import APPEARANCE
-from demur.scores.combine import combine, ood_score
+from demur.scores.combine import ood_score, tuned_scores
 from demur_training.loop.checkpoint import Checkpoint
 from demur_training.loop.processes import find_worker
 from demur_training.loop.run import Run
@@ -56,13 +56,7 @@ def train_and_score(entry: Entry, experiment: Experiment, out: Path) -> None:
     }
     for name, pixels in {"test": test.pixels(slice(None)), **experiment.foreign}.items():
         by_method = scorer.score_all(np.array_split(pixels, 1 + len(pixels) // 64))
-        scores = combine(
-            by_method,
-            sources=tuning.sources,
-            temperature=tuning.temperature,
-            veto=tuning.veto,
-            critical=critical,
-        )
+        scores = tuned_scores(by_method, tuning, critical)
         evidence = scores.evidence
         verdicts = decide(evidence, gates=tuning.gates, threshold=threshold, critical=critical)
         found = {

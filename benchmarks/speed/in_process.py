@@ -15,7 +15,7 @@ from benchmarks.speed.workload import Workload
 from demur.images import read_pixels
 from demur.inference.task import Query
 from demur.runtimes import open_runtime
-from demur.scores.combine import combine
+from demur.scores.combine import tuned_scores
 
 _BATCH = 16
 _PROCESSES = 7
@@ -71,12 +71,8 @@ def _heads(workload: Workload) -> dict[str, float]:
     queries = [Query("id", classifier.terms())] * _BATCH
     calls = {
         "backbone": lambda: bare.run(pixels),
-        "scores": lambda: combine(
-            classifier.scorer.score(pixels),
-            sources=tuning.sources,
-            temperature=tuning.temperature,
-            veto=tuning.veto,
-            critical=classifier.critical,
+        "scores": lambda: tuned_scores(
+            classifier.scorer.score(pixels), tuning, classifier.critical
         ),
         "answers": lambda: classifier.answer(pixels, queries),
     }

@@ -28,6 +28,11 @@ def percent(share: float) -> str:
     return f"{share * 100:g}%"
 
 
+def too_far(within: int) -> str:
+    """What makes a label an error, under `--within`."""
+    return f"more than {within} grade{'s' * (within != 1)} from the truth"
+
+
 def some_of(names: Sequence[str]) -> str:
     more = len(names) - _NAMES_SHOWN
     return ", ".join(map(repr, names[:_NAMES_SHOWN])) + (f" and {more:,} more" if more > 0 else "")

@@ -22,6 +22,7 @@ from support.server import serve
 pytestmark = pytest.mark.slow
 
 POLICY = {"risk": 0.2, "critical_risk": 0.2, "false_alarm_risk": 0.2, "group_column": "group"}
+GRADED = {"grades": tiny.GRADES, "within": 1}
 WRAPPERS = {
     "plain": {},
     "by site": {"strata": "site"},
@@ -31,10 +32,15 @@ WRAPPERS = {
     "series by label": {"series": 3, "strata": "label"},
     "two eyes": {"series": 2},
     "two eyes by site": {"series": 2, "strata": "site"},
+    "grades and other": GRADED,
+    "grades by label": GRADED | {"strata": "label"},
+    "series of grades by site": GRADED | {"series": 3, "strata": "site"},
 }
 
 
 def examples(name):
+    if "other" in name:
+        return tracks.as_other(tracks.examples(240, seed=3, frames=1), every=25)
     if "eyes" not in name:
         return tracks.examples(240, seed=3, frames=3 if "series" in name else 1)
     eyes = sorted(tracks.examples(480, seed=3, frames=1), key=lambda each: each.values["site"])
@@ -64,6 +70,11 @@ class Story:
 
     def site(self, frames):
         return frames[0].values["site"] if self.by_site else None
+
+    def is_error(self, label, truth):
+        if "grades" in self.options:  # Red lies between the other two.
+            return truth == "other" or {label, truth} == {"green", "blue"}
+        return label != truth
 
     def claimed(self):
         """Failures and units, by stratum and bound."""
@@ -103,7 +114,7 @@ def test_serving_decides_as_calibration_counted(story):
         critical, call = truth(frames) == "blue", verdict.triage.call
         stratum = verdict.label if story.options.get("strata") == "label" else story.site(frames)
         for name, counts, fails in (
-            ("errors", verdict.label is not None, verdict.label != truth(frames)),
+            ("errors", verdict.label is not None, story.is_error(verdict.label, truth(frames))),
             ("critical_misses", critical, verdict.label in ("red", "green")),
             ("triage_misses", critical, call == "clear"),
             ("false_alarms", not critical, call == "urgent"),
@@ -113,6 +124,18 @@ def test_serving_decides_as_calibration_counted(story):
                 failures[key] += fails
     assert {key: (failures[key], units[key]) for key in story.claimed()} == story.claimed()
     assert {each.triage.call for each in story.verdicts} >= {"clear", "urgent"}
+
+
+def test_a_range_of_grades_holds_the_truth_unless_the_label_is_an_error(story):
+    grades = story.options.get("grades")
+    for frames, verdict in zip(story.units, story.verdicts, strict=True):
+        if not grades:
+            assert verdict.grade is None
+        elif verdict.label:
+            close = grades[grades.index(verdict.grade.low) : grades.index(verdict.grade.high) + 1]
+            assert (truth(frames) not in close) == story.is_error(verdict.label, truth(frames))
+        if verdict.guarantee:
+            assert verdict.guarantee.within == story.options.get("within", 0)
 
 
 def test_nothing_is_cleared_or_labelled_at_a_site_that_is_not_certified(story):
@@ -156,6 +179,7 @@ def test_an_audit_counts_the_same(story, demur, tmp_path):
         key: each for key, each in claimed.items() if key[1] != "critical_misses" or not key[0]
     }
     assert audited == claimed
+    assert len(found["mistakes"]) == claimed.get((None, "errors"), [0])[0]
 
 
 def test_the_monitor_and_the_metrics_count_the_same(story):

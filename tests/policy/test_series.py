@@ -73,24 +73,27 @@ def claim(rule, cuts, stratum=None):
     return Claim(rule=rule, stratum=stratum, cuts=cuts, bounds=bounds, unit="group", units=99)
 
 
-@given(st.integers(0, 1000), st.integers(1, 6), st.integers(0, 2), st.booleans())
-def test_serving_applies_the_rules_that_calibration_replays(seed, frames, spare, by_label):
+@given(st.integers(0, 1000), st.integers(1, 6), st.integers(0, 2), st.booleans(), st.booleans())
+def test_serving_applies_the_rules_that_calibration_replays(seed, frames, spare, by_label, graded):
     rng, classes = np.random.default_rng(seed), ("a", "b", "c")
     probabilities, gated = rng.dirichlet([0.6, 0.2, 0.2], frames), rng.random(frames) < 0.2
     shades = rng.integers(4, size=frames)
     repeats = np.array([each in shades[:place] for place, each in enumerate(shades)])
     strata = {"strata": "label", "stratum_names": classes} if by_label else {}
-    policy, zeros = Policy(series=frames + spare, critical=("c",), **strata), np.zeros(frames, int)
+    grades = {"grades": ("a", "c", "b"), "within": 1} if graded else {}
+    policy = Policy(series=frames + spare, critical=("c",), **strata, **grades)
+    zeros = np.zeros(frames, int)
     labels = {None: claim("label", {} if by_label else {"accept_from": rng.uniform(0.25, 5)})}
     labels |= {n: claim("label", {"accept_from": rng.uniform(0.25, 3)}, n) for n in "ab" * by_label}
     triage = {None: claim("triage", {"clear_below": rng.random(), "urgent_above": rng.random()})}
 
     terms = Terms(labels, triage, None, classes if by_label else [None] * 3)
-    state = SeriesState(policy, terms, terms)
+    state = SeriesState(policy, classes, terms, terms)
     for place, (row, stopped) in enumerate(zip(probabilities, gated, strict=True)):
         answer = {
             "probabilities": dict(zip(classes, row, strict=True)),
             "triage": {"score": row[2]},
+            "grade": {"mean": row @ [0, 2, 1]},
         }
         answer["decision"] = {"reasons": ["poor_quality"] * int(stopped) + ["uncertified"]}
         if not state.is_final:

@@ -67,7 +67,7 @@ class Store:
     def monitor(self, sample):
         terms = self.model._task.terms(0.05)
         return Monitor.of(
-            "", "", sample.read([each for each in (terms.labels, terms.triage) if each])
+            self.model.info, sample.read([each for each in (terms.labels, terms.triage) if each])
         )
 
     def label(self, ids, label, reviewer="Ada"):

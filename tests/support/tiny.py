@@ -19,6 +19,8 @@ from demur.reporting.card import model_card
 from demur.schema.manifest import Policy, Preprocessing
 
 CLASSES = ("red", "green", "blue")
+GRADES = ("green", "red", "blue")
+"""An order that is neither that of the outputs nor that of the alphabet."""
 SIZE = 16
 PREPROCESSING = Preprocessing(size=SIZE)
 POLICY = Policy(risk=0.05, critical=("blue",), critical_risk=0.1, false_alarm_risk=0.05)

@@ -18,7 +18,7 @@ from demur.policy.scored import ScoreTable
 from demur.progress import SILENT, Progress, counted
 from demur.schema.arrays import Floats, Outputs, Pixels
 from demur.schema.manifest import Graph, Manifest, Policy, Precision
-from demur.scores.combine import combine
+from demur.scores.combine import tuned_scores
 
 # int8 is kept unless its error rate or log loss on tune is higher by this much, and beyond chance.
 _INT8_ERRORS = 0.003
@@ -52,19 +52,14 @@ def tune_draft(
             outliers=foreign,
             critical=critical,
             critical_risk=policy.critical_risk,
-            contenders=draft.contenders,
+            contenders=draft.allowed,
+            scale=policy.scale(draft.classes),
         )
         for warning in blind_gates(scorer, tuning, familiar, critical=critical):
             progress.warn(warning if precision == "float32" else f"In {precision}: {warning}")
         # Images of no class set no gate, but their errors show where to start the tests.
         every = known if len(familiar) == len(data) else score(data.batches(size))
-        scores = combine(
-            every,
-            sources=tuning.sources,
-            temperature=tuning.temperature,
-            veto=tuning.veto,
-            critical=critical,
-        )
+        scores = tuned_scores(every, tuning, critical)
         table = score_table(scores.evidence, scores.probabilities, data, policy)
         tuned[precision] = Tuned(tuning, table)
     return tuned

@@ -16,6 +16,7 @@ from demur.schema.arrays import Outputs, Pixels
 from demur.schema.errors import DeviceError
 from demur.schema.manifest import Precision, Preprocessing
 from demur.schema.model_info import Device
+from demur.scores.grades import LIKELIEST
 
 logger = logging.getLogger("demur")
 
@@ -37,6 +38,12 @@ class Draft:
     """Runtimes that give these graphs' own outputs, with part of the work read from a cache."""
     device: Device = "auto"
     """Unless it is "cpu", ONNX Runtime scores float32 on a GPU if it can."""
+
+    @property
+    def allowed(self) -> Contenders:
+        """`contenders`, and for a wrapped model no guess but its own."""
+        own = {"guess": [LIKELIEST]} if self.provenance.get("wrapped") else {}
+        return {**(self.contenders or {}), **own}
 
     def scorer(self, precision: Precision) -> Scorer:
         quick = self.cached.get(precision)

@@ -18,7 +18,7 @@ from demur.policy.decision import decide, gated
 from demur.policy.gates import FALSE_FLAG_RATE
 from demur.schema.arrays import Bools, Pixels
 from demur.schema.manifest import Precision, Tuning
-from demur.scores.combine import combine
+from demur.scores.combine import tuned_scores
 
 _PICTURES = 24
 _LEAST_STOPPED = 0.5
@@ -39,10 +39,7 @@ def blind_gates(
     images = known.pixels(rng.integers(len(known), size=_PICTURES))
     kinds = {"random shapes": _shapes, "stripes in the images' own colours": _stripes}
     scores = scorer.score_all(np.stack([make(x, rng) for x in images]) for make in kinds.values())
-    sources, gates = tuning.sources, tuning.gates
-    scored = combine(
-        scores, sources=sources, temperature=tuning.temperature, veto=tuning.veto, critical=critical
-    )
+    scored, gates = tuned_scores(scores, tuning, critical), tuning.gates
     verdicts = decide(scored.evidence, gates=gates, threshold=None, critical=critical)
     fitted = {"OUT-OF-DISTRIBUTION": verdicts.ood_flag} if gates.ood is not None else {}
     fitted |= {"QUALITY": verdicts.quality_flag} if gates.quality is not None else {}

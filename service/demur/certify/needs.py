@@ -35,6 +35,7 @@ class Need(NamedTuple):
 
 def needs(policy: Policy, data: LabelledImages, *, new_gates: bool = True) -> Iterator[Need]:
     """Of the calibration split `data`. Placing `new_gates` takes a few of its units."""
+    policy = policy.model_copy(update={"within": 0})  # A flawless model is no grade off.
     guesses = data.labels.clip(max=len(data.classes) - 1)
     sure = np.equal.outer(guesses, range(len(data.classes))) * 1.0 if policy.series else None
     table = score_table(Evidence(guesses, np.ones(len(data))), sure, data, policy)

@@ -9,23 +9,28 @@ from demur.bundle.seen import Seen
 from demur.certify.assembly import certify_draft, tune_draft
 from demur.certify.calibration import Tuned
 from demur.certify.draft import Draft
+from demur.certify.tuning import CRITERIA, Contenders, guess_contest
 from demur.claims.outcomes import is_critical
 from demur.datasets.labelled import LabelledImages
 from demur.datasets.splits import Splits, split_by_group
 from demur.datasets.synthetic.tuning_outliers import synthetic_outliers
 from demur.policy.gates import critical_gate
+from demur.policy.labels import candidate_thresholds
+from demur.policy.scored import ScoreTable
 from demur.progress import SILENT, Progress
-from demur.schema.errors import DatasetError
-from demur.schema.manifest import Policy, Precision
+from demur.schema.errors import DatasetError, UsageError
+from demur.schema.manifest import Policy, Precision, Scale, Tuning
 from demur.scores.combine import CRITICAL_PROBABILITY
+from demur.scores.grades import WITHIN, best_guess, probability_within
+from demur.scores.sync import smp
 
 _RETUNE_SHARES = {"tune": 30, "calibration": 70}
 
 
 def recalibrate(bundle: Bundle, data: LabelledImages, *, policy: Policy, seed: int) -> Bundle:
     """Keep the sources, gates and candidates, and certify on all of `data`."""
-    tuned = {name: _kept_tuning(bundle, name, policy) for name in bundle.manifest.graphs}
     draft = _draft(bundle, Seen.of(bundle), splits={"calibration": len(data)})
+    tuned = {name: _kept_tuning(bundle, name, policy, draft.allowed) for name in draft.graphs}
     return certify_draft(draft, tuned, data, policy=policy, seed=seed)
 
 
@@ -93,10 +98,14 @@ def _draft(bundle: Bundle, seen: Seen, *, splits: dict[str, int], **remarks: str
     )
 
 
-def _kept_tuning(bundle: Bundle, precision: Precision, policy: Policy) -> Tuned:
+def _kept_tuning(
+    bundle: Bundle, precision: Precision, policy: Policy, allowed: Contenders
+) -> Tuned:
     """The stored choices, with the critical gate refitted to `policy`, or else dropped."""
     manifest = bundle.manifest
     tuning, table = manifest.graphs[precision].tuning, bundle.scores(precision, "tune")
+    if (scale := policy.scale(manifest.classes)) != tuning.scale:
+        tuning, table = _regraded(tuning, table, scale, allowed)
     sources, contest = tuning.sources, dict(tuning.contest)
     critical = policy.critical_mask(manifest.classes)
     if policy.critical != manifest.policy.critical:
@@ -120,3 +129,33 @@ def _kept_tuning(bundle: Bundle, precision: Precision, policy: Policy) -> Tuned:
     gates = tuning.gates.model_copy(update={"critical": gate})
     changes = {"sources": sources, "gates": gates, "contest": contest}
     return Tuned(tuning.model_copy(update=changes), table, is_new=False)
+
+
+def _regraded(
+    tuning: Tuning, table: ScoreTable, scale: Scale | None, allowed: Contenders
+) -> tuple[Tuning, ScoreTable]:
+    """Choose the guess and the selection score again, if what counts as an error has changed."""
+    tuning = tuning.model_copy(update={"scale": scale})
+    if not (scale and scale.within) and tuning.sources.selection != WITHIN:
+        return tuning, table
+    if table.probabilities is None:
+        raise UsageError(
+            "This bundle lacks the tune probabilities that --within needs. Add --retune."
+        )
+    probabilities = table.probabilities.astype(float)
+    contest = {k: v for k, v in tuning.contest.items() if k not in ("guess", "selection")}
+    if scale and scale.within:
+        contest["guess"] = guess_contest(probabilities, table.labels, scale, allowed)
+        chosen = {"guess": CRITERIA["guess"].winner(contest["guess"]), "selection": WITHIN}
+        guess = best_guess(probabilities, chosen["guess"], scale)
+        selection = probability_within(probabilities, guess, scale)
+    else:
+        chosen = {"guess": None, "selection": "smp"}
+        guess, selection = probabilities.argmax(axis=1), smp(probabilities.max(axis=1))
+    changes = {
+        "sources": tuning.sources.model_copy(update=chosen),
+        "candidates": candidate_thresholds(selection),
+        "contest": contest,
+    }
+    evidence = replace(table.evidence, guess=guess, selection=selection)
+    return tuning.model_copy(update=changes), replace(table, evidence=evidence)

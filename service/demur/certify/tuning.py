@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from demur.claims.outcomes import is_wrong
 from demur.policy.gates import critical_gate, familiar_gate
 from demur.policy.labels import candidate_thresholds
 from demur.schema.arrays import Bools, Floats, Ints
-from demur.schema.manifest import Gates, Sources, Tuning, Veto
+from demur.schema.manifest import Gates, Scale, Sources, Tuning, Veto
 from demur.scores.appearance import APPEARANCE, fit_veto
 from demur.scores.combine import CRITICAL_PROBABILITY, Scores, combine, ood_score, selection_score
+from demur.scores.grades import LIKELIEST, MEDIAN, WITHIN, best_guess
 from demur.scores.joint import JOINT
 from demur.scores.method_scores import MethodScores
 from demur.scores.numerics import best_temperature
@@ -18,7 +20,7 @@ from demur.scores.ranking import auroc
 
 ByMethod = Mapping[str, MethodScores]
 Contenders = Mapping[str, Collection[str]]
-"""The only methods that may supply "probabilities" or "ood". A field left out is open to all."""
+"""The only methods that may supply "probabilities", "guess" or "ood". Other fields are open."""
 _READ_THE_FEATURES = ("mahalanobis", "gem", "marvel", JOINT)
 
 
@@ -45,6 +47,7 @@ CRITERIA = {
     "probabilities": Criterion(
         "log loss at the best temperature", "dropout", 0.01, lower_is_better=True
     ),
+    "guess": Criterion("share of guesses that are errors", LIKELIEST, 0.002, lower_is_better=True),
     "selection": Criterion("AUROC for finding errors", "smp", 0.01),
     "uncertainty": Criterion("AUROC of total uncertainty for finding errors", "dropout", 0.01),
     "ood": Criterion("mean AUROC over the outlier sets", "mahalanobis", 0.02),
@@ -60,6 +63,7 @@ def tune(
     critical: Bools,
     critical_risk: float | None,
     contenders: Contenders | None = None,
+    scale: Scale | None = None,
 ) -> Tuning:
     """`known` scores the tune images, and `outliers` each set of real or synthetic outliers."""
 
@@ -78,7 +82,12 @@ def tune(
 
     def scored(sources: Sources, veto: Veto | None = None) -> Scores:
         return combine(
-            known, sources=sources, temperature=temperature, veto=veto, critical=critical
+            known,
+            sources=sources,
+            temperature=temperature,
+            veto=veto,
+            critical=critical,
+            scale=scale,
         )
 
     def with_winners(sources: Sources) -> Sources:
@@ -88,10 +97,14 @@ def tune(
     sources = Sources(
         probabilities=classifier, selection="smp", uncertainty=None, ood=None, deferral=None
     )
+    if scale and scale.within:
+        contest["guess"] = guess_contest(scored(sources).probabilities, labels, scale, contenders)
+        sources = with_winners(sources).model_copy(update={"selection": WITHIN})
     plain = scored(sources)
     guess = plain.evidence.guess
-    wrong = guess != labels
-    contest["selection"] = _selection_contest(known, plain.smp, wrong)
+    wrong = is_wrong(guess, labels, scale)
+    if sources.selection != WITHIN:
+        contest["selection"] = _selection_contest(known, plain.smp, wrong)
     contest["uncertainty"] = _uncertainty_contest(known, wrong)
     contest["ood"] = _ood_contest(known, outliers, standing_for("ood"))
     safe_guess = ~critical[guess]
@@ -122,7 +135,17 @@ def tune(
         candidates=candidate_thresholds(evidence.selection),
         contest={field: results for field, results in contest.items() if results},
         veto=veto,
+        scale=scale,
     )
+
+
+def guess_contest(
+    probabilities: Floats, labels: Ints, scale: Scale, contenders: Contenders | None
+) -> dict[str, float]:
+    return {
+        name: float(scale.too_far(best_guess(probabilities, name, scale), labels).mean())
+        for name in (contenders or {}).get("guess", (LIKELIEST, MEDIAN))
+    }
 
 
 def _detects(score: Floats, events: Bools) -> float:

@@ -12,6 +12,7 @@ import numpy as np
 
 from demur.schema.answer import Call
 from demur.schema.arrays import Bools, Ints, Names
+from demur.schema.manifest import Policy, Scale
 
 UNLABELLED = -1
 
@@ -51,7 +52,7 @@ class Marks(NamedTuple):
 
 @dataclass(frozen=True)
 class Outcomes:
-    """`critical` marks classes. The other arrays have a row for each unit."""
+    """`critical` and `scale` describe the classes. The other arrays have a row for each unit."""
 
     critical: Bools
     labels: Ints
@@ -62,31 +63,32 @@ class Outcomes:
     accepted: Bools
     cleared: Bools
     urgent: Bools
+    scale: Scale | None
 
     @classmethod
-    def undecided(cls, critical: Bools, labels: Ints, strata: Names) -> Self:
-        nowhere = np.zeros(len(labels), bool)
-        return cls(critical, labels, strata, np.zeros_like(labels), nowhere, nowhere, nowhere)
+    def undecided(cls, critical: Bools, labels: Ints, strata: Names, scale: Scale | None) -> Self:
+        never = np.zeros(len(labels), bool)
+        return cls(critical, labels, strata, np.zeros_like(labels), never, never, never, scale)
 
     @classmethod
-    def of_live(cls, units: Iterable[LiveUnit], classes: Sequence[str], critical: Bools) -> Self:
+    def of_live(cls, units: Iterable[LiveUnit], classes: Sequence[str], policy: Policy) -> Self:
         places = {None: UNLABELLED} | {name: place for place, name in enumerate(classes)}
         labels, calls, strata, truths = np.array([*units], dtype=object).reshape(-1, 4).T
         guesses = np.array([places[each] for each in labels], np.intp)
         return cls(
-            critical,
+            policy.critical_mask(classes),
             labels=np.array([places.get(each, len(classes)) for each in truths], np.intp),
             strata=np.array([each or "" for each in strata], dtype=object),
             guesses=guesses.clip(0),
             accepted=guesses != UNLABELLED,
             cleared=calls == "clear",
             urgent=calls == "urgent",
+            scale=policy.scale(classes),
         )
 
     @property
     def wrong(self) -> Bools:
-        wrong: Bools = self.guesses != self.labels
-        return wrong
+        return is_wrong(self.guesses, self.labels, self.scale)
 
     @property
     def truly_critical(self) -> Bools:
@@ -101,11 +103,8 @@ class Outcomes:
         return {"clear": clear, "unsure": int(among.sum()) - clear - urgent, "urgent": urgent}
 
     def take(self, rows: Ints | Bools) -> Self:
-        return replace(self, **{k: v[rows] for k, v in vars(self).items() if k != "critical"})
-
-    def followed_by(self, more: Self) -> Self:
-        joined = {k: np.append(v, vars(more)[k]) for k, v in vars(self).items() if k != "critical"}
-        return replace(self, **joined)
+        columns = {k: v[rows] for k, v in vars(self).items() if k not in ("critical", "scale")}
+        return replace(self, **columns)
 
     def marks(self, count: Callable[["Outcomes"], tuple[Bools, Bools]]) -> Marks:
         """Apply a bound's `count`. A unit with no label is tried under every label in turn."""
@@ -122,6 +121,11 @@ class Outcomes:
         tried = [marked(replace(kinds, labels=np.full(len(first), each))) for each in labels]
         found[:, waiting] = np.any(tried, axis=0)[:, kind]
         return Marks(*found)
+
+
+def is_wrong(guesses: Ints, labels: Ints, scale: Scale | None) -> Bools:
+    """Which guesses are errors: those of another class, or with `scale` of a grade too far off."""
+    return scale.too_far(guesses, labels) if scale else np.asarray(guesses != labels)
 
 
 def is_critical(labels: Ints, critical: Bools) -> Bools:

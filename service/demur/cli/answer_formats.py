@@ -30,6 +30,10 @@ _CLASSIFY_COLUMNS = {
     "risk": "guarantee.risk",
     "version": "version",
 }
+_GRADE_COLUMNS = {
+    **{f"grade_{name}": f"grade.{name}" for name in ("mean", "low", "high")},
+    "within": "guarantee.within",
+}
 _UPSCALE_COLUMNS = {
     **{name: name for name in ("image", "aleatoric", "epistemic")},
     **{name: name for name in ("aleatoric_mean", "epistemic_mean", "version")},
@@ -48,6 +52,7 @@ def csv_rows(info: AnyInfo) -> Show:
         columns, classes = dict(_CLASSIFY_COLUMNS), info.classes
         columns |= {"triage": "triage.call", "triage_score": "triage.score"} if info.triage else {}
         columns |= {"stratum": "guarantee.stratum"} if info.strata else {}
+        columns |= _GRADE_COLUMNS if info.grades else {}
     write = csv_writer(sys.stdout)
     write(["file", *columns, "error", *(f"p_{name}" for name in classes)])
 
@@ -78,13 +83,16 @@ def _upscaled_line(file: Path, result: AnswerDict | DemurError) -> None:
 
 
 def _table_rows(info: ModelInfo, files: Sequence[Path]) -> Show:
-    header = ["File", "Action", "Label", "Confidence", *["Triage"] * bool(info.triage), "Why not"]
+    header = ["File", "Action", "Label", *["Range"] * bool(info.within), "Confidence"]
+    header += [*["Triage"] * bool(info.triage), "Why not"]
     blanks = [""] * (len(header) - 3)
+    widest = dict.fromkeys(("low", "high"), max(info.classes, key=len))
     widths = column_widths(
         [
             header,
             *([str(file), "", "", *blanks] for file in files),
             *(["", "", name, *blanks] for name in info.classes),
+            ["", "", "", _range(widest) if info.within else "", *blanks[1:]],
         ]
     )
     out.print(aligned(header, widths), style="dim")
@@ -98,6 +106,7 @@ def _table_rows(info: ModelInfo, files: Sequence[Path]) -> Show:
             row = [
                 result["decision"]["action"],
                 result["label"] or "-",
+                *([_range(result["grade"])] if info.within else []),
                 f"{result['confidence']:.1%}",
                 *([result["triage"]["call"]] if info.triage else []),
                 why and f"{why} (best guess: {result['best_guess']})",
@@ -105,6 +114,10 @@ def _table_rows(info: ModelInfo, files: Sequence[Path]) -> Show:
         out.print(aligned([str(file), *row], widths), style=_STYLES.get(row[0]))
 
     return show
+
+
+def _range(grade: AnswerDict) -> str:
+    return "-" if grade["low"] is None else f"{grade['low']} to {grade['high']}"
 
 
 def _field(answer: AnswerDict, path: str) -> object:

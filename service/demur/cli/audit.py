@@ -12,6 +12,7 @@ from demur.cli.tables import show_section
 from demur.monitoring.audit import AuditReport, BoundAudit
 from demur.policy.bounds import BOUNDS
 from demur.policy.bounds.base import Bound
+from demur.text import too_far
 from demur.workflows import audit as workflow
 
 _VERDICTS = {
@@ -51,7 +52,8 @@ def _show(report: AuditReport) -> None:
     if report.mistakes:
         rows = [[each.id, each.answered, each.truth] for each in report.mistakes]
         show_section("Wrong answers", (["Id", "Answered", "Truth"], rows))
-    show_section(f"{report.model} {report.version}")
+    graded = f"A label counts as misclassified if it is {too_far(report.within)}."
+    show_section(f"{report.model} {report.version}", note=graded if report.within else "")
     for stratum, bounds in [("", report.bounds), *report.strata.items()]:
         for name, found in bounds.items():
             _show_bound(found, BOUNDS[name], f" in {stratum}" if stratum else "")

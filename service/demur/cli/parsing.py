@@ -75,7 +75,7 @@ class Parser(NamedTuple):
 _CLASS_LISTS = Parser("CLASS,..", lambda texts: split_names(",".join(texts)), list[str])
 PARSERS = {
     **dict.fromkeys(("critical", "exclude"), _CLASS_LISTS),
-    **dict.fromkeys(("classes", "layers", "methods"), Parser("NAME,..", split_names)),
+    **dict.fromkeys(("classes", "grades", "layers", "methods"), Parser("NAME,..", split_names)),
     "mean": Parser("N,N,N", partial(numbers, "--mean", "0.485,0.456,0.406")),
     "std": Parser("N,N,N", partial(numbers, "--std", "0.229,0.224,0.225")),
     "split": Parser("N,N,N,N", lambda text: numbers("--split", "70,4,8,18", text.replace("%", ""))),

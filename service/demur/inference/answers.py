@@ -10,12 +10,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from demur.inference.grades import grade_field
 from demur.inference.task import AnswerDict, Query
 from demur.policy.conformal import p_values
 from demur.policy.decision import Verdicts, decide
 from demur.schema.arrays import Bools, Floats
-from demur.schema.manifest import Graph
+from demur.schema.manifest import Graph, Policy
 from demur.scores.combine import Scores
+from demur.scores.grades import mean_grade
 
 _Field: TypeAlias = Iterable[dict[str, Any] | None]
 
@@ -25,6 +27,7 @@ class AnswerWriter:
     model: str
     version: str
     classes: Sequence[str]
+    policy: Policy
     critical: Bools
     graph: Graph
     sorted_ood_reference: Floats | None
@@ -79,6 +82,7 @@ class AnswerWriter:
                     "guarantee": None,
                     "methods": methods,
                     "triage": None,
+                    "grade": None,
                     "review_case": None,
                 }
             )
@@ -88,6 +92,10 @@ class AnswerWriter:
             triaged = zip(answers, terms, score.tolist(), verdicts.gated.tolist(), strict=True)
             for answer, each, value, gated in triaged:
                 answer["triage"] = each.triaged(value, usable=not gated, clearable=not gated)
+        if tuning.scale:
+            means = mean_grade(scores.probabilities, tuning.scale).tolist()
+            for answer, mean in zip(answers, means, strict=True):
+                answer["grade"] = grade_field(self.policy, mean, answer["label"])
         return answers
 
     def _uncertainty(self, scores: Scores) -> _Field:

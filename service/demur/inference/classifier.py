@@ -20,7 +20,7 @@ from demur.schema.errors import BundleError, InferenceError, RiskError, UsageErr
 from demur.schema.manifest import BY_LABEL, Certified
 from demur.schema.model_info import ModelInfo
 from demur.scores import METHODS
-from demur.scores.combine import combine
+from demur.scores.combine import tuned_scores
 
 logger = logging.getLogger("demur")
 
@@ -70,10 +70,18 @@ class Classifier(Task):
             series=policy.series,
             series_certificates=[*map(Certificate.of, calibration.certified("label", series=True))],
             series_triage=_triage(calibration.in_force("triage", series=True)),
+            grades=list(policy.grades),
+            within=policy.within,
         )
         self._terms: dict[object, Terms] = {}
         self._writer = AnswerWriter(
-            name, self.info.version, manifest.classes, self.critical, self.graph, self.ood_reference
+            name,
+            self.info.version,
+            manifest.classes,
+            policy,
+            self.critical,
+            self.graph,
+            self.ood_reference,
         )
 
     def read(self, image: ImageSource, *, channels: Channels | None, frame: int | None) -> Pixels:
@@ -124,7 +132,8 @@ class Classifier(Task):
         self, risk: float | None = None, site: str | None = None, *, usual_risk: float | None = None
     ) -> SeriesState:
         terms = self.terms(risk, site, series=True, usual_risk=usual_risk)
-        return SeriesState(self.policy, terms, self.terms(site=site, usual_risk=risk or usual_risk))
+        frame_terms = self.terms(site=site, usual_risk=risk or usual_risk)
+        return SeriesState(self.policy, self.info.classes, terms, frame_terms)
 
     def class_mix(
         self, *, site: str | None = None, chance: float = ONE_LOOK
@@ -157,13 +166,7 @@ class Classifier(Task):
                 return [error]
             return [self.answer(images[i : i + 1], [query])[0] for i, query in enumerate(queries)]
         tuning = self.graph.tuning
-        scores = combine(
-            by_method,
-            sources=tuning.sources,
-            temperature=tuning.temperature,
-            veto=tuning.veto,
-            critical=self.critical,
-        )
+        scores = tuned_scores(by_method, tuning, self.critical)
         return [*self._writer.write(scores, queries)]
 
 

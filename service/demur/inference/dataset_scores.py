@@ -13,7 +13,7 @@ from demur.progress import SILENT, Progress
 from demur.schema.arrays import Bools, Floats, Pixels
 from demur.schema.errors import InferenceError
 from demur.schema.manifest import Tuning
-from demur.scores.combine import Evidence, combine, ood_score
+from demur.scores.combine import Evidence, ood_score, tuned_scores
 from demur.scores.joint import JOINT
 from demur.scores.method_scores import MethodScores
 
@@ -43,13 +43,7 @@ def score_images(
         for number, pixels in enumerate(data.batches(size)):
             names = data.names[number * size : (number + 1) * size]
             by_method = _score_naming_failures(scorer, pixels, names)
-            scores = combine(
-                by_method,
-                sources=tuning.sources,
-                temperature=tuning.temperature,
-                veto=tuning.veto,
-                critical=critical,
-            )
+            scores = tuned_scores(by_method, tuning, critical)
             evidence.append(asdict(scores.evidence))
             probabilities.append(scores.probabilities)
             deferrals.append(scores.deferrals)

@@ -1,9 +1,11 @@
 """The state of one series: its frames' Answers in, a verdict after each out."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from demur.inference.grades import grade_field
 from demur.inference.task import AnswerDict
 from demur.inference.terms import Terms
 from demur.policy.repeats import ShownFrames
@@ -15,13 +17,16 @@ _GATES = ("poor_quality", "out_of_distribution")
 
 
 class SeriesState:
-    def __init__(self, policy: Policy, terms: Terms, frame_terms: Terms) -> None:
+    def __init__(
+        self, policy: Policy, classes: Sequence[str], terms: Terms, frame_terms: Terms
+    ) -> None:
         assert policy.series
         self.cap, self._terms = policy.series, terms
         self.frame_terms = frame_terms
         """What each frame's own Answer is given under. The verdict does not depend on it."""
         self.verdict: dict[str, Any] = {}
         """The fields of a SeriesVerdict, after the latest frame."""
+        self._policy, self._scale, self._grades = policy, policy.scale(classes), 0.0
         self._stops_early = policy.strata != BY_LABEL
         self._sums, self._worst = np.zeros((1, len(terms.strata))), 0.0
         self._shown = ShownFrames()
@@ -55,6 +60,7 @@ class SeriesState:
             if is_new:
                 self._usable += 1
                 self._sums += frame_scores(np.array([*answer["probabilities"].values()]))
+                self._grades += answer["grade"]["mean"] if self._scale else 0
         complete = complete or was_final
         is_last = complete or self._frames >= self.cap
         label = self.verdict if self._has_label else self._label(answer, gates, is_last)
@@ -71,7 +77,7 @@ class SeriesState:
         self.verdict = label | {"frames": self._frames, "triage": triage}
 
     def _label(self, answer: AnswerDict, gates: list[str], is_last: bool) -> dict[str, Any]:
-        (guess,), (margin,) = leads(self._sums, np.array([self._usable]))
+        (guess,), (margin,) = leads(self._sums, np.array([self._usable]), self._scale)
         cut, guarantee = self._terms.by_guess[guess]
         action, reasons = "refer" if is_last else "more", [*gates, "low_confidence"]
         if is_last or self._stops_early or not self._terms.labels:
@@ -79,9 +85,13 @@ class SeriesState:
                 action, reasons = "refer", [*gates, "uncertified"]
             elif margin >= cut:
                 action, reasons = "accept", []
+        label, grade = [*answer["probabilities"]][guess] if action == "accept" else None, None
+        if self._scale and self._usable:
+            grade = grade_field(self._policy, self._grades / self._usable, label)
         return {
-            "label": [*answer["probabilities"]][guess] if action == "accept" else None,
+            "label": label,
             "decision": {"action": action, "abstain": action != "accept", "reasons": reasons},
             "margin": float(margin) if self._usable else None,
             "guarantee": guarantee,
+            "grade": grade,
         }

@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import compress
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from demur.policy.checks import Check, Limits, checks
 from demur.schema.answer import Unit
 from demur.schema.certificates import CONFIDENCE
 from demur.schema.errors import DatasetError, UsageError
+from demur.schema.manifest import Policy
 
 
 class Serving(NamedTuple):
@@ -89,6 +91,7 @@ class AuditReport(BoundAudit):
     version: str
     unit: Unit
     confidence_level: float = CONFIDENCE
+    within: int = Field(description="A label is a mistake if it is more grades off than this.")
     mistakes: list[Mistake]
     critical: BoundAudit | None = Field(description="Critical misses, if it was drawn for that.")
     bounds: dict[str, BoundAudit] = Field(description="Every bound that the sample can test.")
@@ -189,11 +192,13 @@ def is_one_certificate(servings: Collection[Serving]) -> bool:
 def assess(sample: Sample) -> AuditReport:
     cases = [case for case, _ in sample.truths]
     record, classes = cases[0].record, [*cases[0].record.answer.probabilities]
-    critical = np.array([name in sample.critical for name in classes])
+    within = max((each.within for case in cases for each in case.verdict.guarantees), default=0)
+    policy = Policy(critical=tuple(sample.critical), grades=record.grades, within=within)
     units = (case.verdict.unit(truth) for case, truth in sample.truths)
+    outcomes = Outcomes.of_live(units, classes, policy)
     limits = limits_of(cases, all_decisions=bool(sample.critical))
     found: dict[str | None, dict[str, BoundAudit]] = {}
-    for check in checks(limits, Outcomes.of_live(units, classes, critical)):
+    for check in checks(limits, outcomes):
         audited = _test_bound(check, deleted=sample.size - len(cases))
         found.setdefault(check.stratum, {})[check.bound] = audited
     if not (bounds := found.pop(None, None)):
@@ -203,10 +208,11 @@ def assess(sample: Sample) -> AuditReport:
         model=record.model,
         version=record.version,
         unit=next(each.unit for case in cases for each in case.verdict.guarantees),
+        within=within,
         mistakes=[
             Mistake(id=case.record.id, answered=label, truth=truth)
-            for case, truth in sample.truths
-            if truth and (label := case.verdict.label) and label != truth
+            for case, truth in compress(sample.truths, outcomes.wrong)
+            if truth and (label := case.verdict.label)
         ],
         critical=bounds.get("critical_misses"),
         bounds=bounds,

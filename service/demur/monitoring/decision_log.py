@@ -3,7 +3,7 @@
 import logging
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from hashlib import blake2b
@@ -33,6 +33,8 @@ class Entry(NamedTuple):
     """The verdict after this frame."""
     group: str | None = None
     """As `hashed` gives it."""
+    grades: Sequence[str] = ()
+    """An audit needs their order to tell an error."""
 
 
 class DecisionLogError(DemurError):
@@ -68,10 +70,11 @@ class DecisionLog:
                 "version": answer["version"],
                 "source": source,
                 **({"group": group} if group else {}),
+                **({"grades": grades} if grades else {}),
                 "answer": answer,
                 **({"series": series} if series else {}),
             }
-            for answer, digest, source, series, group in entries
+            for answer, digest, source, series, group, grades in entries
         )
         lines = b"".join(to_json(record) + b"\n" for record in records)
         try:

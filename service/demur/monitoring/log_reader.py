@@ -30,6 +30,7 @@ class LoggedGuarantee(msgspec.Struct):
 
     unit: Unit
     stratum: str | None = None
+    within: int = 0
     bounds: dict[str, LoggedBound] = {}
     risk: float | None = None
     critical_risk: float | None = None
@@ -85,6 +86,7 @@ class LoggedRecord(msgspec.Struct):
     source: str | None
     answer: LoggedAnswer
     group: str | None = None
+    grades: tuple[str, ...] = ()
     series: LoggedVerdict | None = None
 
 

@@ -9,6 +9,7 @@ from demur.claims.outcomes import Outcomes
 from demur.claims.sequential import Reading, read_monitor
 from demur.policy.checks import checks, limits_of
 from demur.schema.manifest import Certified
+from demur.schema.model_info import ModelInfo
 
 Readings: TypeAlias = dict[tuple[str | None, str], Reading]
 """By stratum, which is None for all the images, and by bound."""
@@ -18,6 +19,7 @@ class Monitor(BaseModel):
     model: str
     version: str
     refuted: bool = Field(description="Whether any of the bounds below is.")
+    within: int = Field(description="A label is wrong if it is more than this many grades off.")
     risk: Reading | None = Field(description="Wrong labels. Null if only triage is certified.")
     critical: Reading | None = Field(
         description="Misses, among truly critical images. Null without a critical bound."
@@ -26,7 +28,7 @@ class Monitor(BaseModel):
     strata: dict[str, dict[str, Reading]] = Field(description="Each stratum's own bounds.")
 
     @classmethod
-    def of(cls, model: str, version: str, found: Iterable[Readings]) -> Self:
+    def of(cls, info: ModelInfo, found: Iterable[Readings]) -> Self:
         by_stratum: dict[str | None, dict[str, Reading]] = {}
         for readings in found:
             for (stratum, bound), reading in readings.items():
@@ -35,7 +37,13 @@ class Monitor(BaseModel):
         bounds = by_stratum.pop(None, {})
         named = {"risk": bounds.get("errors"), "critical": bounds.get("critical_misses")}
         return cls(
-            model=model, version=version, refuted=refuted, bounds=bounds, strata=by_stratum, **named
+            model=info.name,
+            version=info.version,
+            within=info.within,
+            refuted=refuted,
+            bounds=bounds,
+            strata=by_stratum,
+            **named,
         )
 
 

@@ -108,9 +108,11 @@ class Labels(Rule):
         return _labelled(self.units, cuts("accept_from"), outcomes)
 
     def describe(self, cuts: Cuts, outcomes: Outcomes, members: Bools) -> dict[str, Any]:
+        fields = {"within": self.policy.within}
         if self.units.frames is None:
-            return {}
-        return {"mean_frames": frames_read(self.units, cuts("accept_from"))[members].mean()}
+            return fields
+        frames = frames_read(self.units, cuts("accept_from"))
+        return fields | {"mean_frames": frames[members].mean()}
 
     @cached_property
     def _pooled(self) -> list[Tallies]:

@@ -62,4 +62,4 @@ class Rule(ABC):
 
     @abstractmethod
     def describe(self, cuts: Cuts, outcomes: Outcomes, members: Bools) -> dict[str, Any]:
-        """The fields of a Claim that say what became of the units `members`."""
+        """The fields of a Claim that are this rule's own, for the units `members`."""

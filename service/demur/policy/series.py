@@ -4,6 +4,9 @@ After t usable frames, each class scores the sum of its log probabilities over t
 label is accepted at the first frame where the best class leads the next by the certified margin.
 A frame that is gated, or that repeats an earlier one, uses up its place and adds nothing. Triage
 goes by the worst frame. The whole stopping rule is certified, by replaying it.
+
+Where a label may be some grades off, the margin is the lead of the grades that are close to the
+best one, taken together, over the rest.
 """
 
 import math
@@ -15,13 +18,15 @@ from demur.policy.decision import gated
 from demur.policy.scored import ScoreTable
 from demur.policy.units import Setting, Units, strata_of
 from demur.schema.arrays import Bools, Floats, Ints
-from demur.schema.manifest import BY_LABEL
+from demur.schema.manifest import BY_LABEL, Scale
 
 _FLOOR = 0.01  # No one frame can veto a class.
 _STEP = 0.25
 
 
-def running_margins(probabilities: Floats, usable: Bools) -> tuple[Ints, Floats]:
+def running_margins(
+    probabilities: Floats, usable: Bools, scale: Scale | None = None
+) -> tuple[Ints, Floats]:
     """Each series' best class and its margin after each frame. It is -inf until one is usable.
 
     >>> frames = np.array([[[0.9, 0.1], [0.6, 0.4], [0.95, 0.05]]])
@@ -29,7 +34,7 @@ def running_margins(probabilities: Floats, usable: Bools) -> tuple[Ints, Floats]
     [[2.197225, 1.84038, 3.202636]]
     """
     sums = np.where(usable[..., None], frame_scores(probabilities), 0).cumsum(axis=1)
-    return leads(sums, usable.cumsum(axis=1))
+    return leads(sums, usable.cumsum(axis=1), scale)
 
 
 def frame_scores(probabilities: Floats) -> Floats:
@@ -37,11 +42,17 @@ def frame_scores(probabilities: Floats) -> Floats:
     return scores
 
 
-def leads(sums: Floats, usable: Ints) -> tuple[Ints, Floats]:
+def leads(sums: Floats, usable: Ints, scale: Scale | None) -> tuple[Ints, Floats]:
     """The best class and its margin in each row of `sums`, which adds up `usable` frames."""
-    top = np.partition(sums, -2)
-    margins = (top[..., -1] - top[..., -2]) / np.sqrt(np.maximum(usable, 1))
-    return sums.argmax(axis=-1), np.where(usable > 0, margins, -np.inf)
+    best = sums.argmax(axis=-1)
+    if scale and scale.within:
+        far = scale.too_far_from(best)
+        ahead, behind = (np.logaddexp.reduce(sums, -1, where=each) for each in (~far, far))
+        lead = ahead - np.maximum(behind, usable * math.log(_FLOOR))  # No grade may be too far.
+    else:
+        top = np.partition(sums, -2)
+        lead = top[..., -1] - top[..., -2]
+    return best, np.where(usable > 0, lead / np.sqrt(np.maximum(usable, 1)), -np.inf)
 
 
 def rows_of_series(groups: Ints) -> list[Ints]:
@@ -61,7 +72,7 @@ def as_series(table: ScoreTable, setting: Setting) -> Units:
     rows = order[starts[:, None] + np.minimum(moments, frames[:, None] - 1)]
     passed = (moments < frames[:, None]) & ~stopped[rows]
     usable = passed if table.repeats is None else passed & ~table.repeats[rows]
-    guesses, margins = running_margins(probabilities[rows], usable)
+    guesses, margins = running_margins(probabilities[rows], usable, setting.scale)
     if policy.strata == BY_LABEL:
         # If it stopped early, one class's margin would change which series reach another's.
         guesses, margins = guesses[:, -1:], margins[:, -1:]
@@ -69,11 +80,10 @@ def as_series(table: ScoreTable, setting: Setting) -> Units:
     critical_first = np.lexsort((~is_critical(table.labels, critical), table.groups))
     labels = table.labels[critical_first[starts]]  # A group is critical if any of its images is.
     sites = None if table.sites is None else table.sites[rows[:, 0]]
+    strata = strata_of(policy, setting.classes, guesses[:, -1], sites)
     highest = -math.log(_FLOOR) * math.sqrt(policy.series)
     return Units(
-        Outcomes.undecided(
-            critical, labels, strata_of(policy, setting.classes, guesses[:, -1], sites)
-        ),
+        Outcomes.undecided(critical, labels, strata, setting.scale),
         weights=np.ones(len(rows)),
         guesses=guesses,
         sureness=margins,

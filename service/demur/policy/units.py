@@ -11,7 +11,7 @@ from demur.policy.decision import decide
 from demur.policy.scored import ScoreTable
 from demur.schema.answer import Unit
 from demur.schema.arrays import Bools, Floats, Ints, Names
-from demur.schema.manifest import BY_LABEL, Gates, Policy
+from demur.schema.manifest import BY_LABEL, Gates, Policy, Scale
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,10 @@ class Setting:
     @property
     def critical(self) -> Bools:
         return self.policy.critical_mask(self.classes)
+
+    @property
+    def scale(self) -> Scale | None:
+        return self.policy.scale(self.classes)
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,7 @@ class Units:
         )
         strata = strata_of(setting.policy, setting.classes, evidence.guess, table.sites)
         return cls(
-            Outcomes.undecided(critical, table.labels, strata),
+            Outcomes.undecided(critical, table.labels, strata, setting.scale),
             table.weights,
             guesses=evidence.guess[:, None],
             sureness=np.where(verdicts.accepted, evidence.selection, -np.inf)[:, None],

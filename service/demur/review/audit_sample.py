@@ -52,7 +52,7 @@ class AuditSample:
         self, database: Database, model: str, version: str, classes: Sequence[str], policy: Policy
     ) -> None:
         self._database, self._model, self._version = database, model, version
-        self._classes, self._critical = classes, policy.critical_mask(classes)
+        self._classes, self._policy = classes, policy
         self._is_own = answers.c.model == model, answers.c.version == version
         self._entries: dict[int, _Entry] = {}
         self._readings: dict[object, Readings] = {}
@@ -71,7 +71,7 @@ class AuditSample:
             units: dict[str, LiveUnit] = {}
             for entry in sorted(e for e in self._entries.values() if risk in (None, e.risk)):
                 units.setdefault(entry.group, entry.unit)
-            outcomes = Outcomes.of_live(units.values(), self._classes, self._critical)
+            outcomes = Outcomes.of_live(units.values(), self._classes, self._policy)
             self._readings[rule, risk] = read_claims(claims, outcomes)
         return self._readings[rule, risk]
 

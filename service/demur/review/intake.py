@@ -136,7 +136,7 @@ class Intake:
             (info.name, info.version): {
                 "model": info.name,
                 "version": info.version,
-                "classes": info.classes,
+                "classes": info.grades or info.classes,
                 "critical": info.critical,
                 "window": info.preprocessing.window,
                 "strata": info.strata,

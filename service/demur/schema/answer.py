@@ -89,6 +89,14 @@ class CertifiedBound(Document):
     units: int
 
 
+class Grade(Document):
+    """Where the image lies among ordered grades."""
+
+    mean: float = Field(description="The expected grade, counting the lowest as 0. Not certified.")
+    low: str | None = Field(description="The lowest truth for which `label` is no error.")
+    high: str | None = Field(description="The highest. Both are null unless it is accepted.")
+
+
 class Guarantee(Document):
     """A bound on the average over accepted images, not on any one of them."""
 
@@ -100,6 +108,9 @@ class Guarantee(Document):
     errors: int = Field(description="How many of those were wrong.")
     stratum: str | None = Field(
         default=None, description="With strata: the class or source that `risk` holds within."
+    )
+    within: int = Field(
+        default=0, description="A label is wrong if it is more than this many grades off."
     )
     bounds: dict[str, CertifiedBound] = Field(
         default={}, description="Every bound that holds together, by name."
@@ -149,6 +160,7 @@ class Answer(Document):
     triage: Triage | None = Field(
         default=None, description="Null without critical classes, or in an older bundle."
     )
+    grade: Grade | None = Field(default=None, description="Null unless the classes are ordered.")
     review_case: str | None = Field(
         default=None, description="Its case's id, if it needs a person and was stored for review."
     )
@@ -187,6 +199,9 @@ class SeriesVerdict(Document):
     guarantee: Guarantee | None = Field(description="A bound on the average over accepted series.")
     triage: SeriesTriage | None = Field(
         default=None, description="It goes on reading frames after the label is final."
+    )
+    grade: Grade | None = Field(
+        default=None, description="Of the usable frames that the label was decided on."
     )
 
 

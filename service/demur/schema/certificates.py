@@ -28,6 +28,7 @@ def guarantee(claims: Certified, claim: Claim) -> dict[str, Any]:
         "accepted": bounds["errors"]["units"],
         "errors": bounds["errors"]["failures"],
         "stratum": claim.stratum,
+        "within": claim.within,
         "bounds": bounds,
     }
 

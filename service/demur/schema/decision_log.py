@@ -18,6 +18,7 @@ class DecisionRecord(Document):
     group: str | None = Field(
         default=None, description="A keyed hash of the request's `group`, if it named one."
     )
+    grades: list[str] = Field(default=[], description="The classes, lowest first, if ordered.")
     answer: Answer
     series: SeriesVerdict | None = Field(
         default=None, description="For a frame of a series: the verdict after it."

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, model_validator
 
 from demur.schema.answer import OTHER, Call, Unit
-from demur.schema.arrays import Bools
+from demur.schema.arrays import Bools, Ints
 
 FORMAT_VERSION: Final = 3
 """`bundle/migrations.py` reads the earlier ones."""
@@ -65,6 +65,26 @@ class Sources(Record):
     ood: str | None
     deferral: str | None
     """The score behind the critical gate."""
+    guess: str | None = None
+    """Of grades: `likeliest` or `median`. None, where nothing was chosen, is the likeliest."""
+
+
+class Scale(Record):
+    """Ordered grades, by the classes' numbers."""
+
+    ranks: tuple[int, ...]
+    """Each class's grade, counted from 0."""
+    within: int = 0
+
+    def too_far(self, guesses: Ints, labels: Ints) -> Bools:
+        """Which guesses are errors. The label after the last, `other`, is far from all."""
+        ranks = np.array([*self.ranks, 2 * len(self.ranks) + self.within])
+        far: Bools = abs(ranks[guesses] - ranks[labels]) > self.within
+        return far
+
+    def too_far_from(self, guesses: Ints) -> Bools:
+        """With a further axis: the classes that would make each guess an error."""
+        return self.too_far(guesses[..., None], np.arange(len(self.ranks)))
 
 
 class Gates(Record):
@@ -94,6 +114,8 @@ class Tuning(Record):
     """Selection thresholds, strictest first."""
     contest: dict[str, dict[str, float]]
     """For each source, how every contender did on the tune split."""
+    scale: Scale | None = None
+    """The policy's, which the guess and the selection score were chosen for."""
     veto: Veto | None = None
 
 
@@ -129,6 +151,8 @@ class Claim(Scope):
     bounds: dict[str, BoundCount]
     unit: Unit
     units: int
+    within: int = 0
+    """Of labels: how many grades one may be off, and be no error."""
     # The rest describes the calibration split, and no decision depends on it.
     image_accept_rate: float | None = None
     """With groups: the share accepted of all the images, not of one from each group."""
@@ -206,6 +230,10 @@ class Policy(Record):
     stratum_names: tuple[str, ...] = ()
     series: Annotated[int, Field(ge=1)] | None = None
     """The most frames that a series may take."""
+    grades: tuple[str, ...] = ()
+    """All the classes from the lowest grade up, if they are ordered."""
+    within: Annotated[int, Field(ge=0)] = 0
+    """A label is an error only if it is more than this many grades from the truth."""
 
     @property
     def sites(self) -> tuple[str, ...]:
@@ -214,6 +242,11 @@ class Policy(Record):
 
     def critical_mask(self, classes: Sequence[str]) -> Bools:
         return np.array([name in self.critical for name in classes])
+
+    def scale(self, classes: Sequence[str]) -> Scale | None:
+        """None unless the classes are ordered. `other` may follow them."""
+        ranks = tuple(self.grades.index(name) for name in classes[: len(self.grades)])
+        return Scale(ranks=ranks, within=self.within) if ranks else None
 
 
 class BaseManifest(Record):
@@ -244,6 +277,14 @@ class Manifest(BaseManifest):
             raise ValueError("a class name is repeated")
         if unknown := set(self.policy.critical) - set(self.classes):
             raise ValueError(f"critical classes {sorted(unknown)} are not among the classes")
+        if (self.policy.grades or self.policy.within) and (
+            sorted(self.policy.grades) != sorted(self.classes)
+        ):
+            raise ValueError("the grades are not the classes")
+        if any(
+            each.tuning.scale != self.policy.scale(self.classes) for each in self.graphs.values()
+        ):
+            raise ValueError("a graph was tuned for other grades than the policy's")
         return self
 
 

@@ -37,6 +37,8 @@ class ModelInfo(Document):
     series: int | None = Field(default=None, description="The most frames that a series may take.")
     series_certificates: list[Certificate] = Field(default=[])
     series_triage: TriageCertificate | None = None
+    grades: list[str] = Field(default=[], description="The classes, lowest first, if ordered.")
+    within: int = Field(default=0, description="How many grades a label may be off.")
 
 
 class UpscalerInfo(Document):

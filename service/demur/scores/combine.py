@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from demur.schema.arrays import Bools, Floats, Ints
-from demur.schema.manifest import Sources, Veto
+from demur.schema.manifest import Scale, Sources, Tuning, Veto
 from demur.scores.appearance import APPEARANCE, with_veto
+from demur.scores.grades import WITHIN, best_guess, probability_within
 from demur.scores.joint import JOINT, joint_ood, joint_selection
 from demur.scores.method_scores import Decomposition, MethodScores
 from demur.scores.numerics import temper
@@ -42,6 +43,18 @@ class Scores:
     by_method: Mapping[str, MethodScores]
 
 
+def tuned_scores(by_method: Mapping[str, MethodScores], tuning: Tuning, critical: Bools) -> Scores:
+    """As a graph is served."""
+    return combine(
+        by_method,
+        sources=tuning.sources,
+        temperature=tuning.temperature,
+        veto=tuning.veto,
+        critical=critical,
+        scale=tuning.scale,
+    )
+
+
 def combine(
     by_method: Mapping[str, MethodScores],
     *,
@@ -49,6 +62,7 @@ def combine(
     temperature: float,
     veto: Veto | None,
     critical: Bools,
+    scale: Scale | None,
 ) -> Scores:
     """`critical` marks the critical classes."""
     raw = by_method[sources.probabilities].probabilities
@@ -56,12 +70,17 @@ def combine(
     probabilities = temper(raw, temperature)
     confidence = probabilities.max(axis=1)
     power = smp(confidence)
-    selection = selection_score(by_method, sources.selection, power)
+    guess = best_guess(probabilities, sources.guess, scale)
+    if sources.selection == WITHIN:
+        assert scale
+        selection: Floats | None = probability_within(probabilities, guess, scale)
+    else:
+        selection = selection_score(by_method, sources.selection, power)
     assert selection is not None
     uncertainty = by_method[sources.uncertainty].uncertainty if sources.uncertainty else None
     deferrals = _deferrals(probabilities, uncertainty, critical)
     evidence = Evidence(
-        guess=probabilities.argmax(axis=1),
+        guess=guess,
         selection=selection,
         ood=ood_score(by_method, sources.ood) if sources.ood else None,
         deferral=deferrals.get(sources.deferral or ""),

@@ -68,6 +68,7 @@ Share = Annotated[float, BeforeValidator(_as_share)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=1)]
 Frames = Annotated[int, Field(ge=0, le=1000)]
+Steps = Annotated[int, Field(ge=0)]
 Seed = Annotated[int, Field(ge=0)]
 Shape = Annotated[str | int | tuple[int, int], BeforeValidator(_as_shape)]
 

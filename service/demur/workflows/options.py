@@ -17,6 +17,7 @@ from demur.workflows.arguments import (
     OrderedNames,
     Positive,
     Share,
+    Steps,
     StrPath,
 )
 from demur.wrapping.conventions import ChannelOrder, Layout, OutputKind
@@ -64,6 +65,15 @@ class PolicyOptions(TypedDict, total=False):
     ]
     series: Annotated[
         Frames | None, Option("Also certify one decision for each group, within this many frames.")
+    ]
+    ordered: Annotated[
+        bool | None, Option("The classes are grades, in the order of the numbers in their names.")
+    ]
+    grades: Annotated[
+        OrderedNames | None, Option("The classes are grades in this order, from the lowest up.")
+    ]
+    within: Annotated[
+        Steps | None, Option("A label at most this many grades off is no error. Default: 0.")
     ]
 
 

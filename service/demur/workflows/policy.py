@@ -9,6 +9,7 @@ from demur.schema.errors import DatasetError, UsageError
 from demur.schema.manifest import BY_LABEL, Policy
 from demur.text import some_of
 from demur.workflows.arguments import named_classes
+from demur.workflows.grades import resolve_grades
 from demur.workflows.options import PolicyOptions
 
 _DEFAULT_RISK = 0.05  # of critical misses, and of false alarms
@@ -38,6 +39,7 @@ def resolve_policy(classes: Sequence[str], options: PolicyOptions, previous: Pol
         false_alarm_risk = false_alarm_risk or previous.false_alarm_risk or _DEFAULT_RISK
     strata = _strata(options["strata"], previous)
     series = previous.series if options["series"] is None else options["series"]
+    grades, within = resolve_grades(classes, options, previous)
     return Policy(
         risk=options["risk"] or previous.risk,
         critical=chosen,
@@ -46,6 +48,8 @@ def resolve_policy(classes: Sequence[str], options: PolicyOptions, previous: Pol
         strata=strata,
         stratum_names=tuple(classes) if strata == BY_LABEL else (),
         series=series or None,
+        grades=grades,
+        within=within,
     )
 
 

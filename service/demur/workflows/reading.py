@@ -10,6 +10,7 @@ from demur.progress import Progress
 from demur.schema.answer import OTHER
 from demur.schema.manifest import Policy
 from demur.workflows.arguments import OneOrMorePaths, named_classes
+from demur.workflows.grades import asks_for_grades, show_grades
 from demur.workflows.options import CertifyOptions, DataOptions
 from demur.workflows.policy import DEFAULT_POLICY, for_data, resolve_policy, strata_columns
 
@@ -51,6 +52,9 @@ def read_with_policy(
     excluded = named_classes(exclude, class_names(examples), option="--exclude")
     progress.leave_out("images of excluded classes", sum(e.label in excluded for e in examples))
     examples = [example for example in examples if example.label not in excluded]
-    classed = (each for each in examples if not (each.is_exported and each.label == OTHER))
+    is_graded = asks_for_grades(options, previous)
+    classed = (e for e in examples if not (e.label == OTHER and (e.is_exported or is_graded)))
     classes = tuple(choose_classes(class_names(classed)))
-    return examples, classes, for_data(resolve_policy(classes, options, previous), examples)
+    policy = for_data(resolve_policy(classes, options, previous), examples)
+    show_grades(policy, progress)
+    return examples, classes, policy

@@ -8,7 +8,7 @@ from demur.policy.bounds.base import Bound
 from demur.schema.answer import Unit
 from demur.schema.arrays import Bools
 from demur.schema.manifest import BoundCount, Policy
-from demur.text import percent
+from demur.text import percent, too_far
 
 
 class Errors(Bound):
@@ -24,7 +24,8 @@ class Errors(Bound):
 
     def claim(self, level: float, policy: Policy, units: str) -> str:
         accepted = f"{units} drawn like it that the model accepts"
-        return f"among {accepted}, at most {percent(level)} are misclassified"
+        wrong = f"labelled {too_far(policy.within)}" if policy.within else self.failed
+        return f"among {accepted}, at most {percent(level)} are {wrong}"
 
     def too_few(self, units: int, level: float, unit: Unit, test: BinomialTest) -> str:
         return f"Too few {unit}s: there are {units:,}, and {_needs(level, units, unit, test)}."

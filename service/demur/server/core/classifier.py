@@ -42,6 +42,7 @@ class _Job:
     query: Query
     source: str | None
     group: str | None
+    grades: Sequence[str]
     digest: str
     queued: float
     stages: tuple[float, ...]
@@ -164,7 +165,8 @@ class ServedClassifier(ServedModel):
         digest = await decoder.sha256(image, deadline=deadline) if log or review else ""
         queued = perf_counter()
         stages = request.read_seconds, queued - began
-        job = _Job(pixels, query, options.source, group, digest, queued, stages, is_frame)
+        grades = self.task.policy.grades
+        job = _Job(pixels, query, options.source, group, grades, digest, queued, stages, is_frame)
         if review and not is_frame:
             job.case_for = partial(
                 review.case_for,
@@ -227,7 +229,7 @@ def _publish(
 ) -> None:
     """Log and count answers that are about to be sent."""
     if log and done:
-        log.write(Entry(a, job.digest, job.source, job.verdict, job.group) for job, a in done)
+        log.write(Entry(a, j.digest, j.source, j.verdict, j.group, j.grades) for j, a in done)
     for job, answer in done:
         if not job.is_frame:  # Hard series send more frames, so they are no sample of the traffic.
             metrics.answers[job.source].record(answer)

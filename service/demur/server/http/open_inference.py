@@ -72,6 +72,10 @@ _OUTPUTS = {
     "selection_score": _score("selection", "score"),
     "triage": _Output("BYTES", lambda a: a["triage"] and a["triage"]["call"]),
     "triage_score": _score("triage", "score"),
+    "grade_mean": _score("grade", "mean"),
+    "grade_low": _Output("BYTES", lambda a: a["grade"] and a["grade"]["low"]),
+    "grade_high": _Output("BYTES", lambda a: a["grade"] and a["grade"]["high"]),
+    "within": _score("guarantee", "within"),
     "stratum": _Output("BYTES", lambda a: a["guarantee"] and a["guarantee"]["stratum"]),
     "review_case": _Output("BYTES", lambda a: a["review_case"]),
     "answer": _Output(

@@ -169,7 +169,7 @@ def review_routes(service: Service, review: ReviewService) -> APIRouter:
         if not terms or not (certified := [each for each in (terms.labels, terms.triage) if each]):
             raise RiskError(f"{name} has no certificate at its own risk, so nothing is monitored.")
         found = await review.call(partial(review.monitors.read, task, certified))
-        return Monitor.of(name, task.info.version, found)
+        return Monitor.of(task.info, found)
 
     return router
 

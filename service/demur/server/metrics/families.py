@@ -40,6 +40,7 @@ FAMILIES = (
     INFO := Family("demur_model_info", "gauge", "A model in service, and its device.", merge=max),
     RISK := Family("demur_certified_risk", "gauge", "The default certificate's risk.", merge=max),
     BOUND := Family("demur_certified_bound", "gauge", "The level of a certified bound.", merge=max),
+    WITHIN := Family("demur_certified_within", "gauge", "Grades a label may be off.", merge=max),
     ACCEPT_RATE := Family(
         "demur_expected_accept_rate", "gauge", "Share of calibration accepted.", merge=max
     ),

@@ -80,6 +80,8 @@ class ClassifierMetrics(ModelMetrics):
         families.ACCEPT_RATE.cells(store, labels)[0] = used.expected_accept_rate if used else 0
         if used:
             families.RISK.cells(store, labels)[0] = used.risk
+        if info.grades:
+            families.WITHIN.cells(store, labels)[0] = info.within
         self._show_bounds(store, terms, "")
         self._sites = sites = task.policy.sites
         for name in info.stratum_names:
