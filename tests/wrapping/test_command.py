@@ -55,7 +55,7 @@ def test_the_command_and_the_card_say_what_cannot_be_checked(wrapped):
     card = next(folder.glob("*.md")).read_text()
     for text in (said, card):
         assert "only if these images are new to the wrapped model" in text
-    assert "will be null: selection.sync." in said
+    assert "will be null: selection.sync, grade." in said
     assert "THERE IS NO" not in said
 
 

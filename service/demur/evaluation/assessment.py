@@ -9,6 +9,7 @@ from demur.claims.binomial import p_value
 from demur.evaluation import intervals, metrics, results
 from demur.evaluation.class_mix import complete_mix, per_case
 from demur.evaluation.concerns import Doubt, doubts
+from demur.evaluation.grades import agreement
 from demur.evaluation.model_run import ModelRun
 from demur.evaluation.served import served
 from demur.evaluation.sign_off import sign_off, warnings
@@ -48,7 +49,7 @@ def assess(run: ModelRun, *, ood: Mapping[str, ModelRun]) -> results.Evaluation:
     info, known = run.classifier.info, run.known
     labels, guesses = run.labels[known], run.guesses[known]
     probabilities = np.pad(run.scored.probabilities[known], [(0, 0), (0, 1)])  # `other` has none.
-    curve = metrics.risk_curve(-run.scored.evidence.selection, run.wrong)
+    curve = metrics.risk_curve(-run.scored.evidence.selection, run.images.outcomes.wrong)
     points = zip(_COVERAGES, metrics.at_coverage(curve, _COVERAGES), strict=True)
     return results.Evaluation(
         **dict(served(run)),
@@ -61,6 +62,8 @@ def assess(run: ModelRun, *, ood: Mapping[str, ModelRun]) -> results.Evaluation:
         calibration_images=run.calibration_images,
         balanced_accuracy=metrics.balanced_accuracy(guesses, labels),
         estimates=_estimates(run),
+        within=info.within,
+        **agreement(run),
         ece=metrics.ece(probabilities, labels),
         brier=metrics.brier(probabilities, labels),
         aurc=metrics.aurc(curve),
@@ -131,7 +134,7 @@ def decision_mix(run: ModelRun, weights: Floats | None = None) -> results.Decisi
 def _sets(run: ModelRun, probabilities: Floats, labels: Ints) -> results.SetResult:
     calibration = run.classifier.graph.calibration
     # As in an Answer, the best guess is always in the set.
-    floor = np.minimum(calibration.set_threshold, probabilities.max(axis=1, keepdims=True))
+    floor = np.minimum(calibration.set_threshold, run.confidence[run.known, None])
     members = probabilities >= floor
     members[:, -1] = False
     return results.SetResult(

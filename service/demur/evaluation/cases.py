@@ -83,7 +83,9 @@ class Cases:
         return Figures(
             images=int(members.sum()),
             units=len(np.unique(self.groups[members])),
-            accuracy=self.share(~made.wrong, members & (made.labels < len(made.critical))),
+            accuracy=self.share(
+                made.guesses == made.labels, members & (made.labels < len(made.critical))
+            ),
             answered=self.share(made.accepted, members),
             calls={call: self.share(at, members) for call, at in self._calls.items()},
             bounds={n: self.rate(fails, of & members) for n, (of, fails) in self.marked.items()},

@@ -1,4 +1,4 @@
-"""A share, balanced accuracy and AUROC, each with a two-sided 95% interval that allows for groups.
+"""Shares, AUROC and other figures, each with a two-sided 95% interval that allows for groups.
 
 Each image's influence on the estimate is summed within its group, which gives the variance (for
 AUROC, DeLong's as Obuchowski extends it to clusters). The interval is then Clopper and Pearson's
@@ -78,6 +78,14 @@ def auroc(scores: Floats, positive: Bools, groups: Ints) -> Estimate | None:
     influence = (wins - area) / np.where(positive, positive.sum(), (~positive).sum())
     fewest = min(len(np.unique(groups[side])) for side in (positive, ~positive))
     return _estimate(area, _trials(area, influence, groups, if_alike=fewest, most=len(scores)))
+
+
+def bounded(value: float, influence: Floats, groups: Ints, *, low: float, high: float) -> Estimate:
+    """Any figure that lies between `low` and `high`, from each image's influence on it."""
+    span, units = high - low, len(np.unique(groups))
+    part = float(np.clip((value - low) / span, 0, 1))
+    found = _estimate(part, _trials(part, influence / span, groups, if_alike=units, most=np.inf))
+    return Estimate(**{name: low + span * each for name, each in found})
 
 
 def _share_below(scores: Floats, others: Floats) -> Floats:

@@ -22,7 +22,7 @@ from demur.policy.strata import cuts_under
 from demur.policy.units import Setting, Units, one_per_group
 from demur.progress import SILENT, Progress
 from demur.schema.answer import OTHER, Unit
-from demur.schema.arrays import Bools, Ints
+from demur.schema.arrays import Bools, Floats, Ints
 from demur.schema.manifest import Policy
 
 
@@ -90,7 +90,12 @@ class ModelRun:
         return self.scored.evidence.guess
 
     @cached_property
+    def confidence(self) -> Floats:
+        return self.scored.probabilities[np.arange(len(self.guesses)), self.guesses]
+
+    @cached_property
     def wrong(self) -> Bools:
+        """Not exactly right. With `within`, fewer are errors: see `Outcomes.wrong`."""
         return np.asarray(self.guesses != self.labels)
 
     @cached_property
@@ -109,6 +114,12 @@ class ModelRun:
         own = self.classifier.info.classes
         has_other = self.classifier.graph.calibration.other_count or len(own) in self.labels
         return [*own, OTHER] if has_other else own
+
+    @cached_property
+    def order(self) -> list[int]:
+        """The numbers of `classes` as they are listed: grades from the lowest up."""
+        grades = [*map(self.classes.index, self.policy.grades)]
+        return [*grades, *range(len(grades), len(self.classes))]
 
     @cached_property
     def critical(self) -> Bools:

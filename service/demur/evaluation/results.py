@@ -50,7 +50,7 @@ class Figures(Record):
     """Or series, where those are the cases."""
     units: int
     accuracy: float | None
-    """Of the best guesses, without `other`. A share is None if there is nothing to count."""
+    """Exact best guesses, without `other`. A share is None if there is nothing to count."""
     answered: float | None
     calls: dict[Call, float | None]
     """Empty without triage."""
@@ -201,6 +201,11 @@ class Evaluation(Served):
     """Like the figures down to `brier`, and the prediction sets, it leaves out `other`."""
     estimates: dict[str, Estimate]
     """The two accuracies; where the bundle allows, `equal_priors` and `critical_auroc` too."""
+    within: int
+    """A label is an error if it is more grades off than this. Accuracy counts exact guesses."""
+    kappa: Estimate | None = None
+    """Of ordered grades, as `mean_grade_error` is: with quadratic weights, of the rounded mean."""
+    mean_grade_error: Estimate | None = None
     ece: float
     brier: float
     aurc: float

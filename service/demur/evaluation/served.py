@@ -31,7 +31,7 @@ def _served(run: ModelRun, cases: Cases) -> Served:
             if not cases.units.labels_differ
         ],
         triage=screening(triage, _rule(triage)) if cases.triage else None,
-        classes=[_class(run, cases, index) for index in range(len(run.classes))],
+        classes=[_class(run, cases, index) for index in run.order],
         subgroups=_subgroups(run, cases) if cases.mix is None else {},
     )
 

@@ -15,6 +15,7 @@ from demur.schema.manifest import (
     Preprocessing,
     Tuning,
 )
+from demur.scores.grades import WITHIN
 
 NOT_COVERED = (
     "Any single image: the bound is on the average over accepted images.",
@@ -27,6 +28,7 @@ NEW_DATA = (
     "The certificate holds only if these images are new to the wrapped model: it was neither "
     "trained nor chosen on them, nor on others of their groups. demur cannot check that."
 )
+_UNCONTESTED = {WITHIN: "the probability that the guess is no error"}
 
 
 class Table(NamedTuple):
@@ -69,7 +71,9 @@ def unit_note(unit: Unit) -> str:
 
 
 def class_mix_table(manifest: Manifest, graph: Graph) -> Table:
-    counts = graph.calibration.class_mix(manifest.classes)
+    counts = dict.fromkeys(manifest.policy.grades, 0) | graph.calibration.class_mix(
+        manifest.classes
+    )
     return Table.of(
         {
             "Class": f"{name} (critical)" if name in manifest.policy.critical else name,
@@ -86,7 +90,9 @@ def source_table(tuning: Tuning) -> Table:
         criterion, results = CRITERIA[field], tuning.contest.get(field, {})
         ranked = sorted(results, key=results.__getitem__, reverse=not criterion.lower_is_better)
         if not ranked:
-            rows.append([field, source, "set when the critical classes changed", "-"])
+            rows.append(
+                [field, source, _UNCONTESTED.get(source, "set when the policy changed"), "-"]
+            )
             continue
         if len(ranked) == 1:
             why = "the only one"
@@ -127,6 +133,7 @@ def null_fields(manifest: Manifest, tuning: Tuning) -> list[str]:
         "quality": "quality" in manifest.methods,
         "selection.sync": "sync" in manifest.methods,
         "triage": manifest.policy.false_alarm_risk,
+        "grade": manifest.policy.grades,
     }
     return [name for name, present in supplied.items() if not present]
 

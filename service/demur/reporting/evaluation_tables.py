@@ -20,7 +20,7 @@ from demur.evaluation.subgroups import BLANK
 from demur.policy.bounds import BOUNDS
 from demur.reporting.bundle_tables import Section, Table
 from demur.schema.manifest import RuleName
-from demur.text import percent
+from demur.text import percent, too_far
 
 _ESTIMATES = {
     "accuracy": "Accuracy",
@@ -94,9 +94,11 @@ def overview(findings: Findings, style: Style) -> Section:
 
 def _headlines(found: Evaluation, style: Style) -> dict[str, str]:
     sets = found.prediction_sets
+    grade_figures = {"Quadratic kappa": found.kappa, "Mean grade error": found.mean_grade_error}
     lines = {
         "Model": f"{found.model} {found.version} ({found.precision})",
         **{_ESTIMATES[name]: estimate_text(each) for name, each in found.estimates.items()},
+        **{title: number_text(each) for title, each in grade_figures.items() if each},
         "ECE": f"{found.ece:.4f}",
         "Brier score": f"{found.brier:.4f}",
         "AURC": f"{found.aurc:.4f}",
@@ -109,6 +111,7 @@ def _headlines(found: Evaluation, style: Style) -> dict[str, str]:
             "Certified risk": percent(part.risk) if part.risk else "none: every one is referred",
             "Answered": share_text(part.answered),
         } | rate_cells(part.bounds, style)
+        cells |= {"An error is": f"a label {too_far(found.within)}"} if found.within else {}
         prefix = f"{part.kind.capitalize()}: " * bool(found.series)
         lines |= {prefix + name: cell for name, cell in cells.items()}
     for name, foreign in found.ood.items():
@@ -263,6 +266,10 @@ def estimate_text(estimate: Estimate | None, digits: int = 2) -> str:
         return "-"
     ends = f"{share_text(estimate.low, 1)} to {share_text(estimate.high, 1)}"
     return f"{share_text(estimate.value, digits)} ({ends})"
+
+
+def number_text(estimate: Estimate) -> str:
+    return f"{estimate.value:.3f} ({estimate.low:.3f} to {estimate.high:.3f})"
 
 
 def rate_text(rate: Rate, style: Style) -> str:

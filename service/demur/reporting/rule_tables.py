@@ -48,6 +48,7 @@ def all_claims(
         "Single images" if policy.series else "Claim": said("label", series=False)
         or f"{no_labels}referred as uncertified{unless}.",
         "Triage": said("triage", series=False) or no_triage * bool(policy.false_alarm_risk),
+        "Order": f"The grades, lowest first: {', '.join(policy.grades)}." * bool(policy.grades),
     }
     return {name: words for name, words in found.items() if words}
 

@@ -35,7 +35,7 @@ def risk_coverage(found: Evaluation) -> Chart:
 
 def reliability(run: ModelRun) -> tuple[Chart, int]:
     """The reliability diagram, and the number of images behind its smallest point."""
-    confidence = run.scored.probabilities.max(axis=1)
+    confidence = run.confidence
     place = metrics.confidence_bin(confidence)
     bins = [(place == each) & run.known for each in np.unique(place[run.known])]
     stated = [confidence[members].mean() for members in bins]

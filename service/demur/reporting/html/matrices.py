@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from demur.claims.outcomes import is_wrong
 from demur.evaluation.model_run import ModelRun
 from demur.reporting.html.charts import short
 from demur.schema.arrays import Bools
@@ -25,7 +26,7 @@ def shown_classes(run: ModelRun) -> dict[int, str]:
     names = class_names(run)
     involved = np.concatenate([run.labels[run.wrong], run.guesses[run.wrong]])
     order = np.argsort(-np.bincount(involved, minlength=len(names)), kind="stable")
-    return {index: names[index] for index in sorted(order[:_MOST_CLASSES].tolist())}
+    return {index: names[index] for index in run.order if index in order[:_MOST_CLASSES]}
 
 
 def confusion(run: ModelRun, shown: dict[int, str]) -> Matrix:
@@ -33,7 +34,8 @@ def confusion(run: ModelRun, shown: dict[int, str]) -> Matrix:
     for index, name in shown.items():
         members = made.labels == index
         answers = np.bincount(made.guesses[members & made.accepted], minlength=max(shown) + 1)
-        counts = [(answers[each], "right" if each == index else "wrong") for each in columns]
+        wrong = is_wrong(np.arange(len(answers)), np.array(index), made.scale)
+        counts = [(answers[each], "wrong" if wrong[each] else "right") for each in columns]
         counts.append((np.sum(members & ~made.accepted), "held"))
         total = max(members.sum(), 1)
         rows.append((name, [(f"{n:,}" if n else "", k, np.sqrt(n / total)) for n, k in counts]))

@@ -13,7 +13,13 @@ from demur.evaluation.results import Concern, Figures, Findings, Served, TriageF
 from demur.evaluation.verdicts import chance_of_as_many
 from demur.policy.bounds import BOUNDS
 from demur.reporting.bundle_tables import Table
-from demur.reporting.evaluation_tables import PAGE, estimate_text, rate_text, share_text
+from demur.reporting.evaluation_tables import (
+    PAGE,
+    estimate_text,
+    number_text,
+    rate_text,
+    share_text,
+)
 from demur.reporting.html.charts import short
 from demur.reporting.html.report_data import ReportData
 from demur.schema.manifest import Manifest
@@ -117,7 +123,14 @@ def meaning(report: ReportData) -> Iterator[tuple[str, str]]:
     found, made = report.findings, report.run.served[0].outcomes
     part, truly = found.parts[0], made.truly_critical
     if part.accuracy is not None:
-        yield "Accuracy", f"{part.accuracy:.1%} of best guesses are right, answered or not."
+        right = "exactly right" if found.within else "right"
+        yield "Accuracy", f"{part.accuracy:.1%} of best guesses are {right}, answered or not."
+    if found.kappa and found.mean_grade_error:
+        words = (
+            f"The rounded mean grade is {found.mean_grade_error.value:.2f} grades off, on average. "
+            f"Its quadratic kappa is {number_text(found.kappa)}; 0 is chance, and 1 perfect."
+        )
+        yield "Grades", words
     if truly.any() and part.labels:
         missed = int(np.sum(truly & made.accepted & ~made.critical[made.guesses]))
         answered = int(np.sum(truly & made.accepted))

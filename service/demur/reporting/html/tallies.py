@@ -12,7 +12,7 @@ from demur.schema.arrays import Bools
 def class_mix(report: ReportData) -> Table:
     """Each class's share of the images and of the answers."""
     found, calibrated = report.findings, report.run.classifier.info.class_counts
-    part, names = found.parts[0], class_names(report.run)
+    part, names = found.parts[0], map(class_names(report.run).__getitem__, report.run.order)
     classes = part.classes
     mixes = {"Calibration": [calibrated.get(c.name, 0) / sum(calibrated.values()) for c in classes]}
     if not report.is_calibration:
@@ -34,7 +34,9 @@ def critical_cases(report: ReportData) -> Table:
     missed = made.accepted & ~made.critical[made.guesses]
     fates = {
         cases.kind.capitalize(): made.within(None),
-        "Right\nlabel": made.accepted & ~made.wrong,
+        "Close critical\nlabel" if cases.policy.within else "Right\nlabel": made.accepted
+        & ~made.wrong
+        & ~missed,
         "Other\ncritical label": made.accepted & made.wrong & ~missed,
         "Safe label:\nmissed": missed,
         "No\nlabel": ~made.accepted,

@@ -19,7 +19,7 @@ def accepted_errors(run: ModelRun, examples: Sequence[Example]) -> Iterator[dict
     """Yield the surest ones first. A series is shown by its first frame."""
     info, images = run.classifier.info, {each.name: each.image for each in examples}
     preprocessing = info.preprocessing.model_copy(update={"size": _SIDE, "width": None})
-    confidence, cases = run.scored.probabilities.max(axis=1), run.served[0]
+    confidence, cases = run.confidence, run.served[0]
     made = cases.outcomes
     wrong = np.flatnonzero(made.wrong & made.accepted)
     for case in wrong[np.argsort(-confidence[cases.rows[wrong]], kind="stable")][:_MOST]:

@@ -17,11 +17,19 @@ const COLUMNS = {
   version: (answer) => answer.version,
 };
 
+const GRADE_COLUMNS = {
+  grade_mean: (answer) => answer.grade.mean,
+  grade_low: (answer) => answer.grade.low,
+  grade_high: (answer) => answer.grade.high,
+  within: (answer) => answer.guarantee?.within,
+};
+
 export function downloadCsv(items, model) {
   const columns = {
     ...COLUMNS,
     ...(model.triage && { triage: (answer) => answer.triage.call, triage_score: (answer) => answer.triage.score }),
     ...(model.strata && { stratum: (answer) => answer.guarantee?.stratum }),
+    ...(model.grades.length && GRADE_COLUMNS),
   };
   const header = ["file", ...Object.keys(columns), "error", ...model.classes.map((name) => `p_${name}`)];
   const rows = items.map(({ name, answer, error }) => [

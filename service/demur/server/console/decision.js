@@ -31,10 +31,16 @@ function describe({ answer, error }, terms) {
   return { tone: action, lines };
 }
 
-function accepted({ label, confidence }, { model, refuted }) {
+function accepted({ label, confidence, grade }, { model, refuted }) {
   const critical = model.critical.includes(label) && " This is a critical class.";
   const trust = refuted.labels ? "Do not rely on this answer: the model's certificate is refuted." : "The model is sure enough to answer.";
-  return [el("h2", label), el("p", trust, critical), el("p.soft", `Probability of ${label}: ${chance(confidence)}.`)];
+  return [el("h2", label), el("p", trust, critical, model.within > 0 && range(label, grade, model)), el("p.soft", `Probability of ${label}: ${chance(confidence)}.`)];
+}
+
+function range(label, { low, high }, { grades, critical }) {
+  const close = grades.slice(grades.indexOf(low), grades.indexOf(high) + 1);
+  const mayBeCritical = !critical.includes(label) && close.some((name) => critical.includes(name));
+  return ` Read it as a grade from ${low} to ${high}${mayBeCritical ? ", which includes a critical one" : ""}.`;
 }
 
 function withheld({ decision, best_guess, confidence, ood }, { model: { strata }, site }) {

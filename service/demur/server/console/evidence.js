@@ -39,23 +39,28 @@ function bar(name, text, share, { critical = false } = {}) {
   return el(kind, el("span.name", name), el("span", text), gauge("div.track", share));
 }
 
-/** A bar for each class, largest first. The small ones are folded away, unless they are critical. */
+/** A bar for each class, largest first. The small ones are folded away, unless they are critical. A few grades all show, in their order. */
 function classBars(id, values, model, { text, full }) {
   const [shown, rest] = [[], []];
-  values.toSorted((a, b) => b[1] - a[1]).forEach(([name, value], rank) => {
+  const isScale = model.grades.length > 0 && values.length <= 2 * CLASSES_SHOWN;
+  const place = ([name, value]) => (isScale ? model.grades.indexOf(name) : -value);
+  values.toSorted((a, b) => place(a) - place(b)).forEach(([name, value], rank) => {
     const critical = model.critical.includes(name);
-    const stays = rank < CLASSES_SHOWN || (critical && shown.length < 2 * CLASSES_SHOWN);
+    const stays = isScale || rank < CLASSES_SHOWN || (critical && shown.length < 2 * CLASSES_SHOWN);
     (stays ? shown : rest).push(bar(name, text(value, name), value / full, { critical }));
   });
   return [...shown, rest.length && folded(id, `${count(rest.length)} more`, rest)];
 }
 
-function probabilities({ probabilities, prediction_set: set }, model) {
+function probabilities({ probabilities, grade, prediction_set: set }, model) {
   return [
     ...classBars("probabilities", Object.entries(probabilities), model, { text: chance, full: 1 }),
+    grade && el("p.soft", meanGrade(grade, model)),
     el("p.soft", `Shortlist: ${someOf(set.labels, 5)}. For ${level(set.level)} of known images, it holds the true class.`),
   ];
 }
+
+const meanGrade = ({ mean }, { grades }) => `Mean grade: ${mean.toFixed(1)}, where ${grades[0]} counts as 0 and ${grades.at(-1)} as ${grades.length - 1}.`;
 
 function split({ aleatoric, epistemic, total }, model) {
   const full = Math.max(total, Math.log(model.classes.length));

@@ -2,7 +2,7 @@
 
 import { sitesOf } from "./api.js";
 import { byId, el } from "./dom.js";
-import { count, counted, level, someOf } from "./words.js";
+import { count, counted, level, someOf, wrongly } from "./words.js";
 
 /** The risk that the user chose last. It outlives a change of model. */
 let wanted;
@@ -65,7 +65,7 @@ function labelPromise(model, whole, site, isRefuted) {
   const failed = isByLabel ? model.stratum_names.filter((name) => !stratum(whole, name)) : [];
   return [
     risk > wanted ? el("strong", `This model has no certificate at ${level(wanted)}. `) : "",
-    `With ${level(confidence_level)} confidence, at most ${level(risk)} of accepted images are misclassified${scope}.${critical} `,
+    `With ${level(confidence_level)} confidence, at most ${level(risk)} of accepted images are ${wrongly(model.within)}${scope}.${critical} `,
     failed.length ? `These labels are not certified, and always referred: ${someOf(failed, 6)}. ` : "",
     el(
       "span.soft",

@@ -1,10 +1,9 @@
 // What reviewers' labels say of a certificate. Both pages show it.
 
 import { el } from "./dom.js";
-import { count, counted, level, someOf } from "./words.js";
+import { count, counted, level, someOf, wrongly } from "./words.js";
 
 const BOUNDS = {
-  errors: "accepted images are misclassified",
   critical_misses: "critical images are accepted as safe",
   triage_misses: "critical images are called clear",
   false_alarms: "non-critical images are called urgent",
@@ -12,15 +11,15 @@ const BOUNDS = {
 const VERDICTS = { watching: "Not settled yet", confirmed: "Confirmed", refuted: "Refuted" };
 
 /** A reading for every bound: first of all the images, then of each `stratum`. */
-export const readingsOf = ({ bounds, strata }) =>
+export const readingsOf = ({ bounds, strata, within }) =>
   [[undefined, bounds], ...Object.entries(strata)].flatMap(([stratum, readings]) =>
-    Object.entries(readings).map(([bound, reading]) => ({ ...reading, bound, stratum })),
+    Object.entries(readings).map(([bound, reading]) => ({ ...reading, bound, stratum, within })),
   );
 
 export const isRefuted = ({ verdict }) => verdict === "refuted";
 
 // Bounds are an open set: one that is not known here is shown by its name.
-const failures = (bound) => BOUNDS[bound] ?? `images fail ${bound}`;
+const failures = (bound, within) => (bound === "errors" ? `accepted images are ${wrongly(within)}` : (BOUNDS[bound] ?? `images fail ${bound}`));
 
 /** The sentences that a page leads with, or "" while all is well. */
 export function warningOf(name, readings) {
@@ -28,10 +27,10 @@ export function warningOf(name, readings) {
   if (!refuted.length) {
     return readings.some(({ alarm }) => alarm) ? `In the latest labels, ${name} is wrong far more often than certified.` : "";
   }
-  const { bound, level: certified } = refuted.find((each) => each.bound === "errors") ?? refuted[0];
+  const { bound, within, level: certified } = refuted.find((each) => each.bound === "errors") ?? refuted[0];
   const strata = [...new Set(refuted.filter((each) => each.bound === bound).map(({ stratum }) => stratum))];
   const where = strata.includes(undefined) ? "" : ` (${someOf(strata, 3)})`;
-  return `The certificate of ${name} is refuted: more than ${level(certified)} of ${failures(bound)}${where}.`;
+  return `The certificate of ${name} is refuted: more than ${level(certified)} of ${failures(bound, within)}${where}.`;
 }
 
 /** Strata that are in no trouble are folded away. Only with `counts` does it say how many failed. */
@@ -43,11 +42,11 @@ export function listOf(readings, { counts = false, open = false } = {}) {
   return [list(readings.filter((each) => !isQuiet(each))), ...folded];
 }
 
-function entry({ bound, stratum, verdict, level: certified, labels, errors, unlabelled, alarm }, counts) {
+function entry({ bound, within, stratum, verdict, level: certified, labels, errors, unlabelled, alarm }, counts) {
   const seen = labels ? `It happened to ${count(errors)} of ${counted(labels, "labelled image")}.` : "No labelled image counts yet.";
   return el(
     "li",
-    el("span", stratum !== undefined && el("strong", `${stratum}: `), `At most ${level(certified)} of ${failures(bound)}`),
+    el("span", stratum !== undefined && el("strong", `${stratum}: `), `At most ${level(certified)} of ${failures(bound, within)}`),
     el(verdict === "refuted" ? "span.refuted" : "span", VERDICTS[verdict] ?? verdict),
     counts && el("small.soft", seen, unlabelled && ` ${count(unlabelled)} more ${unlabelled > 1 ? "have" : "has"} no label.`),
     alarm && verdict !== "refuted" && el("small.refuted", "In the latest labels, this happens far more often."),

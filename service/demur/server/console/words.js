@@ -19,6 +19,9 @@ export const count = (number) => number.toLocaleString("en");
 /** "1 image", or "1,662 images". */
 export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
+/** What an accepted label is if it is an error. `within` is how many grades it may be off. */
+export const wrongly = (within) => (within ? `more than ${counted(within, "grade")} off` : "misclassified");
+
 /** A level that someone chose, such as a risk, with all its digits. */
 export const level = (share) => `${Number((100 * share).toPrecision(6))}%`;
 

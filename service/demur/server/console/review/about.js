@@ -19,13 +19,14 @@ export function showAbout({ audit, urgent, created, model, request_id, source, l
   byId("guess").replaceChildren(...(audit ? [el("p.soft", why)] : []));
 }
 
-export function showGuess({ audit, answer }) {
+export function showGuess({ audit, answer, classes }) {
   if (audit) return;
   const likeliest = Object.entries(answer.probabilities).sort((a, b) => b[1] - a[1]);
   const call = answer.triage?.call;
   const reasons = [...answer.decision.reasons.map(shortReason), ...(call && call !== "clear" ? [`triage says ${call}`] : [])];
   byId("guess").replaceChildren(
     ...likeliest.slice(0, GUESSES_SHOWN).map(([name, share]) => el("p.row", el("bdi", name), el("span", chance(share)))),
+    ...(answer.grade ? [el("p.soft", `Its mean grade is nearest to ${classes[Math.round(answer.grade.mean)]}.`)] : []),
     el("p.soft", `Not certified. Why it came to you: ${reasons.join(", ")}.`),
   );
   byId("reveal").hidden = true;
