@@ -5,6 +5,7 @@ import pytest
 
 from demur.datasets import Example, read_dataset
 from demur.datasets.loading import load_images
+from demur.datasets.unlabelled import refuse_doubtful
 from demur.schema.errors import DatasetError
 from demur.schema.manifest import Preprocessing
 from support.pictures import picture
@@ -56,7 +57,6 @@ def test_images_beside_their_annotations_are_refused(tmp_path, tops):
         ("cat/1 dog/1 masks/1", "'masks' in"),
         ("cat/1 dog/1 later/cat/1 later/dog/1", "'later' in"),
         ("cat/train/1 cat/test/1 dog/train/1 dog/test/1", "all of them are used"),
-        ("cat/1 dog/1 unlabelled/1", "there is no label"),
         ("cat/1 dog/1 labels.csv", "'labels.csv' is not read"),
     ],
 )
@@ -64,9 +64,32 @@ def test_folders_that_may_be_no_classes_get_a_warning(tmp_path, names, warning):
     assert warning in read(tmp_path, *names.split())[1]
 
 
+@pytest.mark.parametrize("folder", ["Unlabeled", "_unlabeled", "not labelled", "unsorted_images"])
+def test_a_folder_of_unlabelled_images_is_left_out(tmp_path, folder):
+    (tmp_path / folder).mkdir()
+    assert read(tmp_path, "cat/1") == (["cat/1"], "")
+    names, warning = read(tmp_path, f"{folder}/1", f"{folder}/2")
+    assert (names, warning.startswith("Left out 2 images")) == (["cat/1"], True)
+
+
+@pytest.mark.parametrize("name", ["-1", "-1.0", "nan", "N/A", "?", "no_label"])
+def test_no_model_learns_a_label_that_may_mean_unsure(name):
+    refuse_doubtful([name, "1"])
+    refuse_doubtful(["-2", "-1", "0"])
+    with pytest.raises(DatasetError, match="unsure or unlabelled"):
+        refuse_doubtful([name, "0", "1"])
+
+
+@pytest.mark.parametrize("names", ["images/1.jpg labels/1.txt", "JPEGImages/1 Annotations/1.xml"])
+def test_a_detection_layout_is_refused_by_name(tmp_path, names):
+    with pytest.raises(DatasetError, match="YOLO, Pascal VOC"):
+        read(tmp_path, *names.split())
+
+
 @pytest.mark.parametrize(
     "names",
     [
+        "labeled/1 unlabeled/1",
         "freight_train/1 bullet_train/1 test_tube/1",
         "mask/1.jpg mask/1_mask.jpg no_mask/1.jpg no_mask/1_no_mask.jpg",
         "cat/1.jpg dog/1_mask.jpg",

@@ -130,14 +130,75 @@ def test_a_column_that_matters_is_not_passed_over(read, heading, cells, columns,
     [
         ("cat|dog", "several"),
         ("dog cat", "several"),
-        ("nan", "no label"),
-        ("Unlabeled", "no label"),
     ],
 )
 def test_a_label_that_is_no_class_gets_a_warning(read, label, warning):
     read(f"path,label\na.png,cat\nb.png,dog\nc.png,{label}")
     assert repr(label) in read.warnings
     assert warning in read.warnings
+
+
+def task(name, *labels, **more):
+    results = [{"from_name": "kind", "value": {"choices": [label]}} for label in labels]
+    data = {"image": name, "label": "imported"}
+    return {"data": data, "annotations": [{"result": [each]} for each in results], **more}
+
+
+TASKS = [task(*each) for each in EXPECTED]
+BOX = {"result": [{"from_name": "box", "value": {"x": 1, "rectanglelabels": ["cat"]}}]}
+COCO = {
+    "images": [{"id": 9 - i, "file_name": name} for i, (name, _) in enumerate(EXPECTED)],
+    "annotations": [{"image_id": i, "category_id": i // 9} for i in (7, 8, 8, 9)],
+    "categories": [{"id": 1, "name": "cat"}, {"id": 0, "name": "dog"}],
+}
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize(
+    "export",
+    [
+        TASKS,
+        [*TASKS, task("d.png", predictions=task("", "cat")["annotations"])],
+        [{"image": name, "choice": label, "annotator": 1} for name, label in EXPECTED],
+        COCO,
+        dict(EXPECTED),
+    ],
+    ids=["Label Studio", "with an unseen task", "JSON-MIN", "COCO", "by file"],
+)
+def test_a_labelling_tools_json_is_read(read, export, indent):
+    assert read(json.dumps(export, indent=indent), "t.json") == EXPECTED
+
+
+def test_each_of_label_studios_annotators_has_a_row(read):
+    graded = task("a.png", "cat", "dog", "cow")
+    graded["annotations"][2]["was_cancelled"] = True
+    assert read(json.dumps([graded]), "t.json") == [("a.png", "cat"), ("a.png", "dog")]
+
+
+@pytest.mark.parametrize(
+    ("export", "cause"),
+    [
+        ([task("a.png", annotations=[BOX])], "Label Studio.*not boxes"),
+        ([*TASKS, task("d.png", annotations=[{"result": []}])], "entry 4: no label"),
+        ([*TASKS, task("d.png", annotations=3)], "looks like Label Studio's"),
+        ([{"image": "a.png", "choice": '{"choices": ["a", "b"]}'}], "list or an object"),
+        (COCO | {"annotations": COCO["annotations"][1:]}, "entry 3: no label"),
+        (COCO | {"annotations": [{"image_id": 9, "category_id": i} for i in (0, 1)]}, "one class"),
+        (COCO | {"categories": []}, "looks like COCO's"),
+        (COCO | {"images": COCO["images"] * 2}, "repeats"),
+        ({"a.png12": {"regions": [], "file_attributes": {}}}, "VGG Image Annotator.*COCO"),
+        ({"shapes": [], "imagePath": "a.png"}, "LabelMe"),
+    ],
+)
+def test_an_export_without_one_label_an_image_is_refused_by_name(read, export, cause):
+    with pytest.raises(DatasetError, match=cause):
+        read(json.dumps(export), "t.json")
+
+
+def test_thousands_of_blank_labels_make_a_short_error_that_hides_no_other(read):
+    with pytest.raises(DatasetError, match=r"(?s)not guess.*4,995 more.*'gone.png'") as caught:
+        read("path,label\n" + "a.png,\n" * 5000 + "gone.png,cat")
+    assert len(str(caught.value).splitlines()) < 12
 
 
 def test_a_table_that_demur_writes_names_the_files_as_they_are(tmp_path):

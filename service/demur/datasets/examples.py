@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +14,10 @@ from numpy.typing import NDArray
 from demur.schema.answer import OTHER
 from demur.schema.arrays import Ints
 from demur.schema.errors import DatasetError
+
+FRAME_MARK = "#frame="
+"""Stands between a stack's path and a frame's number, in an example's name."""
+_MOST_PROBLEMS, _MOST_KINDS, _MOST_OF_A_KIND = 50, 8, 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +35,8 @@ class Example:
     """Ids that its own file states. Examples that share one are of one group."""
     is_exported: bool = False
     """Whether it comes from a review export, where the label `other` means no class."""
+    frame: int | None = None
+    """Which of its file's frames it is, if that is a stack."""
 
 
 def class_names(examples: Iterable[Example]) -> tuple[str, ...]:
@@ -91,8 +98,18 @@ def words_of(name: str) -> list[str]:
 
 
 def one_error(headline: str, problems: Iterable[str]) -> DatasetError:
-    """Return one error for all the problems, so that they can be fixed in one go."""
-    return DatasetError("\n  ".join([headline, *problems]))
+    """Return one error for all the problems. Of very many, it shows a few of each kind."""
+    lines = list(problems)
+    if (total := len(lines)) > _MOST_PROBLEMS:
+        kinds = defaultdict(list)
+        for line in lines:
+            kinds[re.sub(r"""'.*'|".*"|\d+""", "", line)].append(line)
+        lines = []
+        for same in [*kinds.values()][:_MOST_KINDS]:
+            more = len(same) - _MOST_OF_A_KIND
+            lines += same[:_MOST_OF_A_KIND] + [f"... and {more:,} more like these"] * (more > 0)
+        lines.append(f"That is {total:,} in all.")
+    return DatasetError("\n  ".join([headline, *lines]))
 
 
 def _natural_key(name: str) -> tuple[list[tuple[int, str]], str]:

@@ -9,9 +9,11 @@ from demur.datasets.examples import Example, composed, one_error, words_of
 from demur.datasets.exports import TABLE, is_export_header
 from demur.datasets.headings import Columns
 from demur.datasets.layouts import SPLIT_WORDS, check_layout
-from demur.datasets.masks import without_masks
+from demur.datasets.masks import ANNOTATION, IMAGE, without_masks
 from demur.datasets.stated_groups import with_stated_groups
 from demur.datasets.table_files import read_cells
+from demur.datasets.tool_exports import WHAT_WORKS
+from demur.datasets.unlabelled import is_unlabelled
 from demur.images.formats import HEAD_BYTES, is_image
 from demur.progress import Progress
 from demur.schema.errors import DatasetError
@@ -30,7 +32,7 @@ _NOTE_SUFFIXES = {
 }
 _TABLES = (".csv", ".tsv", ".jsonl", ".xlsx", ".coco.json")
 # As Hugging Face and Roboflow name them.
-_OWN_TABLES = ("metadata.jsonl", "metadata.csv", "_classes.csv")
+_OWN_TABLES = ("metadata.jsonl", "metadata.csv", "_classes.csv", "_annotations.coco.json")
 
 
 def find_images(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
@@ -82,6 +84,14 @@ def read_class_folders(root: Path, progress: Progress) -> list[Example]:
             "or name a CSV file with the columns path and label."
         )
     labels = {example.label for example in examples}
+    bare = [e.name for e in _entries(root) if e.is_dir() and composed(e.name) not in labels]
+    if any(ANNOTATION.fullmatch(name.casefold()) for name in bare) and any(
+        IMAGE.fullmatch(name.casefold()) for name in labels
+    ):
+        raise DatasetError(
+            f"{str(root)!r} keeps its images apart from their labels, as YOLO, Pascal VOC and COCO "
+            f"do. {WHAT_WORKS} Name a JSON or CSV file as the data, and the folder with --images."
+        )
     examples = without_masks(examples, progress)
     for warning in check_layout(root, (example.name for example in examples)):
         progress.warn(warning)
@@ -92,7 +102,7 @@ def read_class_folders(root: Path, progress: Progress) -> list[Example]:
         )
     problems = [f"{str(name)!r} is in no class folder" for name, _ in images if not name.parts[1:]]
     for entry in _entries(root):
-        if entry.is_dir() and composed(entry.name) not in labels:
+        if entry.name in bare and not is_unlabelled(entry.name):
             problems.append(f"the class folder {entry.name!r} holds no images")
         elif entry.is_dir() and not entry.name.isprintable():
             problems.append(f"the name of the class folder {entry.name!r} is not printable UTF-8")

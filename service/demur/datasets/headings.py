@@ -10,7 +10,7 @@ from demur.schema.errors import DatasetError
 # The first of each wins. Failing that, exactly one of the others may be present.
 _HEADINGS = {
     "path": ("path", "file", "filename", "filepath", "image", "imagepath"),
-    "label": ("label", "class", "classname"),
+    "label": ("label", "class", "classname", "choice"),
     "group": ("group", "groupid", "patient", "patientid"),
 }
 

@@ -9,17 +9,11 @@ from demur.datasets.headings import heading_key
 from demur.datasets.layouts import SPLIT_WORDS
 from demur.text import some_of
 
-_NO_LABEL = re.compile(r"n/?a|nan|null|<na>|-1(\.0)?|[?-]+|un(label+ed|sorted|annotated)", re.I)
 _BOX_HEADINGS = {"xmin", "bbox", "boxes", "objects", "regionshapeattributes"}
 
 
 def label_warnings(examples: Sequence[Example]) -> Iterator[str]:
     classes = class_names(examples)
-    if blanks := [name for name in classes if _NO_LABEL.fullmatch(name) and len(classes) > 2]:
-        yield (
-            f"{some_of(blanks)} counts as a class, but often means that there is no label. If so, "
-            "remove those images."
-        )
     known = set(classes)
     parts = {name: re.findall(r"[^\s|;,+\[\]'\"]+", name) for name in classes}
     phrases = {name: re.split(r"\s*[|;,+]\s*", name) for name in classes}

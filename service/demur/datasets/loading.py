@@ -41,8 +41,10 @@ def load_images(
     A repeat could land in two splits, or count twice towards a certificate.
     """
     labels = label_indices(examples, classes)  # An unknown class is refused before the long wait.
-    images = [example.image for example in examples]
-    pixels = decode_all(images, preprocessing, cache_dir=cache_dir, progress=progress)
+    images, frames = [each.image for each in examples], [each.frame for each in examples]
+    pixels = decode_all(
+        images, preprocessing, frames=frames, cache_dir=cache_dir, progress=progress
+    )
     identical: dict[bytes, list[int]] = defaultdict(list)
     for row, image in enumerate(pixels):
         identical[digest_of(image)].append(row)

@@ -14,6 +14,8 @@ from demur.datasets.medmnist import read_medmnist
 from demur.datasets.suspected_groups import check_names
 from demur.datasets.table import read_table
 from demur.datasets.table_files import SUFFIXES
+from demur.datasets.tool_exports import WHAT_WORKS
+from demur.datasets.unlabelled import without_unlabelled
 from demur.progress import SILENT, Progress
 from demur.schema.errors import DatasetError, UsageError
 
@@ -49,6 +51,8 @@ def read_dataset(
             folder = Path(images) if images else None
             listed = read_table(table, columns, images=folder, progress=progress)
             examples = without_masks(listed, progress)
+        elif not path.is_dir() and suffix == ".xml":
+            raise DatasetError(f"demur reads no XML, such as CVAT's or Pascal VOC's. {WHAT_WORKS}")
         elif not path.is_dir() and suffix != ".npz":
             raise DatasetError(
                 f"{str(path)!r} is not a folder of class folders, a .csv, a .jsonl or a MedMNIST "
@@ -66,6 +70,7 @@ def read_dataset(
         raise DatasetError(
             f"Cannot read {str(path)!r}: {error.strerror}. Check the path and the file."
         ) from error
+    examples = without_unlabelled(examples, progress)
     for warning in label_warnings(examples):
         progress.warn(warning)
     if not columns.independent:

@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path, PurePosixPath
 
-from demur.datasets.examples import Example
+from demur.datasets.examples import FRAME_MARK, Example
 from demur.images.formats import HEAD_BYTES, format_of
 from demur.schema.errors import ImageError
 
@@ -19,7 +20,8 @@ _PLACEHOLDER = re.compile(
 
 def with_stated_groups(examples: Sequence[Example]) -> list[Example]:
     """Tie each DICOM file to its patient, study and series. The patient is its group."""
-    tags = [_dicom_ids(each.image) if isinstance(each.image, Path) else {} for each in examples]
+    ids_of = cache(_dicom_ids)  # A cine loop has a row for each frame.
+    tags = [ids_of(each.image) if isinstance(each.image, Path) else {} for each in examples]
     named = {each.group for each, own in zip(examples, tags, strict=True) if own} - {None}
     for kind in ("patient", "study", "series"):
         # One id for all the groups of a table is a placeholder too.
@@ -44,11 +46,13 @@ def known_unit(example: Example) -> str:
 
 
 def original_of(name: str) -> str | None:
-    """Roboflow names each augmented copy after its original.
+    """A frame is named after its stack, and Roboflow's augmented copy after its original.
 
-    >>> original_of("cat/7_jpg.rf.0a1b.jpg")
-    'cat/7_jpg'
+    >>> original_of("cat/7_jpg.rf.0a1b.jpg"), original_of("7.dcm#frame=2")
+    ('cat/7_jpg', '7.dcm')
     """
+    if FRAME_MARK in name:
+        return name.rpartition(FRAME_MARK)[0]
     return name.rpartition(".rf.")[0] if ".rf." in PurePosixPath(name).name else None
 
 

@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from demur.datasets.examples import Example, class_names, loosely, one_error, visibly
+from demur.datasets.examples import FRAME_MARK, Example, class_names, loosely, one_error, visibly
 from demur.datasets.exports import is_export_header
 from demur.datasets.file_finder import FolderSearch, PathFinder
+from demur.datasets.frames import FrameChooser
 from demur.datasets.headings import Columns, heading_key, place_of, quoted
 from demur.datasets.likely_mistakes import unused_column_warnings
 from demur.datasets.one_hot import class_columns, marked_class
@@ -18,12 +19,17 @@ from demur.progress import SILENT, Progress
 from demur.schema.errors import DatasetError
 from demur.text import some_of
 
+_NO_LABEL = (
+    "A blank label may mean absent, unsure or not yet seen, so demur does not guess. If you remove "
+    "the hard images, a certificate will claim too much. "
+)
+
 
 def read_table(
     file: Path, columns: Columns, *, images: Path | None = None, progress: Progress = SILENT
 ) -> list[Example]:
     """Return the rows in order. Paths count from the file's folder, or are sought in `images`."""
-    header, rows = table = read_cells(file, roles_in=columns.count_needed)
+    header, rows, _ = table = read_cells(file, roles_in=columns.count_needed)
     if is_export := is_export_header(header):  # The options are about the user's own tables.
         columns, images = Columns(other=columns.other, sites=columns.sites), None
     places = columns.places(header)
@@ -36,11 +42,12 @@ def read_table(
     keys = set(map(heading_key, header))
     stand_ins = {n: "source" for n in columns.sites if is_export and heading_key(n) not in keys}
     others = {n: place_of(header, stand_ins.get(n, n)) for n in (*columns.other, *columns.sites)}
-    taken = {*places.values(), *others.values()}
+    frame = place_of(header, "frame") if "frame" in keys else None
+    taken = {*places.values(), *others.values(), *([] if frame is None else [frame])}
     classes = [] if "label" in places else class_columns(table, columns, taken=taken)
     root = images or file.parent
     finder = FolderSearch(root) if images else PathFinder(root)
-    examples, problems = [], []
+    examples, problems, frames = [], [], FrameChooser()
     for line, cells in rows:
         values = {role: cells[place] for role, place in places.items()}
         try:
@@ -51,13 +58,14 @@ def read_table(
             if classes:
                 values["label"] = marked_class(header, cells, classes)
             _check_cells(values)
-            name = finder.true_name(values["path"])
-        except DatasetError as error:
-            problems.append(f"line {line}: {error}")
-        else:
+            path, _, marked = values["path"].partition(FRAME_MARK)  # As in OUT.splits.csv.
+            name = finder.true_name(path)
             more = {heading: cells[place] for heading, place in others.items()}
             label, group = values["label"], values.get("group")
-            examples.append(Example(name, root / name, label, group, more, is_exported=is_export))
+            whole = Example(name, root / name, label, group, more, is_exported=is_export)
+            examples.append(frames.at(whole, marked if frame is None else cells[frame]))
+        except DatasetError as error:
+            problems.append(f"{table.row_name} {line}: {error}")
     # Labels such as a and A may be two classes, and group ids such as 01 and 1 two groups.
     labels = (example.label for example in examples if not re.fullmatch(r"\D", example.label))
     problems += respellings("labels", labels, loosely)
@@ -66,7 +74,8 @@ def read_table(
         cells = [example.values[name] for example in examples]
         problems += respellings(f"{name} values", cells, visibly)
     if problems:
-        raise one_error(f"Fix or remove these rows of {str(file)!r}:", problems)
+        advice = _NO_LABEL * ("label" in places and not all(table.column(places["label"])))
+        raise one_error(f"{advice}Fix or remove these rows of {str(file)!r}:", problems)
     if not examples:
         raise DatasetError(f"{str(file)!r} has no rows below its header. Add one for each image.")
     if classes:
@@ -85,7 +94,7 @@ def read_table(
 def read_labels(file: Path, *, key: str) -> list[tuple[int, str, str]]:
     """Return each row's line, its cell in the column `key`, and its label, which may be empty."""
     columns = Columns(path=key)
-    header, rows = read_cells(file, roles_in=columns.count_needed)
+    header, rows, _ = read_cells(file, roles_in=columns.count_needed)
     try:
         places = columns.places(header)
         return [(line, cells[places["path"]], cells[places["label"]]) for line, cells in rows]
@@ -99,7 +108,7 @@ def _check_cells(values: dict[str, str]) -> None:
     if empty := [role for role, value in values.items() if not value]:
         raise DatasetError(f"no {' and no '.join(empty)}")
     for role, value in values.items():
-        if isinstance(value, Nested):
+        if isinstance(value, Nested) or (role == "label" and re.match(r'\[?\{("|}$)', value)):
             raise DatasetError(f"the {role} is a list or an object, not one value")
         if re.search(r"[\x00-\x1f\ud800-\udfff]", value):
             raise DatasetError(

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from demur.datasets.examples import composed
+from demur.datasets.tool_exports import as_records
 from demur.schema.errors import DatasetError
 
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
@@ -30,6 +31,8 @@ class Table(NamedTuple):
     header: list[str]
     rows: list[tuple[int, list[str]]]
     """Each row's line in the file, and its cells: at least as many as the header has."""
+    row_name: str = "line"
+    """What the rows' numbers count."""
 
     def column(self, place: int) -> list[str]:
         return [cells[place] for _, cells in self.rows]
@@ -94,19 +97,23 @@ def _plain(cell: str) -> str:
 
 
 def _from_json(text: str) -> Table:
-    """One object a line, or one list of objects, whose places then stand for lines."""
-    if text.lstrip().startswith("["):
-        records = list(enumerate(_parse(text, line=1), 1))
-    else:
+    """One object a line, one list of objects, or a labelling tool's export."""
+    is_list = text.lstrip().startswith("[")
+    if is_lines := not is_list and bool(re.search(r"}\s*\n[\s\ufeff]*{|\A\s*\Z", text)):
         lines = ((n, line.lstrip("\ufeff")) for n, line in enumerate(text.split("\n"), 1))
-        records = [(n, _parse(line, line=n)) for n, line in lines if line.strip()]
-    for line, record in records:
-        if not isinstance(record, dict):
+        entries = [(n, _parse(line, line=n)) for n, line in lines if line.strip()]
+    else:
+        whole = _parse(text, line=1)
+        entries = list(enumerate(whole if is_list else [whole], 1))
+    for line, entry in entries:
+        if not isinstance(entry, dict):
             raise DatasetError(f"Entry {line} of the JSON is not an object. {_JSON_FORM}")
+    records = as_records(entries)
     header = list(dict.fromkeys(key for _, record in records for key in record))
     if len(header) > _MAX_KEYS or not header:
         raise DatasetError(f"The JSON has {len(header):,} different keys. {_JSON_FORM}")
-    return Table(header, [(n, [_text(each.get(key)) for key in header]) for n, each in records])
+    rows = [(n, [_text(each.get(key)) for key in header]) for n, each in records]
+    return Table(header, rows, "line" if is_lines else "entry")
 
 
 def _parse(text: str, *, line: int) -> Any:

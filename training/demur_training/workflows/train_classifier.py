@@ -16,6 +16,7 @@ from demur.datasets import class_names, with_other
 from demur.datasets.exports import is_selected
 from demur.datasets.loading import UNLABELLED, load_images, read_unlabelled
 from demur.datasets.splits import Splits
+from demur.datasets.unlabelled import refuse_doubtful
 from demur.encoders.cache import default_cache
 from demur.evaluation.metrics import accuracy, balanced_accuracy
 from demur.progress import Progress
@@ -54,7 +55,7 @@ def train_classifier(
         data_path,
         options,
         progress,
-        choose_classes=_at_least_two,
+        choose_classes=_fit_to_learn,
         parts=("train", "val"),
         exclude=options["exclude"] or (),
     )
@@ -157,9 +158,10 @@ def _check_backbone(options: BackboneOptions, *, processes: int) -> None:
         raise UsageError("--cache holds a frozen backbone's features. Add --freeze.")
 
 
-def _at_least_two(classes: Sequence[str]) -> Sequence[str]:
+def _fit_to_learn(classes: Sequence[str]) -> Sequence[str]:
     if len(classes) < 2:
         raise DatasetError(f"Training needs at least two classes, and has {list(classes)}.")
+    refuse_doubtful(classes)
     return classes
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image
 
 from demur.datasets import Example
+from demur.datasets.decoding import decode
 from demur.evaluation.model_run import ModelRun
-from demur.images import Channels, read_pixels
 
 _MOST = 60
 _SIDE = 160
@@ -17,16 +17,15 @@ _SIDE = 160
 
 def accepted_errors(run: ModelRun, examples: Sequence[Example]) -> Iterator[dict[str, object]]:
     """Yield the surest ones first. A series is shown by its first frame."""
-    info, images = run.classifier.info, {each.name: each.image for each in examples}
+    info, images = run.classifier.info, {each.name: each for each in examples}
     preprocessing = info.preprocessing.model_copy(update={"size": _SIDE, "width": None})
     confidence, cases = run.confidence, run.served[0]
     made = cases.outcomes
     wrong = np.flatnonzero(made.wrong & made.accepted)
     for case in wrong[np.argsort(-confidence[cases.rows[wrong]], kind="stable")][:_MOST]:
         row = cases.rows[case]
-        image, file = images[run.names[row]], io.BytesIO()
-        channels: Channels | None = "rgb" if isinstance(image, np.ndarray) else None
-        pixels = read_pixels(image, preprocessing, channels=channels)
+        example, file = images[run.names[row]], io.BytesIO()
+        pixels = decode(example.image, preprocessing, frame=example.frame)
         Image.fromarray(pixels).save(file, "JPEG", quality=85)
         yield {
             "name": run.names[row],
