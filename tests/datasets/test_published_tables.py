@@ -188,6 +188,7 @@ def test_each_of_label_studios_annotators_has_a_row(read):
         (COCO | {"images": COCO["images"] * 2}, "repeats"),
         ({"a.png12": {"regions": [], "file_attributes": {}}}, "VGG Image Annotator.*COCO"),
         ({"shapes": [], "imagePath": "a.png"}, "LabelMe"),
+        ([], "0 different keys"),
     ],
 )
 def test_an_export_without_one_label_an_image_is_refused_by_name(read, export, cause):

@@ -17,7 +17,7 @@ class FrameChooser:
 
     def at(self, example: Example, cell: str) -> Example:
         """Beside a still image, the cell only says where in a video that was cut from."""
-        if not (cell and self._is_stack(example.image)):
+        if not (cell and isinstance(example.image, Path) and self._is_stack(example.image)):
             return example
         if not (number := re.fullmatch(r"(\d{1,9})([.,]0+)?", cell)):
             raise DatasetError(f"the frame {cell[:60]!r} is not one whole number, counted from 0")

@@ -98,8 +98,10 @@ def _plain(cell: str) -> str:
 
 def _from_json(text: str) -> Table:
     """One object a line, one list of objects, or a labelling tool's export."""
+    if not text.strip():
+        raise DatasetError(f"The JSON is empty. {_JSON_FORM}")
     is_list = text.lstrip().startswith("[")
-    if is_lines := not is_list and bool(re.search(r"}\s*\n[\s\ufeff]*{|\A\s*\Z", text)):
+    if is_lines := not is_list and bool(re.search(r"}\s*\n[\s\ufeff]*{", text)):
         lines = ((n, line.lstrip("\ufeff")) for n, line in enumerate(text.split("\n"), 1))
         entries = [(n, _parse(line, line=n)) for n, line in lines if line.strip()]
     else:
@@ -128,7 +130,8 @@ def _parse(text: str, *, line: int) -> Any:
         line += getattr(error, "lineno", 1) - 1
         cause = getattr(error, "msg", error)
         raise DatasetError(
-            f"The JSON cannot be read from line {line} on ({cause}). {_JSON_FORM}"
+            f"The JSON cannot be read from line {line} on ({cause}). Look there for a comment, a "
+            "stray comma or text that is cut short, or export it again."
         ) from error
 
 

@@ -97,7 +97,7 @@ def _annotations(task: Record) -> list[Record]:
 
 def _choices(annotation: Record) -> Record:
     """The answer to each question about the whole image. One about a region has its place."""
-    values = {each["from_name"]: each["value"] for each in annotation["result"] if "value" in each}
+    values = {each.get("from_name") or "": each.get("value", {}) for each in annotation["result"]}
     return {
         question: value.get("choices") or [" > ".join(path) for path in value["taxonomy"]]
         for question, value in values.items()
