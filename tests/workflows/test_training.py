@@ -1,5 +1,7 @@
 """`demur_training.train`, called from Python."""
 
+import shutil
+
 import pytest
 import torch
 
@@ -17,6 +19,14 @@ def test_a_dry_run_returns_the_splits_and_writes_nothing(lab, tmp_path):
     )
     assert result.splits == {"train": 150, "plugin": 30, "tune": 60, "calibration": 60}
     assert (result.folder, result.certified, list(tmp_path.iterdir())) == (None, None, [])
+
+
+def test_a_label_that_may_mean_unsure_stops_training_until_it_is_excluded(lab, tmp_path):
+    data = shutil.copytree(lab, tmp_path / "data")
+    (data / "red").rename(data / "-1")
+    with pytest.raises(demur.DemurError, match="--exclude='-1'"):
+        demur_training.train(data, out=tmp_path / "m", dry_run=True)
+    assert demur_training.train(data, out=tmp_path / "m", exclude=["-1"], dry_run=True).splits
 
 
 @pytest.mark.parametrize(
