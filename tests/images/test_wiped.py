@@ -19,7 +19,6 @@ WRITERS = {
     "array": lambda pixels: pixels,
     "png": encode,
     "tiff": lambda pixels: encode(pixels, "TIFF"),
-    "webp": lambda pixels: encode(pixels, "WEBP", lossless=True, exact=True),
     "16-bit png": lambda pixels: png_16(pixels * np.uint16(257)),
 }
 each_writer = pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)
@@ -60,9 +59,10 @@ def test_an_alpha_that_hides_the_picture_is_refused(write, pixels):
         read_pixels(write(pixels), OWN_SIZE, channels="rgba")
 
 
-def test_a_file_that_dropped_its_unseen_colours_is_refused():
+@pytest.mark.parametrize("format", ["WEBP", "GIF"])
+def test_a_file_that_dropped_its_unseen_colours_is_refused(format):
     with pytest.raises(ImageError, match="transparency"):
-        read_pixels(encode(with_alpha(COLOUR, 0), "WEBP", lossless=True), OWN_SIZE)
+        read_pixels(encode(with_alpha(COLOUR, 0), format), OWN_SIZE)
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def test_each_file_comes_out_with_its_pixels_under_its_last_label(
 
 def test_an_image_that_is_no_longer_read_is_named_and_the_rest_exported(sqlite, export, tmp_path):
     with pytest.MonkeyPatch.context() as earlier_release:
-        earlier_release.setattr("demur.images.colour._on_white", lambda image, _: image)
+        earlier_release.setattr("demur.images.colour._on_white", lambda image, *_: image)
         ids = [sqlite.add(file)[0] for file in (fresh(tiny.RED), pictures.encode(INK))]
     sqlite.label(ids, "red")
     result = export(tmp_path / "cases.db")

@@ -20,7 +20,7 @@ _PROFILE_SPACES = {"L": "GRAY", "RGB": "RGB", "CMYK": "CMYK"}
 def to_srgb(image: Image.Image, profile: bytes | None = None) -> Image.Image:
     """Return mode RGB or L, as the image looks on a white page. `image` is left as it is."""
     mode = "L" if image.mode in GREY_MODES else "CMYK" if image.mode == "CMYK" else "RGB"
-    alpha = None
+    alpha, is_webp = None, image.format == "WEBP"
     if image.has_transparency_data:
         image = image.convert("LA" if mode == "L" else "RGBA")
         alpha = image.getchannel("A")
@@ -30,7 +30,7 @@ def to_srgb(image: Image.Image, profile: bytes | None = None) -> Image.Image:
         image = transform.apply(image)
     elif mode == "CMYK":
         image = image.convert("RGB")
-    return image if alpha is None else _on_white(image, alpha)
+    return image if alpha is None else _on_white(image, alpha, is_webp)
 
 
 def is_filler(least: int, most: int) -> bool:
@@ -38,10 +38,11 @@ def is_filler(least: int, most: int) -> bool:
     return least == most and not _FAINT <= most < 255
 
 
-def _on_white(image: Image.Image, alpha: Image.Image) -> Image.Image:
+def _on_white(image: Image.Image, alpha: Image.Image, is_webp: bool) -> Image.Image:
     least, most = np.flatnonzero(alpha.histogram())[[0, -1]]
-    # Some formats store one colour in place of those that cannot be seen.
-    if is_filler(least, most) and (most == 255 or not image.getcolors(1)):
+    # In place of colours that cannot be seen, WebP stores whatever is cheap, and others store one.
+    is_lost = most == 0 and (is_webp or image.getcolors(1))
+    if is_filler(least, most) and not is_lost:
         return image
     page = Image.new(image.mode, image.size, "white")
     page.paste(image, mask=alpha)
