@@ -210,6 +210,17 @@ def test_a_lost_reply_is_not_called_a_lost_label_and_no_other_class_is_saved(sto
     expect(page.locator("#progress")).to_contain_text("1 labelled")
 
 
+def test_an_urgent_case_whose_reply_was_lost_still_comes_next(store, sign_in):
+    first, _ = store.add(count=2)
+    keyboard = showing(page := sign_in(), first)
+    (urgent,) = store.add(call="urgent")
+    page.route("**/next", lambda route: (route.fetch(), route.abort()), times=1)
+    keyboard.press("1")
+    alert(page).to_contain_text("keeps trying")
+    page.clock.run_for(POLL_MS)
+    appears(page, urgent)
+
+
 def test_a_stalled_server_is_named_within_seconds(store, sign_in):
     first, second = store.add(count=2)
     showing(page := sign_in(), first)

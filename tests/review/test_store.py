@@ -73,6 +73,16 @@ def test_urgent_cases_come_first_then_the_oldest_and_audit_cases_are_not_starved
     assert [order.index(id) for id in audit] == [9, 13, 17]
 
 
+def test_a_lease_that_is_asked_for_again_has_the_same_case(store):
+    first, second, third = store.add(count=3)
+    ask = partial(store.labelling.lease, lease="a" * 32)
+    assert ask().id == first
+    (urgent,) = store.add(call="urgent")
+    assert [ask().id, store.labelling.lease().id] == [first, urgent]
+    store.labelling.label(first, "red", reviewer="Ada", lease="a" * 32)
+    assert [ask().id, ask(skip=[second]).id] == [second, third]
+
+
 def test_a_lease_takes_as_many_steps_in_a_large_store_as_in_a_small_one(tmp_path, tiny_bundle):
     def steps(count):
         with Store(tmp_path / f"{count}.db", tiny_bundle) as store:

@@ -27,12 +27,18 @@ class Labelling:
         self._database = database
         self._lease_seconds = lease_seconds
 
-    def lease(self, *, skip: Collection[str] = ()) -> LeasedCase | None:
-        """Lease the open case whose turn it is, but none of `skip`."""
+    def lease(self, *, skip: Collection[str] = (), lease: str | None = None) -> LeasedCase | None:
+        """Lease the open case whose turn it is, but none of `skip`.
+
+        A caller that names the `lease` may ask again after a lost reply, and gets the same case.
+        """
+        lease = lease or secrets.token_hex(16)
+        held = select(cases.c.id).where(cases.c.state == "open", cases.c.lease == lease)
         with self._database.writing() as (connection, totals):
-            if (id := _choose(connection, totals, skip)) is None:
+            id = connection.scalar(held.where(cases.c.id.not_in(skip)))
+            if (id := id or _choose(connection, totals, skip)) is None:
                 return None
-            return self._hold(connection, totals, id, secrets.token_hex(16))
+            return self._hold(connection, totals, id, lease)
 
     def renew(self, id: str, *, lease: str) -> LeasedCase:
         with self._database.writing() as (connection, totals):

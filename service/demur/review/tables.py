@@ -97,6 +97,7 @@ cases = Table(
     Index("demur_cases_by_file", "image_sha256"),
     _sparse_index("demur_cases_by_group", "group_hash"),
     _sparse_index("demur_cases_by_turn", "state", "turn"),
+    _sparse_index("demur_cases_by_lease", "state", "lease"),
 )
 
 # A file is stored once, under the first case that brought it. Others find it by its hash.

@@ -43,7 +43,8 @@ def _change_tables() -> None:
     op.drop_index("demur_cases_by_image_age")
     op.create_index("demur_cases_by_image_age", "demur_cases", ["state", "image_received"])
     op.create_index("demur_cases_by_file", "demur_cases", ["image_sha256"])
-    for name, columns in (("group", ["group_hash"]), ("turn", ["state", "turn"])):
+    sparse = {"group": ["group_hash"], "turn": ["state", "turn"], "lease": ["state", "lease"]}
+    for name, columns in sparse.items():
         where = sa.text(f"{columns[-1]} IS NOT NULL")
         op.create_index(
             f"demur_cases_by_{name}",

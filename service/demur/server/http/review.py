@@ -51,6 +51,9 @@ class _Body(BaseModel):
 
 class _Next(BaseModel):
     skip: list[_Token] = Field(default=[], max_length=1000, description="Cases to pass over.")
+    lease: _Token | None = Field(
+        default=None, description="A new random one. Send it again if the reply is lost."
+    )
 
 
 class _Lease(_Body):
@@ -121,7 +124,7 @@ def review_routes(service: Service, review: ReviewService) -> APIRouter:
     async def lease_next_case(request: Request) -> LeasedCase | Response:
         """Urgent cases come first, then the oldest, with audit cases mixed in."""
         asked = await body(request, _Next)
-        case = await review.call(partial(labelling.lease, skip=asked.skip))
+        case = await review.call(partial(labelling.lease, **dict(asked)))
         return case or Response(status_code=204)
 
     @router.get("/v1/review/cases/{id}")

@@ -3,6 +3,7 @@
 const PATIENCE_MS = 15_000;
 const PATIENCE_FOR_A_PICTURE_MS = 70_000;
 let key = "";
+let unanswered = null; // The lease that was asked for, until a reply comes.
 
 export function useKey(text) {
   // A header holds bytes, and the server compares UTF-8.
@@ -21,8 +22,13 @@ export const listRecent = async (reviewer, limit) => (await send(`review/recent?
 
 export const readMonitor = async (model) => (await send(`models/${encodeURIComponent(model)}/monitor`)).body;
 
-/** Resolves to a leased case, or to null if none is free. */
-export const leaseNext = (skip) => post("next", { skip });
+/** Resolves to a leased case, or to null if none is free. After a lost reply, it gets that reply's case. */
+export async function leaseNext(skip) {
+  unanswered ??= Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) => byte.toString(16).padStart(2, "0")).join("");
+  const leased = await post("next", { skip, lease: unanswered });
+  unanswered = null;
+  return leased;
+}
 
 /** `verb` is label, undo, renew or release. Each is safe to send twice. */
 export const act = (verb, { id, lease }, fields) => post(`cases/${id}/${verb}`, { lease, ...fields });
