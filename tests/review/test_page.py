@@ -339,6 +339,7 @@ def test_a_shrunk_picture_says_so_and_offers_the_original(store, sign_in):
     with page.expect_download() as download:
         button(page, "Save the original").click()
     assert Path(download.value.path()).read_bytes() == wide
+    assert download.value.suggested_filename == f"case-{id}.png"
 
 
 @pytest.mark.parametrize(("size", "count"), [(LAPTOP, 7), (LAPTOP, 20), (LAPTOP, 90), (PHONE, 20)])

@@ -44,6 +44,12 @@ def is_image(head: bytes) -> bool:
     return _FORMAT.match(head) is not None
 
 
+def extension_of(head: bytes) -> str:
+    """What a file of this format is usually named with."""
+    name = format_of(head)
+    return {"JPEG": "jpg", "DICOM": "dcm"}.get(name, name.lower())
+
+
 def format_of(head: bytes) -> str:
     if (match := _FORMAT.match(head)) and match.lastgroup:
         return match.lastgroup

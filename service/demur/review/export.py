@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Row, func, select
 from demur.datasets.exports import AUDIT_PREFIX, SELECTED_PREFIX, TABLE
 from demur.datasets.folders import is_class_folder_name
 from demur.datasets.headings import heading_key
-from demur.images.formats import format_of
+from demur.images.formats import extension_of
 from demur.progress import Progress
 from demur.review.database import Database
 from demur.review.errors import ImageGoneError
@@ -135,7 +135,7 @@ def write_cases(
             except ImageError as error:  # An earlier release took what no model is now shown.
                 progress.warn(f"Left out the case {row.id}. {error}")
                 continue
-            name = f"{prefix}{row.id}.{'jpg' if format_of(data) == 'JPEG' else 'png'}"
+            name = f"{prefix}{row.id}.{extension_of(data)}"
             path = Path(row.label, name) if has_class_folders else Path(name)
             (folder / path.parent).mkdir(0o750, exist_ok=True)
             with open(folder / path, "xb", opener=_private) as file:

@@ -10,6 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 from starlette.requests import ClientDisconnect
 
+from demur.images.formats import extension_of
 from demur.inference.classifier import Classifier
 from demur.monitoring.monitor import Monitor
 from demur.review import lookups
@@ -136,8 +137,10 @@ def review_routes(service: Service, review: ReviewService) -> APIRouter:
     @get("/v1/review/cases/{id}/image", response_class=Response)
     async def download_image(id: str) -> Response:
         """The file as it was sent."""
-        headers = {"content-type": "application/octet-stream", "content-disposition": "attachment"}
-        return file_reply(await review.image(id), headers)
+        data = await review.image(id)
+        named = f'attachment; filename="case-{id}.{extension_of(data)}"'
+        headers = {"content-type": "application/octet-stream", "content-disposition": named}
+        return file_reply(data, headers)
 
     @get("/v1/review/cases/{id}/preview", response_class=Response)
     async def preview_image(id: str) -> Response:

@@ -39,7 +39,11 @@ export async function readPicture({ id }) {
   return { png: body, whole: headers.get("X-Whole-Size")?.split("x").map(Number) };
 }
 
-export const readOriginal = async ({ id }) => (await sendForFile(`review/cases/${id}/image`)).body;
+/** Resolves to the `file` as it was sent, and a `name` for it. */
+export async function readOriginal({ id }) {
+  const { body, headers } = await sendForFile(`review/cases/${id}/image`);
+  return { file: body, name: headers.get("Content-Disposition").split('"')[1] };
+}
 
 const sendForFile = (path) => send(path, { kind: "blob", patience: PATIENCE_FOR_A_PICTURE_MS });
 

@@ -229,10 +229,7 @@ byId("reveal").onclick = () => current && showGuess(current);
 byId("zoom-in").onclick = () => zoomBy(ZOOM_STEP);
 byId("zoom-out").onclick = () => zoomBy(1 / ZOOM_STEP);
 byId("open-recent").onclick = () => !unconfirmed && (!current || !isMoving()) && showRecent(reviewer, mend);
-byId("save").onclick = () => {
-  const { id } = current;
-  readOriginal(current).then((file) => download(file, `case-${id}`), explain);
-};
+byId("save").onclick = () => readOriginal(current).then(({ file, name }) => download(file, name), explain);
 byId("unskip").onclick = () =>
   onceSettled(() => {
     skipped = [];
