@@ -261,7 +261,7 @@ def test_a_slip_ten_cases_back_is_mended_alone_after_a_reload(store, sign_in):
     page.reload()
     page.get_by_label("Review key").fill(KEY)
     page.keyboard.press("Enter")
-    expect(page.locator("#progress")).to_contain_text(name)
+    expect(page.locator("#progress")).to_contain_text(f"11 labelled by {name}")
     page.clock.run_for(POLL_MS)
     showing(page, last)
 
@@ -280,6 +280,23 @@ def test_a_slip_ten_cases_back_is_mended_alone_after_a_reload(store, sign_in):
     showing(page, last)
     assert history(store, slip) == [("blue", name), ("green", name)]
     assert [history(store, id) for id in (*good, last)] == [[("red", name)]] * 10 + [[]]
+
+
+def test_undo_takes_back_a_change_and_brings_that_case_back(store, sign_in):
+    first, second = store.add(count=2)
+    showing(page := sign_in("Cy"), first).press("1")
+    showing(page, second)
+    button(page, "Recent cases").click()
+    page.locator("#recent-cases button").click()
+    showing(page, first).press("2")
+    expect(page.locator("#last")).to_have_text("Changed to green.")
+    page.clock.run_for(POLL_MS)
+    showing(page, second).press("u")
+    showing(page, first)
+    expect(page.locator("#classes [aria-current=true]")).to_contain_text("red")
+    expect(page.locator("#progress")).to_contain_text("1 labelled")
+    assert [label for label, _ in history(store, first)] == ["red", "green", "red"]
+    assert history(store, second) == []
 
 
 def test_the_guess_waits_to_be_asked_for_and_never_shows_on_an_audit_case(store, sign_in):

@@ -33,7 +33,7 @@ export function markChoice(chosen) {
 }
 
 /** A long name may break after an underscore, rather than inside a word. */
-const breakable = (name) => name.split(/(?<=_)/).flatMap((part) => [part, el("wbr")]);
+export const breakable = (name) => name.split(/(?<=_)/).flatMap((part) => [part, el("wbr")]);
 
 function build(classes, onChoose) {
   const other = otherAmong(classes);

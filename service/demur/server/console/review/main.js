@@ -23,11 +23,14 @@ let isShown = false; // Whether its picture is on the screen. No label is taken 
 let needsPicture = false;
 let unconfirmed = null; // Sends again a label or an undo that got no reply.
 let justUndid = false;
-let [touched, renewed, labelled] = [0, 0, 0];
+let [touched, renewed] = [0, 0];
 let skipped = [];
 const history = []; // What was done to each case: its `label`, or none for a skip.
 
 const say = (...words) => byId("last").replaceChildren(...words);
+// The count outlasts a reload, since "0 labelled" would look like lost work.
+const labelled = () => Number(sessionStorage.getItem(`labelled by ${reviewer}`));
+const countLabels = (more) => sessionStorage.setItem(`labelled by ${reviewer}`, labelled() + more);
 const canLabel = () => isShown && isSettled() && !unconfirmed;
 
 function showState() {
@@ -38,7 +41,7 @@ function showState() {
   byId("skip").ariaDisabled = !current;
   byId("open-recent").ariaDisabled = Boolean(unconfirmed);
   const waiting = current?.lease ? `${count(current.waiting)} waiting · ` : "";
-  if (reviewer) byId("progress").replaceChildren(`${waiting}${count(labelled)} labelled by `, el("bdi", reviewer));
+  if (reviewer) byId("progress").replaceChildren(`${waiting}${count(labelled())} labelled by `, el("bdi", reviewer));
 }
 
 /**
@@ -124,12 +127,9 @@ function label(name) {
         say();
         return CASE_LOST.includes(refusal.cause) ? advance() : markChoice(leased.label);
       }
-      if (leased.lease) {
-        history.push({ leased, label: name });
-        labelled++;
-      } else {
-        history.length = 0; // Undo would now withdraw some other case's label.
-      }
+      if (leased.lease) countLabels(1);
+      else history.length = 0; // A change ends the case's lease, which an earlier step may need.
+      history.push({ leased, label: name });
       say(leased.lease ? "Labelled as " : "Changed to ", el("bdi", name), ".");
       await advance();
     });
@@ -157,13 +157,16 @@ function undo() {
   const last = history.at(-1);
   if (!last || unconfirmed) return;
   const words = { doubt: "The undo is not confirmed.", failure: "That cannot be undone." };
+  const { leased } = last;
+  // A label that was changed goes back to what it was.
+  const send = () => (leased.lease ? act("undo", leased, { reviewer }) : act("label", leased, { label: leased.label, reviewer }));
   (justUndid ? onceSettled : run)(() => {
     justUndid = true;
-    return change(() => act("undo", last.leased, { reviewer }), words, async ({ reply, refusal }) => {
+    return change(send, words, async ({ reply, refusal }) => {
       history.pop();
       if (refusal) return unsettle();
       if (current?.id !== reply.id) release();
-      if (last.label) labelled--;
+      if (last.label && leased.lease) countLabels(-1);
       skipped = skipped.filter((id) => id !== reply.id);
       say("Took back ", el("bdi", last.label ?? "the skip"), ".");
       clear();

@@ -3,7 +3,7 @@
 import { byId, el } from "../dom.js";
 import { when } from "./about.js";
 import { listRecent, readPicture } from "./api.js";
-import { NONE } from "./choices.js";
+import { breakable, NONE } from "./choices.js";
 
 const CASES_SHOWN = 50;
 const THUMBNAIL_SIDE = 240;
@@ -41,7 +41,7 @@ function entry(labelled, onChoose) {
     dialog.close();
     onChoose(labelled);
   };
-  return el("li", el("button", { onclick }, canvas, el("bdi", labelled.classes.includes(labelled.label) ? labelled.label : NONE), el("small.soft", when(labelled.labels.at(-1).time))));
+  return el("li", el("button", { onclick }, canvas, el("bdi", labelled.classes.includes(labelled.label) ? breakable(labelled.label) : NONE), el("small.soft", when(labelled.labels.at(-1).time))));
 }
 
 async function draw(canvas) {
