@@ -95,6 +95,16 @@ def test_the_audit_sample_ends_at_a_case_that_was_skipped(sqlite, export, tmp_pa
     assert exported(tmp_path) == ids[:3]
 
 
+def test_labelled_cases_whose_images_made_room_are_counted_aloud(export, tiny_bundle, tmp_path):
+    room = 3 * len(fresh(tiny.AMBIGUOUS))
+    with Store(tmp_path / "cases.db", tiny_bundle, max_bytes=room) as store:
+        store.label(store.add(count=2), "red")
+        store.label(later := store.add(count=3), "red")
+    warning = export(tmp_path / "cases.db").err
+    assert ("Left out 2 labelled" in warning, "--max-review-bytes" in warning) == (True, True)
+    assert exported(tmp_path) == later
+
+
 def test_a_time_parts_the_groups_to_train_on_from_those_to_certify_on(
     store, location, export, tmp_path, let_days_pass
 ):

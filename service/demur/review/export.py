@@ -25,6 +25,7 @@ from demur.text import csv_writer, some_of
 
 _Row: TypeAlias = Row[*tuple[Any, ...]]
 _CASES = select(*cases.c["id", "version", "source", "group_hash", "audit", "request_id", "created"])
+_KEEP_MORE = "To keep more, serve with a higher --keep-days or --max-review-bytes."
 
 
 class Wanted(NamedTuple):
@@ -66,13 +67,12 @@ def choose_cases(database: Database, wanted: Wanted, progress: Progress) -> Chos
         if audit_only:
             query = query.where(cases.c.turn > 0).order_by(cases.c.turn)
         else:
-            query = query.where(label.is_not(None), cases.c.image_bytes > 0)
-            query = query.order_by(cases.c.number)
+            query = query.where(label.is_not(None)).order_by(cases.c.number)
         rows = connection.execute(query).all()
-    if not (rows := _random_sample(rows, progress) if audit_only else rows):
+    if not (rows := (_random_sample if audit_only else _with_images)(rows, progress)):
         raise DatasetError(
             f"No {'audit ' * audit_only}case of {model!r} can be exported. Label some at /review, "
-            "export them within --keep-days, and check any --since or --before."
+            "export them before they are deleted, and check any --since or --before."
         )
     sites = {heading_key(v.strata): v.strata for v in versions if v.strata not in (None, BY_LABEL)}
     return Chosen(rows, audit_only, [*sites.values()])
@@ -96,6 +96,13 @@ def _versions(
     return [each for version, each in stored.items() if version not in others]
 
 
+def _with_images(rows: Sequence[_Row], progress: Progress) -> Sequence[_Row]:
+    kept = [row for row in rows if row.image_bytes]
+    if gone := len(rows) - len(kept):
+        progress.warn(f"Left out {gone:,} labelled cases whose images are deleted. {_KEEP_MORE}")
+    return kept
+
+
 def _random_sample(in_turn: Sequence[_Row], progress: Progress) -> Sequence[_Row]:
     """What a case shows decides if it lacks an image or a label, so no gap may be closed up."""
     lost = max((row.created for row in in_turn if not row.image_bytes), default=0)
@@ -108,7 +115,7 @@ def _random_sample(in_turn: Sequence[_Row], progress: Progress) -> Sequence[_Row
         progress.warn(
             f"The images of the oldest audit cases are deleted, so {older:,} labelled ones are "
             "left out. This export does not extend an earlier one, so it is a new try at a "
-            "certificate. Raise --keep-days to keep more."
+            f"certificate. {_KEEP_MORE}"
         )
     gap = next((place for place, row in enumerate(rows) if row.label is None), len(rows))
     if later := sum(row.label is not None for row in rows[gap:]):
@@ -142,7 +149,7 @@ def write_cases(
                 file.write(data)
             records.append(_record(row, path, chosen.site_columns))
     if not records:
-        raise DatasetError("The images were deleted during the export. Raise --keep-days.")
+        raise DatasetError(f"The images were deleted during the export. {_KEEP_MORE}")
     if all(record["group"] == record["case"] for record in records):
         for record in records:
             del record["group"]
