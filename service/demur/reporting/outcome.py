@@ -1,5 +1,7 @@
 """The last lines of a job that certifies: the result, each failure once, and the next step."""
 
+from collections import Counter
+
 from demur.policy.rules import is_certified
 from demur.reporting import rule_tables
 from demur.reporting.bundle_tables import Section, Table
@@ -32,8 +34,8 @@ def outcome(policy: Policy, calibration: Calibration, out: str, advice: str) -> 
             )
         )
     ]
-    lines = [*failures(policy, calibration), *claims, *_looser(policy, calibration)]
-    lines.append(f"Next: {advice}")
+    lines = [*_calls(policy, calibration), *failures(policy, calibration), *claims]
+    lines += [*_looser(policy, calibration), f"Next: {advice}"]
     return Section(title, Table([], []), "\n\n".join(lines))
 
 
@@ -49,6 +51,21 @@ def failures(policy: Policy, calibration: Calibration) -> list[str]:
     if rest := [each.stratum or "" for each in why[_REASONS_SHOWN:]]:
         found.append(f"Nor is it in {some_of(rest)}. The model card says why.")
     return [*found, *rule_tables.warnings(policy, calibration)]
+
+
+def _calls(policy: Policy, calibration: Calibration) -> list[str]:
+    """What triage is worth. One that clears nobody meets its bounds as well as a good one."""
+    whole = calibration.in_force("triage", series=bool(policy.series)).get(None)
+    if not whole or not whole.bounds:
+        return []
+    calls = Counter(whole.critical_calls) + Counter(whole.safe_calls)
+    clear, urgent, unsure = (calls[each] / whole.units for each in ("clear", "urgent", "unsure"))
+    units = "series" if whole.series else f"{whole.unit}s"
+    stands = "" if is_certified(policy, calibration) else " is certified apart, and"
+    return [
+        f"Its triage{stands} calls {clear:.0%} of the {whole.units:,} calibration {units} clear, "
+        f"{urgent:.0%} urgent and {unsure:.0%} unsure."
+    ]
 
 
 def _share(certificate: Certificate) -> str:

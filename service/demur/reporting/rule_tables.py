@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from demur.policy.bounds import BOUNDS
+from demur.policy.rules import is_certified
 from demur.reporting.bundle_tables import Section, Table
 from demur.schema.answer import Call
 from demur.schema.certificates import CONFIDENCE, Certificate
@@ -113,13 +114,18 @@ def warnings(policy: Policy, calibration: Calibration) -> Iterator[str]:
     """What was asked for and is not certified, though the job as a whole may have passed."""
     for series, what in ((False, ""), (True, " of series")):
         if why := _reasons(calibration, "triage", series):
+            is_repeat = not series and _reasons(calibration, "triage", True)
             fully = "fully " * bool(calibration.in_force("triage", series=series)[None].bounds)
-            yield f"Triage{what} is not {fully}certified. {' '.join(why)}"
+            if is_repeat:
+                yield f"Triage of single images is not {fully}certified. The model card says why."
+            else:
+                yield f"Triage{what} is not {fully}certified. {' '.join(why)}"
         served = calibration.in_force("label", policy.risk, series=series)
         if served and (failed := [name for name in policy.stratum_names if name not in served]):
             yield f"These strata get no labels{what}, and are always referred: {some_of(failed)}."
-    if served and not calibration.in_force("label", policy.risk):
-        yield f"{percent(policy.risk)} is certified for series only. A single image is referred."
+    if is_certified(policy, calibration) and not calibration.in_force("label", policy.risk):
+        scope = "certified for series only" if served else "not certified for labels"
+        yield f"{percent(policy.risk)} is {scope}. A single image is referred."
 
 
 def _reasons(

@@ -39,17 +39,18 @@ def _best_case(need: Need, units: str) -> str:
 
 def _warnings(asked: Sequence[Need], policy: Policy, data: LabelledImages) -> Iterator[str]:
     short = (each for each in asked if each.units < each.least)
-    for bound, lacking in groupby(short, lambda each: each.bound):
+    for (bound, series), lacking in groupby(short, lambda each: (each.bound, each.series)):
+        level = bound.level_name + " for series" * series
         strata = [f"{e.stratum!r} ({e.least - e.units:,} more)" for e in lacking if e.stratum]
         if strata:
             yield (
                 f"These strata need more {bound.population} {data.unit}s for the "
-                f"{bound.level_name}: {', '.join(strata)}. Until then none is "
+                f"{level}: {', '.join(strata)}. Until then none is "
                 f"{bound.decided} there."
             )
         elif bound.remedy:
-            effect = f"so no {data.unit} is {bound.decided}"
-            yield f"The {bound.level_name} is out of reach, {effect}. {bound.remedy}"
+            effect = f"so no {'series' if series else data.unit} is {bound.decided}"
+            yield f"The {level} is out of reach, {effect}. {bound.remedy}"
     if policy.sites and (unnamed := data.values[policy.strata or ""].count("")):
         yield f"{unnamed:,} calibration images have no {policy.strata}, and count in no stratum."
     if policy.series and policy.series > (longest := max(Counter(data.units).values())):

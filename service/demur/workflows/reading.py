@@ -48,6 +48,11 @@ def read_with_policy(
     `choose_classes` takes the classes of the data, and returns those of the model.
     """
     columns = strata_columns(options, previous)
+    if columns and options["strata"] is None:
+        progress.note(
+            f"The model is certified by {columns[0]!r}, so the data needs that column. To certify "
+            "all of it together, pass --strata ''."
+        )
     examples = read_examples(data, options, progress, parts=parts, sites=columns)
     excluded = named_classes(exclude, class_names(examples), option="--exclude")
     progress.leave_out("images of excluded classes", sum(e.label in excluded for e in examples))
