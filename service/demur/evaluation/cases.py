@@ -80,12 +80,12 @@ class Cases:
     def figures(self, members: Bools | None = None, verdict: Verdict | None = None) -> Figures:
         made = self.outcomes
         members = made.within(None) if members is None else members
+        right = made.guesses == made.labels
+        in_a_class = members & (made.labels < len(made.critical))
         return Figures(
             images=int(members.sum()),
             units=len(np.unique(self.groups[members])),
-            accuracy=self.share(
-                made.guesses == made.labels, members & (made.labels < len(made.critical))
-            ),
+            accuracy=None if self.units.labels_differ else self.share(right, in_a_class),
             answered=self.share(made.accepted, members),
             calls={call: self.share(at, members) for call, at in self._calls.items()},
             bounds={n: self.rate(fails, of & members) for n, (of, fails) in self.marked.items()},
