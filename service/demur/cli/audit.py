@@ -57,7 +57,7 @@ def _show(report: AuditReport) -> None:
     for stratum, bounds in [("", report.bounds), *report.strata.items()]:
         for name, found in bounds.items():
             _show_bound(found, BOUNDS[name], f" in {stratum}" if stratum else "")
-    if report.unit == "group":
+    if report.unit == "group" and not report.of_series:
         show_section(note="The certificate weighs each group alike, and this audit each image.")
 
 

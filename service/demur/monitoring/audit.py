@@ -90,6 +90,7 @@ class AuditReport(BoundAudit):
     model: str
     version: str
     unit: Unit
+    of_series: bool = Field(description="Whether each case is a whole series.")
     confidence_level: float = CONFIDENCE
     within: int = Field(description="A label is a mistake if it is more grades off than this.")
     mistakes: list[Mistake]
@@ -176,7 +177,10 @@ def draw(cases: Iterable[Case], *, size: int, seed: int) -> list[Case]:
             kept = {rank: kept[rank] for rank in sorted(kept)[:size]}
             cut_off = max(kept)
     if not claims:
-        raise DatasetError("No answer to audit matches. Name another log, or narrow it less.")
+        raise DatasetError(
+            "No answer to audit matches. Series are audited only with --series, and triage only "
+            "with --critical CLASSES. Otherwise name another log, or narrow it less."
+        )
     if not is_one_certificate(claims):
         choices = "".join(f"\n  {claim}  ({n:,} answers)" for claim, n in claims.most_common())
         raise UsageError(f"The logs hold answers under several certificates. Choose one:{choices}")
@@ -209,6 +213,7 @@ def assess(sample: Sample) -> AuditReport:
         version=record.version,
         unit=next(each.unit for case in cases for each in case.verdict.guarantees),
         within=within,
+        of_series=record.series is not None,
         mistakes=[
             Mistake(id=case.record.id, answered=label, truth=truth)
             for case, truth in compress(sample.truths, outcomes.wrong)

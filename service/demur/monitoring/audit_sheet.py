@@ -112,6 +112,8 @@ def write_sample(
         )
     classes = ", ".join(cases[0].record.answer.probabilities)
     progress.note(f"Wrote {size:,} cases to {file}. Label each as {classes} or {OTHER}.")
+    if critical and cases[0].record.series:
+        progress.note("If any image of a series is critical, give the series that image's class.")
     expected = sum(c.record.answer.probabilities[each] for c in cases for each in critical)
     sizes = {"accepted": sum(bool(case.verdict.label) for case in cases)}
     sizes |= {"critical": round(expected), "non-critical": size - round(expected)}
@@ -121,7 +123,8 @@ def write_sample(
         about = f"about {units:,} {bound.population}" if bound.counts_all else f"{units:,} accepted"
         if (allowed := ONE_SAMPLE.most_failures(units, level)) >= 0:
             progress.note(
-                f"Its {about} cases confirm {claim} if at most {allowed} are {bound.failed}."
+                f"It has {about} cases. They confirm {claim} if at most {allowed} are "
+                f"{bound.failed}."
             )
         else:
             least = ONE_SAMPLE.least_units(level)
