@@ -97,11 +97,12 @@ def test_the_samples_never_replace_the_models_prediction(tmp_path, held_back, de
 
 def test_the_files_own_names_and_an_oblong_input_are_used(tmp_path, held_back, demur):
     metadata = {"names": "{0: 'Red', 1: 'Green', 2: 'Blue'}", "Image.BitmapPixelFormat": "Bgr8"}
-    model = save_model(tmp_path / "m.onnx", depth="shallow", shape=(8, 12), metadata=metadata)
+    options = {"depth": "shallow", "shape": (8, 12), "metadata": metadata, "bgr": True}
+    model = save_model(tmp_path / "m.onnx", **options)
     run = demur("wrap", model, held_back, "--size", "8x12", "--risk", 0.1, "--out", tmp_path / "b")
     assert run.code == 0, run.err
     assert load(tmp_path / "b").predict(tiny.RED, channels="rgb").best_guess == "red"
-    assert "asks for --channels bgr" in run.err
+    assert "--channels bgr" in run.err
 
 
 def test_evaluate_measures_the_ood_score_with_its_veto(tmp_path, held_back):

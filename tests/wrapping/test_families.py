@@ -10,10 +10,8 @@ from safetensors.torch import save_file
 from torch import nn
 
 import demur_training
-from demur import ModelError, UsageError, load
-from demur_training.wrapping.weights import load_timm
+from demur import UsageError, load
 from support import pretrained, tiny
-from support.foreign_models import declared
 
 NEW = tiny.draw(40, seed=21)[0]
 
@@ -152,30 +150,6 @@ def test_layers_plots_both_scores_beside_the_softmax(tmp_path, few, resnet, demu
     assert list(found["softmax"]) == list(found["layers"][0]["epistemic"]) == targets
     drawn = [each.get("data-series") for each in ElementTree.parse(plot).iter()]
     assert list(filter(None, drawn)) == ["aleatoric", "epistemic", "softmax"] * len(targets)
-
-
-def test_a_checkpoint_from_a_training_script_is_read(tmp_path):
-    weights = timm.create_model("test_resnet", num_classes=3).state_dict()
-    saved = {"epoch": 3, "state_dict": {f"module.{k}": v for k, v in weights.items()}}
-    torch.save(saved, tmp_path / "last.pth")
-    found = load_timm(tmp_path / "last.pth", "test_resnet", declared()).state_dict()
-    assert all(torch.equal(found[name], value) for name, value in weights.items())
-
-
-@pytest.mark.parametrize(
-    ("saved", "name", "error", "message"),
-    [
-        (nn.Linear(1, 1), "test_resnet", ModelError, "runs no pickled code"),
-        ([1, 2], "test_resnet", ModelError, "not a state_dict"),
-        ({"w": torch.ones(1)}, "test_resnet", ModelError, "does not hold the weights"),
-        ({}, "resnet19", UsageError, "must be a timm name"),
-    ],
-    ids=["pickle", "list", "other model", "name"],
-)
-def test_wrong_weights_are_refused(tmp_path, saved, name, error, message):
-    torch.save(saved, tmp_path / "weights.pt")
-    with pytest.raises(error, match=message):
-        load_timm(tmp_path / "weights.pt", name, declared())
 
 
 @pytest.mark.parametrize(

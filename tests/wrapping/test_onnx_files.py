@@ -54,7 +54,7 @@ def run(encoder):
 )
 def test_every_export_gives_the_models_own_probabilities_and_every_head(path, saved, told):
     model = opened(save_model(path, **saved), **told)
-    draft = pipeline.draft_of(model, declared(**told), tiny.PREPROCESSING, SPLITS, seed=0)
+    draft = pipeline.draft_of(model, declared(**told), SPLITS, origin={}, seed=0)
     assert draft.methods == ["softmax", "appearance", "dropout", "mahalanobis", "quality"]
     graph = draft.graphs["float32"]
     assert b"/home/someone" not in graph
@@ -119,7 +119,7 @@ def test_wide_features_are_averaged_down(path, monkeypatch):
         ({"ending": "Softmax"}, {}, "Pass --output probabilities"),
         ({"ending": "Sigmoid"}, {}, "Pass --output probabilities"),
         ({}, {"output": "probabilities"}, "Pass --output logits"),
-        ({"dtype": TensorProto.UINT8}, {"std": (0.5,)}, "Drop --mean and --std"),
+        ({"dtype": TensorProto.UINT8}, {"std": (0.5,)}, "Pass --mean 0 --std 1"),
         ({}, {"features": "pool"}, "The last are .*'pooled'"),
     ],
     ids=str,

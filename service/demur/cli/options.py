@@ -18,6 +18,6 @@ SHARED_HELP = {
     "runtime": "What runs the graph.",
     "device": "auto takes CUDA where it works.",
     "precision": "auto takes the int8 graph on a CPU, if the model has one.",
-    "size": "The side of its input, or HEIGHTxWIDTH: 8 to 1024 pixels.",
+    "size": "The side of its input, or HEIGHTxWIDTH. Default: what its files state.",
 }
 SERVED_RISK = "Use the largest certified risk at or below this. Default: the model's own."

@@ -10,10 +10,10 @@ from demur.workflows.publishing import BuildResult
 
 @command(
     demur.wrap,
-    model_file="ONNX, or the weights for --backbone.",
+    model_file="ONNX, TorchScript, weights or a checkpoint; or a Hugging Face folder or name.",
     features="ONNX only: the node with its features. Default: the last linear layer's input.",
-    backbone="The timm model that the weights are for. Needs torch.",
-    layer="With --backbone: where CUPID goes. Default: before the last stage.",
+    backbone="The timm or torchvision model that the weights are for. Needs torch.",
+    layer="For a torch model: where CUPID goes. Default: before the last stage.",
 )
 def wrap(run: Callable[[], BuildResult]) -> None:
     """Give your own model uncertainty, an OOD flag and a certificate, without retraining it.

@@ -1,6 +1,7 @@
 """JPEG, decoded at 1/2, 1/4 or 1/8 of its size where that still covers the model's input."""
 
 import io
+import math
 from functools import partial
 from typing import NamedTuple
 
@@ -23,6 +24,9 @@ _PLAIN_SEGMENTS = frozenset((0xC4, 0xDB, 0xDD, 0xE0, 0xFE))
 _END_OF_IMAGE = b"\xff\xd9"
 # What libjpeg paints where the data has run out, in RGB, grey, CMYK and YCCK.
 _FILLER = ((128, 128, 128), 128, (127, 127, 127, 127), (128, 128, 128, 127))
+
+# With this many pixels left for each scaled one, a tool's filter gives nearly what it would have.
+_SPARE = 3
 
 
 class _Header(NamedTuple):
@@ -83,8 +87,13 @@ def _scale(header: _Header, preprocessing: Preprocessing) -> int:
     # libjpeg would write a lossless one's full rows regardless.
     if not preprocessing.size or header.is_lossless:
         return 1
-    rows, columns = preprocessing.shape[:: -1 if header.orientation in ON_ITS_SIDE else 1]
-    room = min(header.size[0] // columns, header.size[1] // rows)
+    if scaling := preprocessing.scaling:
+        room = min(header.size) // (_SPARE * max(scaling.height, scaling.width))
+        # Only a divisor of both sides keeps the picture's shape, and so the place of the cut.
+        room = 1 if scaling.interpolation == "nearest" else min(room, math.gcd(8, *header.size))
+    else:
+        rows, columns = preprocessing.shape[:: -1 if header.orientation in ON_ITS_SIDE else 1]
+        room = min(header.size[0] // columns, header.size[1] // rows)
     return 8 if room >= 8 else 4 if room >= 4 else 2 if room >= 2 else 1
 
 
@@ -110,9 +119,9 @@ def _read(data: bytes, header: _Header, preprocessing: Preprocessing) -> Pixels:
             raise EOFError("its data ends before its picture does")
     if profile or mode == "CMYK":
         image = to_srgb(image, profile)
-    if (width, height) == (columns * scale, rows * scale):
+    if (width, height) == (columns * scale, rows * scale) and not preprocessing.scaling:
         return to_pixels(upright(image, orientation))
-    if scale == 1:
+    if scale == 1 or preprocessing.scaling:
         return fit_image(upright(image, orientation), preprocessing)
     return to_pixels(upright(fit_reduced(image, header.size, scale, stored), orientation))
 

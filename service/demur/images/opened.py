@@ -43,7 +43,7 @@ class OpenedImage:
         """An upper estimate, from the header alone, of the memory that `read` needs."""
         peak = self._peak if isinstance(self._peak, int) else self._peak(preprocessing)
         returned = math.prod(preprocessing.shape) if preprocessing.size else self.pixel_count
-        return peak + _WORKING_BYTES + 10 * returned
+        return peak + _WORKING_BYTES + (26 if preprocessing.scaling else 10) * returned
 
     def read(self, preprocessing: Preprocessing) -> Pixels:
         """Return read-only, C-contiguous RGB pixels that share no memory with the source."""

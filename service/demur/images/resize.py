@@ -2,16 +2,44 @@
 
 Each axis is area-averaged by the largest whole factor that leaves at least the target size,
 as a JPEG decoder does when it reads at reduced size. Bicubic interpolation does the rest.
+
+A wrapped model's `scaling` replaces that rule with the one that its own tool follows.
 """
+
+import math
+from typing import TypeAlias
 
 import numpy as np
 from PIL import Image
 
 from demur.schema.arrays import Pixels
-from demur.schema.manifest import Preprocessing
+from demur.schema.manifest import Fit, Preprocessing, Scaling
+
+Box: TypeAlias = tuple[float, float, float, float]
+"""Left, top, right and bottom."""
 
 # From this factor up, NumPy averages the rows in less time than Pillow needs to copy them.
 _ROW_FACTOR = 4
+_MOST_INPUTS = 4
+
+
+def covered_box(width: int, height: int, preprocessing: Preprocessing) -> Box:
+    """The part of an upright picture that the model's input shows, as shares of its sides.
+
+    >>> covered_box(400, 200, Preprocessing(size=56, fit="crop"))
+    (0.25, 0.0, 0.75, 1.0)
+    """
+    if preprocessing.size is None:
+        return 0.0, 0.0, 1.0, 1.0
+    if scaling := preprocessing.scaling:
+        width, height = _scaled_size(width, height, preprocessing.fit, scaling)
+        rows, columns = preprocessing.shape
+        whole = math.floor if scaling.rounds_down else round
+        left, top = whole((width - columns) / 2), whole((height - rows) / 2)
+        right, bottom = left + columns, top + rows
+    else:
+        left, top, right, bottom = _kept_box(width, height, preprocessing)
+    return left / width, top / height, right / width, bottom / height
 
 
 def fit_array(pixels: Pixels, preprocessing: Preprocessing) -> Image.Image:
@@ -19,6 +47,8 @@ def fit_array(pixels: Pixels, preprocessing: Preprocessing) -> Image.Image:
     if preprocessing.size is None:
         return Image.fromarray(pixels)
     shape = preprocessing.shape
+    if preprocessing.scaling:
+        return _as_its_tool(Image.fromarray(pixels), preprocessing, preprocessing.scaling)
     left, top, right, bottom = _kept_box(pixels.shape[1], pixels.shape[0], preprocessing)
     pixels = pixels[top:bottom, left:right]
     width, height = right - left, bottom - top
@@ -59,9 +89,30 @@ def _kept_box(width: int, height: int, preprocessing: Preprocessing) -> tuple[in
     return left, top, left + across, top + down
 
 
-def _resize(
-    image: Image.Image, box: tuple[float, float, float, float], shape: tuple[int, int]
-) -> Image.Image:
+def _as_its_tool(image: Image.Image, preprocessing: Preprocessing, scaling: Scaling) -> Image.Image:
+    resample = Image.Resampling[scaling.interpolation.upper()]
+    (width, height), (rows, columns) = image.size, preprocessing.shape
+    left, top, right, bottom = covered_box(width, height, preprocessing)
+    across, down = _scaled_size(width, height, preprocessing.fit, scaling)
+    if across * down > _MOST_INPUTS * rows * columns:
+        # A thin strip could fill the memory. Scaling only its kept part rounds a little otherwise.
+        box = left * width, top * height, right * width, bottom * height
+        return image.resize((columns, rows), resample, box)
+    x, y = round(left * across), round(top * down)
+    return image.resize((across, down), resample).crop((x, y, x + columns, y + rows))
+
+
+def _scaled_size(width: int, height: int, fit: Fit, scaling: Scaling) -> tuple[int, int]:
+    if fit == "resize":
+        return scaling.width, scaling.height
+    if scaling.width == scaling.height:  # The shorter side is given, and the longer rounds down.
+        short = min(width, height)
+        return scaling.width * width // short, scaling.height * height // short
+    ratio = min(width / scaling.width, height / scaling.height)
+    return round(width / ratio), round(height / ratio)
+
+
+def _resize(image: Image.Image, box: Box, shape: tuple[int, int]) -> Image.Image:
     (left, top, right, bottom), (rows, columns) = box, shape
     across, down = max(1, int(right - left) // columns), max(1, int(bottom - top) // rows)
     if across > 1 or down > 1:

@@ -142,6 +142,9 @@ def preprocessing_note(preprocessing: Preprocessing) -> str:
     (height, width), window = preprocessing.shape, preprocessing.window
     size = f"{height}x{width} pixels" + (" (height by width)" if height != width else "")
     fit = "stretched" if preprocessing.fit == "resize" else "cut to its central square and scaled"
+    if scaling := preprocessing.scaling:
+        how = "stretched to" if preprocessing.fit == "resize" else "scaled to cover"
+        fit = f"{how} {scaling.height}x{scaling.width} ({scaling.interpolation}). Its centre is cut"
     depth = "from their full range"
     if window:
         depth = f"so that {window[0]:g} is black and {window[1]:g} is white"

@@ -1,7 +1,7 @@
 """`bundle.json`: everything about a stored model but its arrays."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Final, Literal, Self, TypeAlias
+from typing import Annotated, Any, Final, Literal, Self, TypeAlias
 
 import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, model_validator
@@ -17,6 +17,9 @@ BY_LABEL = "label"
 Precision: TypeAlias = Literal["float32", "int8"]
 RuleName: TypeAlias = Literal["label", "triage"]
 Fit: TypeAlias = Literal["resize", "crop"]
+Interpolation: TypeAlias = Literal["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"]
+"""Pillow's filters, in the order of their numbers."""
+Side: TypeAlias = Annotated[int, Field(gt=0, le=4096)]
 Share: TypeAlias = Annotated[float, Field(gt=0, lt=1)]
 # One plain name, so that a manifest cannot point outside its folder.
 FileName: TypeAlias = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$")]
@@ -32,16 +35,34 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
+class Scaling(Record):
+    """How a wrapped model's own tool scales a picture, before it cuts the input from the centre."""
+
+    height: Side
+    width: Side
+    """The picture is stretched to this size, or under `crop` keeps its shape and covers it."""
+    interpolation: Interpolation
+    rounds_down: bool = False
+    """transformers rounds half a pixel of margin down, and torchvision to the even number."""
+
+
 class Preprocessing(Record):
     """How a file becomes the graph's uint8 RGB input. Normalisation is inside the graph."""
 
-    size: Annotated[int, Field(gt=0, le=4096)] | None
+    size: Side | None
     """The input's height, and its width unless `width` is set. None keeps each image's size."""
-    width: Annotated[int, Field(gt=0, le=4096)] | None = None
+    width: Side | None = None
     fit: Fit = "resize"
     """`resize` stretches the whole picture; `crop` takes its centre."""
     window: tuple[float, float] | None = None
     """The values of a high-bit-depth image that map to 0 and 255. None is the full range."""
+    scaling: Scaling | None = Field(default=None, exclude_if=lambda scaling: scaling is None)
+    """None is demur's own resize rule."""
+
+    @classmethod
+    def for_shape(cls, shape: tuple[int, int], **fields: Any) -> Self:
+        height, width = shape
+        return cls(size=height, width=None if width == height else width, **fields)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -54,6 +54,11 @@ def _as_shape(size: Any) -> tuple[int, int]:
     return int(found[1]), int(found[2] or found[1])
 
 
+def _as_side_or_shape(size: Any) -> int | tuple[int, int]:
+    shape = _as_shape(size)
+    return shape[0] if str(size).strip().isdigit() else shape
+
+
 StrPath: TypeAlias = Annotated[str | os.PathLike[str], BeforeValidator(_as_path)]
 Paths = Annotated[Sequence[StrPath], BeforeValidator(_as_list)]
 OneOrMorePaths = Annotated[
@@ -71,6 +76,7 @@ Frames = Annotated[int, Field(ge=0, le=1000)]
 Steps = Annotated[int, Field(ge=0)]
 Seed = Annotated[int, Field(ge=0)]
 Shape = Annotated[str | int | tuple[int, int], BeforeValidator(_as_shape)]
+SideOrShape = Annotated[str | int | tuple[int, int], BeforeValidator(_as_side_or_shape)]
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ job and fills in its default, and the command turns it into a flag.
 from typing import Annotated, TypedDict
 
 from demur.datasets import Part
-from demur.schema.manifest import Fit
+from demur.schema.manifest import Fit, Interpolation
 from demur.workflows.arguments import (
     Count,
     Frames,
@@ -17,6 +17,7 @@ from demur.workflows.arguments import (
     OrderedNames,
     Positive,
     Share,
+    SideOrShape,
     Steps,
     StrPath,
 )
@@ -85,7 +86,7 @@ class BackboneOptions(TypedDict, total=False):
     """Which network to start from, and how much of it to train."""
 
     backbone: Annotated[
-        str, Option("small, dinov2-small, dinov2-base, or a pretrained timm model.", "small")
+        str, Option("small, dinov2-small, dinov2-base, or a timm model's name or folder.", "small")
     ]
     weights: Annotated[StrPath | None, Option("The backbone's weights as a file, for use offline.")]
     freeze: Annotated[
@@ -112,11 +113,20 @@ class ForeignModelOptions(TypedDict, total=False):
         ),
     ]
     mean: Annotated[
-        Numbers, Option("On the 0 to 1 scale, in the model's channel order.", (0, 0, 0))
+        Numbers | None, Option("On the 0 to 1 scale. Default: what its files state, or 0.")
     ]
-    std: Annotated[Numbers, Option("Likewise. For input from 0 to 255, pass 1/255.", (1, 1, 1))]
-    channels: Annotated[ChannelOrder, Option("Of its input.", "rgb")]
-    fit: Annotated[Fit, Option("Stretch each image, or take its central square.", "resize")]
+    std: Annotated[Numbers | None, Option("Likewise, or 1. For input from 0 to 255, pass 1/255.")]
+    channels: Annotated[ChannelOrder | None, Option("Of its input. Default: as stated, or rgb.")]
+    fit: Annotated[
+        Fit | None, Option("Stretch each image, or crop its centre. Default: as stated, or resize.")
+    ]
+    resize: Annotated[
+        SideOrShape | None,
+        Option("Scale to this shorter side, or to HEIGHTxWIDTH, then cut --size from the centre."),
+    ]
+    interpolation: Annotated[
+        Interpolation | None, Option("Default: as stated, or bilinear with --resize.")
+    ]
 
 
 class WrapOptions(ForeignModelOptions, CertifyOptions, total=False):

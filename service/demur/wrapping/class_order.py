@@ -14,9 +14,13 @@ from demur.progress import Progress
 from demur.schema.answer import OTHER
 from demur.schema.errors import UsageError
 from demur.text import some_of
+from demur.wrapping.beside import file_beside
 
 # As Ultralytics, transformers, timm and others name the list.
-KEYS = ("names", "id2label", "label_names", "class_names", "classes", "labels", "categories")
+KEYS = (
+    *("names", "id2label", "label_names", "class_to_idx", "idx_to_class"),
+    *("class_names", "classes", "labels", "categories"),
+)
 _PLACEHOLDER = re.compile(r"(label|class)?[_ ]?(\d+)", re.IGNORECASE)
 _UNREADABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 
@@ -70,10 +74,7 @@ def stated_in(settings: Mapping[str, object], where: str) -> StatedClasses | Non
 
 def stated_beside(model: Path) -> StatedClasses | None:
     """The list in a file that exporters write next to the model."""
-    # A Hugging Face repository keeps its exports one folder below its configuration.
-    top = model.parent.parent if model.parent.name == "onnx" else model.parent
-    files = (model.with_name("config.json"), top / "config.json", model.with_name("labels.txt"))
-    for file in filter(Path.is_file, files):
+    for file in filter(None, (file_beside(model, name) for name in ("config.json", "labels.txt"))):
         try:
             text = file.read_text(encoding="utf-8-sig")
             settings = json.loads(text) if file.suffix == ".json" else {"labels": text}

@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from demur.claims.binomial import p_value
 from demur.datasets.labelled import LabelledImages
 from demur.evaluation.metrics import balanced_accuracy
-from demur.schema.arrays import Ints
+from demur.schema.arrays import Bools, Ints
 from demur.schema.errors import ModelError
 from demur.wrapping.conventions import ChannelOrder, InputForm, Layout
 from demur.wrapping.wrapped_model import WrappedModel
@@ -39,13 +39,43 @@ class SuggestedFlags:
     flags: str
 
 
-def check_accuracy(model: WrappedModel, form: InputForm, data: LabelledImages) -> list[str]:
+def check_accuracy(
+    model: WrappedModel, form: InputForm, data: LabelledImages, *, scale_is_assumed: bool = False
+) -> list[str]:
     """Raise if accuracy is near chance, or classes are exchanged. Return any warnings."""
     sample = data.subset(_turns(data, max(_IMAGES, _IMAGES_A_CLASS * len(data.classes))))
     guesses = np.concatenate([model.guesses(batch, form) for batch in sample.batches(_IMAGES)])
     few = _turns(sample, max(_IMAGES, 4 * len(data.classes)))
     advice = _check_flags(model, form, guesses[few], sample.subset(few))
-    return [*filter(None, [advice]), *_check_each_class(guesses, sample, advice)]
+    warnings = [*filter(None, [advice]), *_check_each_class(guesses, sample, advice)]
+    if scale_is_assumed:
+        _check_scale(model, form, guesses[few], sample.subset(few))
+    return warnings
+
+
+def _check_scale(
+    model: WrappedModel, form: InputForm, guesses: Ints, sample: LabelledImages
+) -> None:
+    """A wrong scale often costs only a few points, which a paired test can see."""
+    wrong, gains = guesses != sample.labels, {}
+
+    def right(rows: Bools, other: InputForm) -> int:
+        chosen = np.flatnonzero(rows)
+        found = model.guesses(sample.pixels(chosen), other) if len(chosen) else chosen
+        return int((found == sample.labels[chosen]).sum())
+
+    for other in (each for each in _other_forms(form) if each.channels == form.channels):
+        if 0.5 ** (mended := right(wrong, other)) < _SURE:
+            spoilt = int((~wrong).sum()) - right(~wrong, other)
+            if p_value(errors=spoilt, units=mended + spoilt, risk=0.5) < _SURE:
+                gains[other] = mended - spoilt
+    if gains:
+        best = next(each for each, gain in gains.items() if gain > 0.9 * max(gains.values()))
+        raise ModelError(
+            f"The model gets {wrong.sum()} of {len(sample)} images wrong with the assumed "
+            f"{form.flags()}, and {wrong.sum() - gains[best]} with {best.flags()}. Pass the flags "
+            "that it was trained with."
+        )
 
 
 def _turns(data: LabelledImages, count: int) -> Ints:

@@ -16,11 +16,13 @@ from demur.heads.builder import Builder
 from demur.progress import SILENT, Progress
 from demur.schema.arrays import Floats, Ints, Pixels
 from demur.schema.errors import ModelError, UsageError
+from demur.wrapping.beside import origin_of
 from demur.wrapping.class_order import StatedClasses, read_names, stated_beside, stated_in
 from demur.wrapping.conventions import InputForm, OutputForm, fits_classes
 from demur.wrapping.onnx_input import ImageInput
 from demur.wrapping.onnx_reading import read_onnx
 from demur.wrapping.probing import ProbeSession
+from demur.wrapping.stated_input import from_onnx, input_beside
 from demur.wrapping.taps import tap
 from demur.wrapping.wrapped_model import ModelDescription, SuppliedModel
 
@@ -30,6 +32,7 @@ _ENDINGS = (
     *("Identity", "Cast", "QuantizeLinear", "DequantizeLinear", "ZipMap", "TopK", "ArgMax"),
     *("Reshape", "Flatten", "Squeeze", "Unsqueeze"),
 )
+_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
 _GIVE_PROBABILITIES = ("Sigmoid", "Softmax", "QLinearSigmoid", "QLinearSoftmax")
 
 
@@ -37,10 +40,12 @@ def supply_onnx(path: Path, *, features: str | None = None) -> SuppliedModel:
     model = read_onnx(path)
     metadata = {each.key: each.value for each in model.metadata_props}
     stated = _labels_in_graph(model.graph, str(path)) or stated_in(metadata, str(path))
+    takes_floats = model.graph.input[0].type.tensor_type.elem_type in _FLOATS
     return SuppliedModel(
         partial(OnnxFile, model, features=features),
         classes=stated or stated_beside(path),
-        flags=_stated_flags(metadata),
+        input=input_beside(path) or from_onnx(metadata, str(path), takes_floats=takes_floats),
+        origin=origin_of(path, licence=metadata.get("license") or metadata.get("model_license")),
     )
 
 
@@ -64,8 +69,10 @@ class OnnxFile:
         self._output = OutputForm.of(values, classes=len(declared.classes), kind=declared.output)
 
     def guesses(self, pixels: Pixels, form: InputForm) -> Ints:
-        logits = ProbeSession(self._with_logits(form)).run_singly(pixels)[LOGITS]
-        return np.asarray(logits.argmax(axis=1))
+        return np.asarray(self.logits(pixels, form).argmax(axis=1))
+
+    def logits(self, pixels: Pixels, form: InputForm) -> Floats:
+        return ProbeSession(self._with_logits(form)).run_singly(pixels)[LOGITS]
 
     def encoder(self, fit: LabelledImages, *, seed: int, progress: Progress = SILENT) -> Encoder:
         model = self._with_logits(self._declared.form)
@@ -142,17 +149,6 @@ def _labels_in_graph(graph: GraphProto, where: str) -> StatedClasses | None:
             if names:
                 return StatedClasses(names, where)
     return None
-
-
-def _stated_flags(metadata: dict[str, str]) -> dict[str, str]:
-    """What the image metadata of the ONNX standard says of the input."""
-    said = {key.casefold(): str(value).casefold() for key, value in metadata.items()}
-    flags = {}
-    if (order := said.get("image.bitmappixelformat", "")[:3]) in ("rgb", "bgr"):
-        flags["channels"] = order
-    if said.get("image.nominalpixelrange") == "nominalrange_0_255":
-        flags["std"] = "1/255"
-    return flags
 
 
 def _tensor_named(model: ModelProto, name: str) -> str:

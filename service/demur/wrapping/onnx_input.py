@@ -33,7 +33,7 @@ class ImageInput:
         self._dtype = helper.tensor_dtype_to_np_dtype(self._type)
         self._steps = _quantisation(graph, image.name) if self._dtype.kind in "iu" else None
         if self._dtype.kind in "iu" and not self._steps and declared.form.is_scaled:
-            raise UsageError("The model takes whole pixel values. Drop --mean and --std.")
+            raise UsageError("The model takes whole pixel values. Pass --mean 0 --std 1.")
         found = [dim.dim_value if dim.dim_value > 0 else None for dim in tensor.shape.dim]
         found = found if tensor.HasField("shape") else [None] * 4
         shape = _fitting_shape(found, declared.shape, declared.form)

@@ -27,7 +27,7 @@ def read_onnx(path: Path) -> ModelProto:
     if not model.graph.node or not all(isinstance(name, str) for name in _names(model.graph)):
         raise ModelError(
             f"{path} is not an ONNX model, or is cut short. Convert a Keras, TFLite or "
-            "scikit-learn model to ONNX. For the weights of a timm model, add --backbone."
+            "scikit-learn model to ONNX."
         )
     try:
         _load_weights(model, path)

@@ -14,16 +14,17 @@ from demur.datasets.synthetic.tuning_outliers import synthetic_outliers
 from demur.heads.fitting import fit_heads
 from demur.progress import SILENT, Progress, WarningRecorder
 from demur.reporting.bundle_tables import NEW_DATA
-from demur.schema.manifest import Policy, Preprocessing
+from demur.schema.manifest import Policy
+from demur.wrapping.beside import Origin
 from demur.wrapping.wrapped_model import ModelDescription, WrappedModel
 
 
 def draft_of(
     model: WrappedModel,
     declared: ModelDescription,
-    preprocessing: Preprocessing,
     splits: Splits,
     *,
+    origin: Origin,
     seed: int,
     progress: Progress = SILENT,
 ) -> Draft:
@@ -36,12 +37,12 @@ def draft_of(
     methods = [*encoder.methods, *finished.fitted]
     return Draft(
         classes=declared.classes,
-        preprocessing=preprocessing,
+        preprocessing=declared.preprocessing,
         methods=["softmax", *methods],
         graphs=finished.graphs,
         seen=Seen.nothing().including(splits.fitted_on),
         provenance=_provenance(declared, splits, seed)
-        | {"notes": [NEW_DATA, *model.notes], "wrapped": True},
+        | {"notes": [NEW_DATA, *model.notes], "wrapped": True, "weights": {**origin}},
         # The model's own prediction is served, and its confidence does not pass for an OOD score.
         contenders={"probabilities": ["softmax"], "ood": methods},
     )
@@ -62,11 +63,10 @@ def certify(
 
 
 def _provenance(declared: ModelDescription, splits: Splits, seed: int) -> dict[str, JsonValue]:
-    form = declared.form
     return {
         "training": {
             "weights": "wrapped as they were",
-            "input": f"--layout {form.layout} {form.flags()}",
+            "input": declared.flags(),
             "output": declared.output,
             "seed": seed,
         },

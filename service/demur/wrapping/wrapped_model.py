@@ -1,6 +1,6 @@
 """The one interface behind which an ONNX file and a torch module are wrapped."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -9,20 +9,26 @@ from demur.encoders.encoder import Encoder
 from demur.progress import Progress
 from demur.schema.arrays import Ints, Pixels
 from demur.schema.errors import UsageError
-from demur.schema.manifest import Fit, Preprocessing
+from demur.schema.manifest import Fit, Preprocessing, Scaling
+from demur.wrapping.beside import Origin
 from demur.wrapping.class_order import StatedClasses
 from demur.wrapping.conventions import InputForm, OutputKind
+from demur.wrapping.stated_input import StatedInput
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelDescription:
-    """The model's classes, input and output, as the user describes them."""
+    """The model's classes, input and output, as its files and the user describe them."""
 
     classes: Sequence[str]
     shape: tuple[int, int]
     """The height and the width of its input."""
     form: InputForm
     output: OutputKind
+    fit: Fit = "resize"
+    scaling: Scaling | None = None
+    scale_is_assumed: bool = False
+    """Neither the user nor the files of these very weights gave the mean and std."""
 
     def __post_init__(self) -> None:
         if len(set(self.classes)) < max(len(self.classes), 2):
@@ -31,9 +37,16 @@ class ModelDescription:
                 "--classes."
             )
 
-    def preprocessing(self, fit: Fit) -> Preprocessing:
-        height, width = self.shape
-        return Preprocessing(size=height, width=None if width == height else width, fit=fit)
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return Preprocessing.for_shape(self.shape, fit=self.fit, scaling=self.scaling)
+
+    def flags(self) -> str:
+        """The flags that describe this input."""
+        flags = f"--size {self.shape[0]}x{self.shape[1]} --fit {self.fit}"
+        if own := self.scaling:
+            flags += f" --resize {own.height}x{own.width} --interpolation {own.interpolation}"
+        return f"{flags} --layout {self.form.layout} {self.form.flags()}"
 
 
 class WrappedModel(Protocol):
@@ -53,5 +66,5 @@ class SuppliedModel:
 
     open: Callable[[ModelDescription], WrappedModel]
     classes: StatedClasses | None = None
-    flags: Mapping[str, str] = field(default_factory=dict)
-    """The `channels` and the `std` that it asks for, as they are typed."""
+    input: StatedInput = field(default_factory=StatedInput)
+    origin: Origin = field(default_factory=dict)

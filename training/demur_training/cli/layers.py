@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 @command(
     compare_layers,
-    weights="safetensors, or a state_dict.",
-    backbone="The timm model that the weights are for.",
+    weights="Weights, a checkpoint, or a Hugging Face folder or name.",
+    backbone="The timm or torchvision model that the weights are for.",
     out="The SVG plot to write.",
     layers="Where to cut. Default: after each stage.",
     ood="A folder of foreign images. Default: synthetic ones.",

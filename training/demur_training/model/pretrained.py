@@ -13,16 +13,13 @@ from torch import Tensor, nn
 from torch.nn.functional import layer_norm
 
 from demur.schema.errors import DemurError, ModelError, UsageError
+from demur.wrapping.beside import Origin, settings_beside
+from demur_training.model.backbone_names import DINOV2, backbone_origin, normalisation, timm_config
 from demur_training.model.backbones import Backbone, channel_means
-from demur_training.model.weight_files import download, read_weights, with_timm_names
-from demur_training.recipe import SMALL, Recipe
+from demur_training.model.hub import download_weights
+from demur_training.model.weight_files import WeightFile, weight_files, with_timm_names
+from demur_training.recipe import Recipe
 
-_DINOV2 = {
-    "dinov2-small": "vit_small_patch14_dinov2",
-    "dinov2-base": "vit_base_patch14_dinov2",
-}
-# Its own 518 would take a CPU fifteen times as long.
-_DINOV2_SIDE = 154
 # As a share of half a side. In a plain mean, the background drowns a small subject.
 _CENTRE_SPREAD = 0.3
 
@@ -33,6 +30,7 @@ logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
 class PretrainedBackbone(Backbone):
     learning_rate: float
     """The usual peak rate of its last block."""
+    origin: Origin
 
     def blocks(self) -> list[list[nn.Parameter]]:
         """The weights of each block or stage, shallowest first."""
@@ -139,25 +137,29 @@ def _shares(grid: Sequence[int], spread: float) -> Tensor:
 
 
 def load_pretrained(recipe: Recipe) -> PretrainedBackbone:
-    name, (height, width) = _DINOV2.get(recipe.backbone, recipe.backbone), recipe.shape
+    name, (height, width) = DINOV2.get(recipe.backbone, recipe.backbone), recipe.shape
     config = timm_config(name)
     options: dict[str, Any] = {"img_size": recipe.shape} if config.get("fixed_input_size") else {}
-    file = recipe.weights or (
-        download(f"facebook/{recipe.backbone}") if recipe.backbone in _DINOV2 else None
-    )
-    if file:
-        weights = with_timm_names(read_weights(file))
+    own = WeightFile.read(weight_files(recipe.weights)[0]) if recipe.weights else None
+    mean, std = normalisation(recipe.backbone, own)
+    file = None
+    if own or recipe.backbone in DINOV2:
+        saved = own or WeightFile.read(download_weights(f"facebook/{recipe.backbone}"))
+        file, weights = saved.path, _backbone_weights(saved, config)
+        options = {**settings_beside(file, "config.json").get("model_args", {}), **options}
         options["pretrained_cfg_overlay"] = {"state_dict": weights, "custom_load": False}
     is_transformer = is_model_in_modules(name.partition(".")[0], ["vision_transformer"])
     options |= {"num_classes": 0} if is_transformer else {"features_only": True}
+    backbone: PretrainedBackbone
     try:
-        model: Any = timm.create_model(name, pretrained=True, **options)
+        model: Any = timm.create_model(name, pretrained=True, checkpoint_path=None, **options)
         if file:
             _check_complete(model, weights)
         if is_transformer:
             _check_patches(recipe, model.patch_embed.patch_size[0])
-            return Transformer(model, config["mean"], config["std"]).eval()
-        return StagedNetwork(model, config["mean"], config["std"], recipe.shape).eval()
+            backbone = Transformer(model, mean, std)
+        else:
+            backbone = StagedNetwork(model, mean, std, recipe.shape)
     except DemurError:
         raise
     except Exception as error:  # the hub's and timm's errors share no base
@@ -168,23 +170,17 @@ def load_pretrained(recipe: Recipe) -> PretrainedBackbone:
         raise ModelError(
             f"Cannot load {recipe.backbone} at {height}x{width} {source}: {cause}"
         ) from error
+    backbone.origin = backbone_origin(recipe.backbone, file, is_own_file=bool(own))
+    return backbone.eval()
 
 
-def usual_side(name: str) -> int:
-    return _DINOV2_SIDE if name in _DINOV2 else int(timm_config(name)["input_size"][-1])
-
-
-def timm_config(name: str) -> dict[str, Any]:
-    try:
-        config = timm.get_pretrained_cfg(name)
-    except RuntimeError:  # a known model with an unknown tag
-        config = None
-    if config is None:
-        raise UsageError(
-            f"--backbone must be {SMALL}, {', '.join(_DINOV2)} or a timm name such as "
-            f"resnet18.a1_in1k, not {name!r}."
-        )
-    return dict(config.to_dict())  # type: ignore[no-untyped-call]
+def _backbone_weights(file: WeightFile, config: dict[str, Any]) -> dict[str, Tensor]:
+    """Without any prefix. Names that are not timm's are left for timm to convert."""
+    first = config.get("first_conv") or ""
+    names = (f"{first if isinstance(first, str) else first[0]}.weight", "embeddings.mask_token")
+    prefixes = (file.prefix(name) for name in names)
+    prefix = next((each for each in prefixes if each is not None), file.shared_prefix())
+    return with_timm_names(file.under(prefix))
 
 
 def _check_patches(recipe: Recipe, patch: int) -> None:

@@ -1,19 +1,30 @@
-"""Files of weights: safetensors or plain torch. No pickled code runs."""
+"""Files of weights, as training tools write them. No pickled code runs."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
-from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import Tensor
+from torch.serialization import _is_torchscript_zip
 
 from demur.schema.errors import ModelError
+from demur.text import some_of
+from demur_training.model import inert_pickle
 
-_FILE = "model.safetensors"
-_NESTED_UNDER = ("state_dict", "model_state_dict", "model")
+USE_PYTHON = "Load the model yourself, and pass it to demur_training.wrap."
+_IN_A_FOLDER = ("model*.safetensors", "pytorch_model*.bin")
+# The attributes in which a pickled module keeps its weights, and what torch.compile adds.
+_NO_PART_OF_A_NAME = re.compile(r"\b(_modules|_parameters|_buffers|_orig_mod)\.")
+# Where Lightning, timm, OpenMMLab and others keep their settings.
+_SETTINGS = ("hyper_parameters", "hparams", "args", "config", "meta", "dataset_meta")
+_AVERAGED = re.compile(r"(\b|_)ema(\b|_)")
+_DEEPEST = 40
 _TIMM_NAMES = {
     r"^embeddings\.cls_token": "cls_token",
     r"^embeddings\.position_embeddings": "pos_embed",
@@ -26,38 +37,95 @@ _TIMM_NAMES = {
 }
 
 
-def download(repository: str) -> Path:
-    try:
-        return Path(hf_hub_download(repository, _FILE))
-    except Exception as error:  # the hub's errors share no base
-        raise ModelError(
-            f"Cannot download {repository} from the Hugging Face Hub. Offline, fetch its {_FILE} "
-            f"on another machine, and give it with --weights. {error}"
-        ) from error
+@dataclass(frozen=True)
+class WeightFile:
+    path: Path
+    tensors: dict[str, Tensor]
+    """Every tensor, under the dotted path that leads to it."""
+    settings: dict[str, Any]
+    """What else it holds, at its top and where tools keep their settings."""
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        saved = _load(path)
+        if not (tensors := dict(_tensors_in(saved, "", set()))):
+            raise ModelError(f"{path} is not a state_dict. Save the model's state_dict().")
+        settings = dict(saved)
+        for key in _SETTINGS:
+            if isinstance(inner := settings.get(key), Mapping):
+                settings = {**inner, **settings}
+        return cls(path, tensors, settings)
+
+    def networks(self, first: str, *others: str) -> list[str]:
+        """The prefix of each network that has weights of these names."""
+        named = (name for name in self.tensors if f".{name}".endswith(f".{first}"))
+        ends = [name.removesuffix(first) for name in named]
+        ends = [each for each in ends if all(each + other in self.tensors for other in others)]
+        found = sorted(ends, key=len)
+        return [each for i, each in enumerate(found) if not each.startswith(tuple(found[:i]))]
+
+    def prefix(self, *names: str) -> str | None:
+        """Of several networks, the moving average is the one that timm and others evaluate."""
+        found = self.networks(*names)
+        if len(found := [each for each in found if _AVERAGED.search(each)] or found) > 1:
+            raise ModelError(
+                f"{self.path} holds several networks, under {some_of(found)}. Save the "
+                "state_dict() of the one that you mean, or check --backbone."
+            )
+        return found[0] if found else None
+
+    def shared_prefix(self) -> str:
+        """What comes before the name of every layer."""
+        layers = [name.split(".")[:-1] for name, each in self.tensors.items() if each.ndim > 1]
+        shared = takewhile(lambda parts: len(set(parts)) == 1, zip(*layers, strict=False))
+        return "".join(f"{parts[0]}." for parts in shared)
+
+    def under(self, prefix: str) -> dict[str, Tensor]:
+        return {k.removeprefix(prefix): v for k, v in self.tensors.items() if k.startswith(prefix)}
 
 
-def read_weights(path: Path) -> dict[str, Tensor]:
-    """`path` may also be a downloaded model's folder."""
-    file = path / _FILE if path.is_dir() else path
-    if not file.is_file():
-        raise ModelError(f"There is no file {file}.")
-    saved: Any
+def weight_files(path: Path) -> list[Path]:
+    """The file itself, or a downloaded model's weights, which may come in several shards."""
+    found = (sorted(path.glob(pattern)) for pattern in _IN_A_FOLDER)
+    if files := [path] if path.is_file() else next(filter(None, found), None):
+        return files
+    raise ModelError(f"There is no file {path / 'model.safetensors' if path.is_dir() else path}.")
+
+
+def is_torchscript(file: Path) -> bool:
+    """By torch's own test, so that `torch.load` cannot run what passed for weights."""
+    with suppress(RuntimeError, ValueError, OSError), file.open("rb") as stream:
+        return bool(_is_torchscript_zip(torch._C.PyTorchFileReader(stream)))
+    return False
+
+
+def _load(file: Path) -> Any:
+    if is_torchscript(file):
+        raise ModelError(f"{file} is a TorchScript model, not weights. Wrap it without --backbone.")
+    with file.open("rb") as stream:
+        head = stream.read(9)
     try:
-        if file.suffix.casefold() == ".safetensors":
-            saved = load_file(file)
-        else:
-            saved = torch.load(file, map_location="cpu", weights_only=True)
+        if head[4:] == b"\0\0\0\0{":
+            return load_file(file)
+        if head.startswith(b"PK\x03\x04"):
+            return torch.load(file, "cpu", pickle_module=inert_pickle, weights_only=False)
+        return torch.load(file, "cpu", weights_only=True)
     except Exception as error:  # a damaged file fails in many ways
         raise ModelError(
-            f"{file} is neither safetensors nor plain torch weights. demur runs no pickled code: "
-            "save the model's state_dict()."
+            f"{file} is damaged, or is neither safetensors nor torch weights. demur runs no "
+            "pickled code: save the model's state_dict(), or export it to ONNX."
         ) from error
-    if isinstance(saved, Mapping):
-        saved = next((saved[k] for k in _NESTED_UNDER if isinstance(saved.get(k), Mapping)), saved)
-    if not isinstance(saved, Mapping) or not all(isinstance(v, Tensor) for v in saved.values()):
-        raise ModelError(f"{file} is not a state_dict. Save the model's state_dict().")
-    # DataParallel and torch.compile put these before every name.
-    return {k.removeprefix("module.").removeprefix("_orig_mod."): v for k, v in saved.items()}
+
+
+def _tensors_in(value: object, path: str, seen: set[int]) -> Iterator[tuple[str, Tensor]]:
+    """An optimiser's state is left out, since its keys are numbers."""
+    if isinstance(value, Tensor) and path:
+        yield _NO_PART_OF_A_NAME.sub("", path)[:-1], value
+    elif isinstance(value, Mapping) and id(value) not in seen and path.count(".") < _DEEPEST:
+        seen.add(id(value))
+        for key, inner in value.items():
+            if isinstance(key, str):
+                yield from _tensors_in(inner, f"{path}{key}.", seen)
 
 
 def with_timm_names(weights: dict[str, Tensor]) -> dict[str, Tensor]:

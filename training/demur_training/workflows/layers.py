@@ -1,9 +1,7 @@
 """The job behind `demur layers`. torch is imported only when it runs."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack, cast
-
-from pydantic import FilePath
+from typing import TYPE_CHECKING, Unpack
 
 from demur.datasets import class_names
 from demur.datasets.loading import UNLABELLED, load_images, read_unlabelled
@@ -11,12 +9,11 @@ from demur.datasets.synthetic.tuning_outliers import synthetic_outliers
 from demur.progress import SILENT, Progress
 from demur.schema.errors import UsageError
 from demur.workflows.arguments import Names, Seed, Shape, StrPath, checked, require_torch
+from demur.workflows.model_input import describe
 from demur.workflows.options import DataOptions, ForeignModelOptions
 from demur.workflows.reading import read_examples
 from demur.workflows.wrap import read_splits
-from demur.wrapping.class_order import choose_classes, stated_beside
-from demur.wrapping.conventions import InputForm
-from demur.wrapping.wrapped_model import ModelDescription
+from demur.wrapping.class_order import choose_classes
 
 if TYPE_CHECKING:
     from demur_training.wrapping.depth import ByDepth
@@ -27,12 +24,12 @@ class _Options(ForeignModelOptions, DataOptions): ...
 
 @checked
 def compare_layers(
-    weights: FilePath,
+    weights: StrPath,
     data: StrPath,
     *,
-    backbone: str,
-    size: Shape,
     out: Path,
+    backbone: str | None = None,
+    size: Shape | None = None,
     layers: Names | None = None,
     ood: StrPath | None = None,
     seed: Seed = 0,
@@ -42,20 +39,20 @@ def compare_layers(
     require_torch("layers")
     from demur_training.wrapping.cut import Cut
     from demur_training.wrapping.depth import compare_cuts, plot
-    from demur_training.wrapping.weights import open_timm
+    from demur_training.wrapping.model_files import supply_files
+    from demur_training.wrapping.torch_module import TorchModule
 
     if out.suffix.casefold() != ".svg" or not out.parent.is_dir():
         raise UsageError(f"--out must be an .svg file in a folder that exists, not {str(out)!r}.")
-    mean, std = tuple(options["mean"]), tuple(options["std"])
-    form = InputForm(mean=mean, std=std, channels=options["channels"])
-    examples, stated = read_examples(data, options, progress), stated_beside(weights)
-    classes = choose_classes(options["classes"], stated, class_names(examples), progress)
-    shape = cast("tuple[int, int]", size)
-    declared = ModelDescription(classes=classes, shape=shape, form=form, output="logits")
-    preprocessing = declared.preprocessing(options["fit"])
-    wrapped = open_timm(weights, declared, backbone=backbone)
+    supplied = supply_files(str(weights), backbone=backbone)
+    examples = read_examples(data, options, progress)
+    classes = choose_classes(options["classes"], supplied.classes, class_names(examples), progress)
+    declared = describe(supplied.input, size, options, classes=classes, progress=progress)
+    wrapped, preprocessing = supplied.open(declared), declared.preprocessing
+    if not isinstance(wrapped, TorchModule):
+        raise UsageError("A TorchScript model cannot be cut. Pass its weights, with --backbone.")
     cuts = [Cut(wrapped.model, name) for name in dict.fromkeys(layers or wrapped.model.stages())]
-    splits = read_splits(wrapped, declared, examples, preprocessing, seed=seed, progress=progress)
+    splits = read_splits(wrapped, declared, examples, seed=seed, progress=progress)
     plugin, tune = (each.without_other(classes) for each in (splits.plugin, splits.tune))
     if ood:
         foreign = load_images(read_unlabelled(ood), UNLABELLED, preprocessing, progress).store

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from demur.schema.manifest import Fit
 from demur.workflows.arguments import Names, Option, StrPath
 from demur.workflows.options import BackboneOptions, CertifyOptions
 from demur_training.recipe import Augmentation
@@ -19,6 +20,7 @@ class ClassifierOptions(BackboneOptions, CertifyOptions, total=False):
     augment: Annotated[
         Augmentation, Option("flips only if mirrors and turns keep every label.", "upright")
     ]
+    fit: Annotated[Fit, Option("Stretch each image to --size, or crop its centre.", "resize")]
     outliers: Annotated[
         StrPath | None, Option("A folder of foreign images. Default: synthetic ones.")
     ]

@@ -27,13 +27,15 @@ from demur.workflows.arguments import OneOrMorePaths
 from demur.workflows.options import BackboneOptions
 from demur.workflows.publishing import BuildResult, publish, show_within_reach
 from demur.workflows.reading import read_with_policy
+from demur.wrapping.beside import warn_of_licence
 from demur_training import advice
 from demur_training.job import TrainingJob
 from demur_training.loop.checkpoint import Checkpoint
 from demur_training.loop.processes import joined
 from demur_training.loop.run import Run
 from demur_training.methods.options import parse_options, resolve_methods
-from demur_training.model.pretrained import load_pretrained, usual_side
+from demur_training.model.backbone_names import resolve_backbone, usual_side
+from demur_training.model.pretrained import load_pretrained
 from demur_training.recipe import SMALL, Recipe
 from demur_training.splits import draw_splits, flag_for, unused, wider_shares
 from demur_training.workflows.draft import export_draft, tune_graphs
@@ -48,7 +50,10 @@ def train_classifier(
 ) -> BuildResult:
     progress, dry_run, tune_only = job.progress, options["dry_run"], options["tune_only"]
     _check_backbone(options, processes=job.worker.processes)
-    side = _SMALL_SIDE if options["backbone"] == SMALL else usual_side(options["backbone"])
+    weights = Path(options["weights"]) if options["weights"] else None
+    name, weights = resolve_backbone(options["backbone"], weights)
+    options = {**options, "backbone": name, "weights": weights}
+    side = _SMALL_SIDE if name == SMALL else usual_side(name, weights)
     if not dry_run:
         job.prepare_destination(may_restart=tune_only and job.overwrite)
     examples, classes, policy = read_with_policy(
@@ -68,11 +73,10 @@ def train_classifier(
         side = min(side, len(first))  # Enlarging small arrays would add nothing.
     height, width = job.shape or (side, side)
     recipe, long_tail = _recipe(job, options, (height, width)), options["long_tail"]
-    preprocessing = Preprocessing(
-        size=height, width=None if width == height else width, window=job.window
-    )
+    preprocessing = Preprocessing.for_shape(recipe.shape, fit=options["fit"], window=job.window)
     # Before the images, so that a wrong name, size or file is found at once.
     backbone = load_pretrained(recipe) if recipe.pretrained and not dry_run else None
+    warn_of_licence(backbone.origin if backbone else {}, progress)
     cache_dir = None if dry_run else job.checkpoint.parent
     labelled = with_other(classes) if class_names(examples) != classes else classes
     data = load_images(examples, labelled, preprocessing, progress, cache_dir=cache_dir)
@@ -112,6 +116,8 @@ def train_classifier(
     network = run.fit_frozen(trainer)
     progress.note("Exporting")
     provenance = _provenance(job, run, long_tail)
+    if backbone:
+        provenance["weights"] = {**backbone.origin}
     draft = export_draft(
         run, network, preprocessing, torchscript=job.torchscript, provenance=provenance
     )

@@ -17,7 +17,7 @@ def wrap(
     data: StrPath,
     *,
     out: StrPath,
-    size: Shape,
+    size: Shape | None = None,
     layer: str | None = None,
     seed: Seed = 0,
     overwrite: bool = False,
@@ -32,7 +32,7 @@ def wrap(
 
     If `risk` cannot be certified, the bundle is written all the same, and refers every image.
     """
-    supplied = supply_module(module, layer=layer)
+    supplied = supply_module(module, layer=layer, size=size)
     result = demur.wrap(
         supplied,
         data,

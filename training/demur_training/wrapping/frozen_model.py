@@ -22,7 +22,10 @@ class FrozenModel(nn.Module):
         super().__init__()
         if not isinstance(module, nn.Module):
             raise UsageError(f"Pass a torch.nn.Module, not a {type(module).__name__}.")
-        self.module = copy.deepcopy(module).to("cpu", torch.float32).requires_grad_(False)
+        with torch.no_grad():  # Or a copy of TorchScript's weights would stay tied to the original.
+            self.module = copy.deepcopy(module).to("cpu", torch.float32)
+        for weight in self.module.parameters():  # TorchScript has no `requires_grad_`.
+            weight.detach_()
         self.eval()
         self.form = declared.form
         self.probes = torch.tensor(probe_pixels(*declared.shape))
@@ -71,14 +74,16 @@ class FrozenModel(nn.Module):
             )
         return found[:-1]
 
-    def _scores(self, pixels: Tensor, form: InputForm) -> Tensor:
+    def inputs(self, pixels: Tensor, form: InputForm) -> Tensor:
         inputs = pixels.float()
         if form.channels != "rgb":
             inputs = inputs @ torch.tensor(form.mixing.tolist())
         mean, std = (torch.tensor(each[: form.depth]) for each in (form.mean, form.std))
         inputs = (inputs / 255 - mean) / std
-        if form.layout == "nchw":
-            inputs = inputs.permute(0, 3, 1, 2).contiguous()
+        return inputs.permute(0, 3, 1, 2).contiguous() if form.layout == "nchw" else inputs
+
+    def _scores(self, pixels: Tensor, form: InputForm) -> Tensor:
+        inputs = self.inputs(pixels, form)
         # Of a tuple, a dict or a transformers output, the first tensor is the prediction.
         first = next(each for each in tree_leaves(self.module(inputs)) if isinstance(each, Tensor))
         return first.reshape(pixels.shape[0], -1)

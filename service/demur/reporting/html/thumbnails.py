@@ -18,7 +18,8 @@ _SIDE = 160
 def accepted_errors(run: ModelRun, examples: Sequence[Example]) -> Iterator[dict[str, object]]:
     """Yield the surest ones first. A series is shown by its first frame."""
     info, images = run.classifier.info, {each.name: each for each in examples}
-    preprocessing = info.preprocessing.model_copy(update={"size": _SIDE, "width": None})
+    small = {"size": _SIDE, "width": None, "scaling": None}
+    preprocessing = info.preprocessing.model_copy(update=small)
     confidence, cases = run.confidence, run.served[0]
     made = cases.outcomes
     wrong = np.flatnonzero(made.wrong & made.accepted)

@@ -8,8 +8,8 @@ const LARGEST_SIDE = 384;
  * A spoilt copy of `image`, as a canvas. Strengths run from 0 to 1.
  * It is made at the model's input size, where scaling can no longer average the noise away.
  */
-export function spoilt(image, { blur, darkness, noise }, { size, width: inputWidth, fit }) {
-  const input = [inputWidth ?? size, size];
+export function spoilt(image, { blur, darkness, noise }, { size, width: inputWidth, fit, scaling }) {
+  const input = scaling ? [scaling.width, scaling.height] : [inputWidth ?? size, size]; // The server cuts the margin.
   const shrink = Math.min(1, LARGEST_SIDE / Math.max(...input));
   const [columns, rows] = input.map((side) => Math.ceil(side * shrink));
   const canvas = el("canvas", { width: columns, height: rows, role: "img" });
