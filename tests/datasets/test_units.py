@@ -2,6 +2,7 @@
 
 import io
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from pydicom.dataset import FileMetaDataset
 from demur.claims.binomial import ONE_SAMPLE
 from demur.datasets import Columns, Example, class_names, copies, read_dataset
 from demur.datasets.loading import load_images
+from demur.datasets.suspected_groups import check_names
 from demur.policy.units import one_per_group
 from demur.schema.errors import DatasetError
 from demur.schema.manifest import Preprocessing
@@ -136,6 +138,19 @@ def test_names_that_suggest_groups_stop_the_job(tmp_path, pattern):
 )
 def test_names_that_only_count_images_do_not(tmp_path, pattern):
     assert len(read_dataset(touch(tmp_path, named(pattern)))) == 36
+
+
+@pytest.mark.parametrize("pattern", ["{top}/{n}", "{top}/{label}/{n}"])
+def test_a_table_may_draw_on_two_folders(pattern):
+    names = {
+        pattern.format(top=("old", "new")[n % 2], label="xyz"[n % 3], n=n): "xyz"[n % 3]
+        for n in range(36)
+    }
+    examples = [Example(name, Path(name), label, None) for name, label in names.items()]
+    assert check_names(examples) is None
+    tops = [replace(each, name=f"{n % 4}x{each.name}") for n, each in enumerate(examples)]
+    with pytest.raises(DatasetError, match="such groups"):
+        check_names(tops)
 
 
 @pytest.mark.parametrize(

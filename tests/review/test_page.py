@@ -452,7 +452,9 @@ def test_a_refuted_certificate_shows_with_every_bound_and_gives_no_guess_away(st
 
     page.clock.fast_forward(300_000)
     expect(page.locator("#refuted")).to_have_text(
-        "The certificate of tiny is refuted: more than 5% of accepted images are misclassified."
+        "The certificate of tiny is refuted: more than 5% of accepted images are misclassified, "
+        "and more than 10% of critical images are accepted as safe, "
+        "and more than 10% of critical images are called clear."
     )
     assert places(page.locator("#classes button")) == before
     button(page, "Certificate refuted").click()

@@ -62,7 +62,8 @@ def check_names(examples: Sequence[Example]) -> None:
         shared = [names for names in starts.values() if len(names) > 1]
         is_the_label = len(starts) == len({label for label, _ in starts})
         is_common = sum(map(len, shared)) >= _LEAST_SHARE * len(loose)
-        is_pattern = len(shared) >= _LEAST_GROUPS and is_common and not is_the_label
+        is_merge = len({start for _, start in starts}) == 2  # Two data sets, as a rule.
+        is_pattern = len(shared) >= _LEAST_GROUPS and is_common and not (is_the_label or is_merge)
         if is_pattern or (shared and kind == "unit"):
             raise DatasetError(
                 f"The files are named as if several show one patient, slide or track: "

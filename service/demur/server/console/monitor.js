@@ -27,10 +27,13 @@ export function warningOf(name, readings) {
   if (!refuted.length) {
     return readings.some(({ alarm }) => alarm) ? `In the latest labels, ${name} is wrong far more often than certified.` : "";
   }
-  const { bound, within, level: certified } = refuted.find((each) => each.bound === "errors") ?? refuted[0];
-  const strata = [...new Set(refuted.filter((each) => each.bound === bound).map(({ stratum }) => stratum))];
-  const where = strata.includes(undefined) ? "" : ` (${someOf(strata, 3)})`;
-  return `The certificate of ${name} is refuted: more than ${level(certified)} of ${failures(bound, within)}${where}.`;
+  const clauses = [...new Set(refuted.map(({ bound }) => bound))].map((bound) => {
+    const own = refuted.filter((each) => each.bound === bound);
+    const strata = [...new Set(own.map(({ stratum }) => stratum))];
+    const where = strata.includes(undefined) ? "" : ` (${someOf(strata, 3)})`;
+    return `more than ${level(own[0].level)} of ${failures(bound, own[0].within)}${where}`;
+  });
+  return `The certificate of ${name} is refuted: ${clauses.join(", and ")}.`;
 }
 
 /** Strata that are in no trouble are folded away. Only with `counts` does it say how many failed. */

@@ -33,7 +33,9 @@ class ReviewAccess:
         if await self.is_reviewer(request):
             return
         if self._callers:
-            raise ReviewKeyError("This route needs one of the --review-keys, not an API key.")
+            raise ReviewKeyError(
+                "That key is for sending images. Review needs a reviewer's key (--review-keys)."
+            )
         if self._reviewers:
             raise _no_key()
         raise ReviewKeyError(
