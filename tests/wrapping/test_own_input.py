@@ -165,7 +165,9 @@ def test_a_jpeg_is_cut_where_the_tool_cuts_it(orientation, shape, reduced):
 def test_a_thin_strip_is_not_enlarged_whole():
     strip = np.zeros((2, 60_000), np.uint8)
     strip[:, 29_990:30_010] = 200
-    assert (read_pixels(strip, cropping(896, 1024)) == 200).all()  # Whole, it would be 31 GB.
+    assert (
+        read_pixels(encode(strip), cropping(896, 1024)) == 200
+    ).all()  # Whole, it would be 31 GB.
 
 
 @given(
