@@ -15,7 +15,7 @@ from demur.progress import WarningRecorder
 from demur.schema.errors import UsageError
 from demur.schema.manifest import Policy, Scale
 from demur.workflows.grades import resolve_grades, show_grades
-from support import tiny, tracks
+from support import new_sites, tiny, tracks
 from support.foreign_models import expected_logits, save_model
 from support.server import serve
 
@@ -85,7 +85,9 @@ def test_a_model_keeps_its_grades_unless_told():
     previous = Policy(grades=tuple("cab"), within=1)
     assert resolved("abc", previous) == resolved("abc", previous, ordered=True) == ((*"cab",), 1)
     assert resolved("abc", previous, within=0) == ((*"cab",), 0)
-    assert resolved("abc", previous, grades=[]) == ((), 0)
+    assert resolved("abc", previous, grades=[]) == resolved("xyz", previous) == ((), 0)
+    with pytest.raises(UsageError, match="grades are c, a, b, but the data has b, c"):
+        resolved("bc", previous)
 
 
 @pytest.mark.parametrize(
@@ -166,6 +168,20 @@ def test_a_wrapped_model_keeps_its_own_guess(table, tmp_path):
         answers = library.load(tmp_path / name).predict_many(images, channels="rgb")
         assert [each.best_guess for each in answers] == own
         assert [*tuning.contest["guess"]] == ["likeliest"]
+
+
+def test_an_adapted_model_keeps_the_grades(tmp_path):
+    home = new_sites.wrapped(tmp_path, grades=GRADES, within=1)
+    site = new_sites.write_site(tmp_path / "site.npz", 400, seed=2, centres=tiny.CENTRES - 30)
+    result = library.adapt(home, site, out=tmp_path / "new")
+    tuning = read_bundle(result.folder).manifest.graphs["float32"].tuning
+    assert library.load(result.folder).info.grades == GRADES
+    assert {each.within for each in result.certificates} == {1}
+    assert (tuning.sources.selection, [*tuning.contest["guess"]]) == (
+        "within",
+        ["likeliest", "median"],
+    )
+    assert "Quadratic kappa" in [row[0] for row in result.summary[0].table.rows]
 
 
 def test_the_command_prints_the_range(demur, graded_bundle, tmp_path):

@@ -27,6 +27,18 @@ def test_a_label_that_may_mean_unsure_stops_training_until_it_is_excluded(lab, t
     with pytest.raises(demur.DemurError, match="--exclude='-1'"):
         demur_training.train(data, out=tmp_path / "m", dry_run=True)
     assert demur_training.train(data, out=tmp_path / "m", exclude=["-1"], dry_run=True).splits
+    grades = ["-1", "green", "blue"]
+    assert demur_training.train(data, out=tmp_path / "m", grades=grades, dry_run=True).splits
+
+
+def test_among_grades_other_is_no_class(lab, tmp_path):
+    data = shutil.copytree(lab, tmp_path / "data")
+    for old, new in {"red": "10", "green": "2", "blue": "other"}.items():
+        (data / old).rename(data / new)
+    result = demur_training.train(data, out=tmp_path / "m", ordered=True, risk=0.3, **QUICK)
+    info = demur.load(result.folder).info
+    assert info.grades == info.classes == ["2", "10"]
+    assert info.class_counts["other"] > 0
 
 
 @pytest.mark.parametrize(

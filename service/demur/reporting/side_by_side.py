@@ -3,9 +3,11 @@
 import numpy as np
 
 from demur.evaluation import intervals
+from demur.evaluation.grades import agreement
 from demur.evaluation.model_run import ModelRun
 from demur.evaluation.results import Estimate
 from demur.reporting.bundle_tables import Section, Table
+from demur.reporting.evaluation_tables import number_text
 
 
 def side_by_side(old: ModelRun, new: ModelRun) -> Section:
@@ -19,6 +21,8 @@ def side_by_side(old: ModelRun, new: ModelRun) -> Section:
         "three figures may be a little kind."
     )
     note += "" if knows_them else " The old model does not know these classes."
+    if old.policy.within != new.policy.within:
+        note += " Each model's wrong answers are counted by its own --within."
     title = f"On the {len(new.labels):,} images that the new model was not fitted on"
     return Section(title, Table(["", "Old", "New"], rows), note)
 
@@ -36,6 +40,8 @@ def _figures(run: ModelRun, new: ModelRun, *, knows_them: bool) -> dict[str, str
         truly = new.images.outcomes.truly_critical[known]
         figures["AUROC for the critical classes"] = intervals.auroc(scores, truly, groups[known])
     shown = {name: _with_interval(each) for name, each in figures.items()}
+    if run.policy.grades == new.policy.grades and (kappa := agreement(run).get("kappa")):
+        shown["Quadratic kappa"] = number_text(kappa)
     shown["Stopped by the gates"] = f"{run.verdicts.gated[known].mean():.1%}"
     shown["Answered"] = f"{made.accepted.mean():.1%}"
     shown["Wrong answers"] = f"{np.sum(made.accepted & made.wrong):,} of {made.accepted.sum():,}"

@@ -30,11 +30,18 @@ def resolve_grades(
 ) -> tuple[tuple[str, ...], int]:
     """The classes from the lowest grade up, and how many grades a label may be off."""
     given, within = options["grades"], options["within"]
+    if not {*previous.grades} & {*classes}:  # Classes that are all new inherit no order.
+        previous = Policy()
     if not asks_for_grades(options, previous):
         if within:
             raise UsageError("--within counts grades. Add --ordered, or list them with --grades.")
         return (), 0
     kept = previous.grades if {*previous.grades} == {*classes} else None
+    if not (given or kept or options["ordered"]):
+        raise UsageError(
+            f"The model's grades are {', '.join(previous.grades)}, but the data has "
+            f"{', '.join(classes)}. List the new order with --grades, or drop it with --grades ''."
+        )
     grades = _checked(given, classes) if given else kept or _by_number(classes)
     within = previous.within if within is None else within
     if within > len(grades) - 2:

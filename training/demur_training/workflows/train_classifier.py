@@ -60,7 +60,7 @@ def train_classifier(
         data_path,
         options,
         progress,
-        choose_classes=_fit_to_learn,
+        choose_classes=partial(_fit_to_learn, grades=options["grades"] or ()),
         parts=("train", "val"),
         exclude=options["exclude"] or (),
     )
@@ -164,10 +164,11 @@ def _check_backbone(options: BackboneOptions, *, processes: int) -> None:
         raise UsageError("--cache holds a frozen backbone's features. Add --freeze.")
 
 
-def _fit_to_learn(classes: Sequence[str]) -> Sequence[str]:
+def _fit_to_learn(classes: Sequence[str], *, grades: Sequence[str]) -> Sequence[str]:
     if len(classes) < 2:
         raise DatasetError(f"Training needs at least two classes, and has {list(classes)}.")
-    refuse_doubtful(classes)
+    if not grades:  # Whoever lists -1 among the grades means it.
+        refuse_doubtful(classes)
     return classes
 
 
