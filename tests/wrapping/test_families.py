@@ -144,7 +144,7 @@ def test_layers_plots_both_scores_beside_the_softmax(tmp_path, few, resnet, demu
     found = demur(
         "layers", resnet[1], few, *flags, "--layers", ",".join(cuts), "--out", plot
     ).json()
-    assert found["images"] == 12  # the tune split, never the calibration split
+    assert found["images"] == 9  # the smallest tune split, which wrap never calibrates on
     assert [each["layer"] for each in found["layers"]] == cuts
     targets = ["errors", "foreign"] if found["errors"] else ["foreign"]
     assert list(found["softmax"]) == list(found["layers"][0]["epistemic"]) == targets

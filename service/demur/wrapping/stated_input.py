@@ -14,9 +14,6 @@ from demur.wrapping.beside import file_beside, settings_beside
 from demur.wrapping.conventions import ChannelOrder
 
 PROCESSOR = "preprocessor_config.json"
-_FILTERS: dict[object, Interpolation] = {
-    key: name for number, name in enumerate(get_args(Interpolation)) for key in (number, name)
-}
 # These transformers processors divide the size by a crop share, which old files leave out.
 _CROP_SHARES = {"convnext": 0.875, "levit": 0.875, "poolformer": 0.9}
 # For these, a size that is one number is the shorter side. For the others, it is both sides.
@@ -70,7 +67,7 @@ def from_timm(config: Mapping[str, Any], where: str) -> StatedInput | None:
             size=(height, width),
             fit="resize" if mode == "squash" else "crop",
             resize=(int(height / share), int(width / share)),
-            interpolation=_FILTERS[config.get("interpolation") or "bicubic"],
+            interpolation=_filter(config.get("interpolation") or "bicubic"),
             mean=numbers(config.get("mean", (0.485, 0.456, 0.406))),
             std=numbers(config.get("std", (0.229, 0.224, 0.225))),
             channels="grey" if depth == 1 else "rgb",
@@ -102,7 +99,7 @@ def from_transformers(config: Mapping[str, Any], where: str) -> StatedInput:
         return replace(
             stated,
             where=where,
-            interpolation=_FILTERS[config.get("resample", "bilinear")],
+            interpolation=_filter(config.get("resample", "bilinear")),
             rounds_down=True,
             mean=numbers(((mean + offset) / gain)[::step]),
             std=numbers((std / gain)[::step]),
@@ -148,7 +145,16 @@ def from_onnx(metadata: Mapping[str, str], where: str, *, takes_floats: bool) ->
 
 def numbers(values: Any) -> tuple[float, ...]:
     """Rounded, so that 0.485 / (255 * (1 / 255)) is 0.485 again."""
-    return tuple(float(f"{each:.12g}") for each in np.array(values, float).ravel())
+    if not np.isfinite(found := np.array(values, float).ravel()).all():
+        raise ValueError(f"{found.tolist()} are not all numbers")
+    return tuple(float(f"{each:.12g}") for each in found)
+
+
+def _filter(name: object) -> Interpolation:
+    for number, each in enumerate(get_args(Interpolation)):
+        if str(name).strip().lower() in (each, str(number)):
+            return cast("Interpolation", each)
+    raise ValueError(f"{name!r} is no interpolation filter")
 
 
 def _sides(size: Any) -> tuple[int, int]:

@@ -50,7 +50,7 @@ def _saved_normalisation(file: WeightFile) -> list[tuple[float, ...]]:
         mean, std = (numbers((file.settings | buffers)[key]) for key in ("mean", "std"))
     except (KeyError, TypeError, ValueError):
         return []
-    if not ({len(mean), len(std)} <= {1, 3} and min(std) > 0):  # None has become NaN.
+    if not ({len(mean), len(std)} <= {1, 3} and min(std) > 0):
         return []
     top = 255 if max(std) > 1 else 1
     return [tuple(value / top for value in each) for each in (mean, std)]
