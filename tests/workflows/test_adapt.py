@@ -219,3 +219,11 @@ def test_a_shipped_model_learns_other_classes_without_torch(model, real_data, tm
     assert done.returncode == 0, done.stdout + done.stderr
     assert "The old model does not know these classes" in done.stdout
     assert demur.load(out).info.classes == [folder.name for folder in folders]
+
+
+def test_an_adapted_model_is_calibrated_again_like_any_other(adapted, tmp_path, out):
+    more = write_site(tmp_path / "more.npz", 450, seed=3, centres=SWAPPED)
+    grades = {"grades": tiny.CLASSES, "within": 1}
+    assert demur.calibrate(adapted.folder, more, out=out, retune=True, **grades).certified
+    # Its encoder was wrapped, but the guess is no longer someone else's.
+    assert "median" in read_bundle(out).manifest.graphs["float32"].tuning.contest["guess"]

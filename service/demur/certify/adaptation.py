@@ -93,6 +93,7 @@ def adapt(
         "splits": {**splits.sizes},
         "class_counts": np.bincount(fit.labels).tolist(),
         "outliers": "synthetic",
+        "adapted": True,
         "notes": [origin, *progress.warnings],
     }
     draft = replace(draft, cached=finished.runtimes, provenance=provenance)

@@ -42,7 +42,8 @@ class Draft:
     @property
     def allowed(self) -> Contenders:
         """`contenders`, and for a wrapped model no guess but its own."""
-        own = {"guess": [LIKELIEST]} if self.provenance.get("wrapped") else {}
+        has_own = self.provenance.get("wrapped") and not self.provenance.get("adapted")
+        own = {"guess": [LIKELIEST]} if has_own else {}
         return {**(self.contenders or {}), **own}
 
     def scorer(self, precision: Precision) -> Scorer:
