@@ -25,6 +25,7 @@ from demur.schema.errors import (
 if TYPE_CHECKING:
     from demur.client import AsyncClient, Client, UnreachableError
     from demur.loading.model import Model, load
+    from demur.schema.explanation import Explanation
     from demur.schema.upscaled import Upscaled
     from demur.workflows.adapt import adapt
     from demur.workflows.calibrate import calibrate
@@ -37,6 +38,7 @@ __all__ = [
     "Client",
     "DatasetError",
     "DemurError",
+    "Explanation",
     "ImageError",
     "Model",
     "ModelError",
@@ -57,7 +59,7 @@ __all__ = [
 _LAZY = {"Model": "demur.loading.model", "load": "demur.loading.model"}
 _LAZY |= dict.fromkeys(("AsyncClient", "Client", "UnreachableError"), "demur.client")
 _LAZY |= {name: f"demur.workflows.{name}" for name in ("adapt", "calibrate", "evaluate", "wrap")}
-_LAZY["Upscaled"] = "demur.schema.upscaled"
+_LAZY |= {"Explanation": "demur.schema.explanation", "Upscaled": "demur.schema.upscaled"}
 
 
 def __getattr__(name: str) -> object:

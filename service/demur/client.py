@@ -25,6 +25,7 @@ from pydantic import BaseModel, ValidationError
 from demur.schema import errors
 from demur.schema.answer import Answer, Batch, SeriesAnswer
 from demur.schema.errors import DemurError, ImageError, OverloadedError, Problem, UsageError
+from demur.schema.explanation import Explanation
 from demur.schema.model_info import AnyInfo, ModelList
 from demur.schema.upscaled import Upscaled
 
@@ -87,6 +88,18 @@ class Client:
         """One decision for these frames. After `more`, send them all again with the next."""
         return self._call(SeriesAnswer, _several(model, "series", images, options))
 
+    def explain(
+        self,
+        model: str,
+        image: Image,
+        *,
+        class_name: str | None = None,
+        overlays: bool = False,
+        **options: Unpack[Options],
+    ) -> Explanation:
+        """Map where the model looked. `overlays` also draws the maps as PNGs."""
+        return self._call(Explanation, _explain(model, image, class_name, overlays, options))
+
     def upscale(self, model: str, image: Image, **options: Unpack[Options]) -> Upscaled:
         """Enlarge an image with a super-resolution model."""
         return self._call(Upscaled, _single(model, "upscale", image, options))
@@ -136,6 +149,17 @@ class AsyncClient:
         self, model: str, images: Iterable[Image], **options: Unpack[Options]
     ) -> SeriesAnswer:
         return await self._call(SeriesAnswer, _several(model, "series", images, options))
+
+    async def explain(
+        self,
+        model: str,
+        image: Image,
+        *,
+        class_name: str | None = None,
+        overlays: bool = False,
+        **options: Unpack[Options],
+    ) -> Explanation:
+        return await self._call(Explanation, _explain(model, image, class_name, overlays, options))
 
     async def upscale(self, model: str, image: Image, **options: Unpack[Options]) -> Upscaled:
         return await self._call(Upscaled, _single(model, "upscale", image, options))
@@ -208,6 +232,16 @@ def _post(model: str, route: str, options: Options) -> dict[str, Any]:
 
 def _single(model: str, route: str, image: Image, options: Options) -> dict[str, Any]:
     return _post(model, route, options) | {"content": _encode(image)}
+
+
+def _explain(
+    model: str, image: Image, class_name: str | None, overlays: bool, options: Options
+) -> dict[str, Any]:
+    request = _single(model, "explain", image, options)
+    request["params"] |= {"overlays": overlays} | (
+        {} if class_name is None else {"class": class_name}
+    )
+    return request
 
 
 def _several(model: str, kind: str, images: Iterable[Image], options: Options) -> dict[str, Any]:

@@ -261,17 +261,50 @@ def test_a_referral_is_explained_by_the_check_that_stopped_it(page, models):
     answer = load(models / "fashion").predict(tiny.encode(tiny.RED)).model_dump() | {
         "label": None,
         "decision": {"action": "refer", "abstain": True, "reasons": ["out_of_distribution"]},
+        "why": ["The server's own words."],
         "quality": {"flag": True, "known": 0.1, "spoilt": 0.1, "foreign": 0.8},
     }
     page.route("**/predict?*", lambda route: route.fulfill(json=answer), times=1)
     pick(page, {"red.png": tiny.RED})
-    decision(page).to_contain_text("The picture check stopped it")
+    decision(page).to_contain_text("The server's own words.")
     lines = card(page, "Among known").locator("p")
     expect(lines).to_contain_text(
         ["check stopped it. It looks 10.0% spoilt and 80.0%", "passed it"]
     )
     pick(page, {"yellow.png": tiny.FOREIGN})
-    decision(page).to_contain_text("The novelty check stopped it")
+    first, *others = load(models / "fashion").predict(tiny.encode(tiny.FOREIGN)).why
+    assert "the novelty check scores it" in first
+    decision(page).to_contain_text(first)
+    expect(card(page, "The other reasons").locator("p")).to_have_text(others)
+
+
+def test_maps_come_on_request_and_never_stay_over_another_picture(page, models):
+    spotted, maps = tiny.RED.copy(), page.locator("#maps img")
+    spotted[:4, :4, 2] = 255
+    pick(page, {"spotted.png": spotted})
+    decision(page).to_contain_text("red")
+    expect(maps).to_have_count(0)
+    page.get_by_role("button", name="Show the maps").click()
+    expect(page.get_by_alt_text("Evidence for red")).to_have_js_property("naturalWidth", 448)
+    page.locator("#mapped-class").select_option("blue")
+    own = load(models / "fashion").explain(tiny.encode(spotted), class_name="blue", overlays=True)
+    for title, png in zip(
+        ("Evidence for blue", "Unfamiliar"), dict(own.overlays).values(), strict=True
+    ):
+        source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+        expect(page.get_by_alt_text(title)).to_have_attribute("src", source)
+    page.get_by_label("Darkness").fill("0.5")
+    expect(maps).to_have_count(0)
+
+    held = []
+    page.route("**/explain?*", lambda route: held.append(route), times=1)
+    with page.expect_request("**/explain?*"):
+        page.get_by_role("button", name="Show the maps").click()
+    with page.expect_event("requestfailed"):
+        pick(page, {"broken.png": b"?"})
+    expect(page.locator("#maps")).to_be_empty()
+    page.get_by_role("button", name="Show the maps").click()
+    expect(page.locator("#maps")).to_contain_text("No maps. ")
 
 
 def test_the_api_opens_beside_the_list(page):

@@ -32,7 +32,7 @@ def content(answer):
 
 def test_the_export_list():
     assert set(demur.__all__) == {
-        *("Answer", "Model", "Upscaled", "load"),
+        *("Answer", "Explanation", "Model", "Upscaled", "load"),
         *("Progress", "adapt", "calibrate", "evaluate", "wrap"),
         *("AsyncClient", "Client", "UnreachableError"),
         *("DemurError", "DatasetError", "ImageError", "ModelError"),

@@ -314,6 +314,21 @@ def test_the_guess_waits_to_be_asked_for_and_never_shows_on_an_audit_case(store,
     assert "%" not in other.locator("#choices").inner_text()
 
 
+def test_maps_follow_the_guess_and_go_with_their_case(store, sign_in):
+    (referred,) = store.add()
+    keyboard = showing(page := sign_in(), referred)
+    expect(page.locator("#explain")).to_be_hidden()
+    keyboard.press("g")
+    expect(page.locator("#guess")).to_contain_text("its selection score")
+    button(page, "Show where it looked").click()
+    expect(page.get_by_alt_text("Unfamiliar")).to_have_js_property("naturalWidth", 448)
+    (audit,) = store.add(audit=True)
+    keyboard.press("1")
+    showing(page, audit).press("g")
+    expect(page.locator("#maps")).to_be_empty()
+    expect(page.locator("#explain")).to_be_hidden()
+
+
 def test_two_reviewers_never_share_a_case_and_one_that_is_left_comes_back(store, sign_in):
     (id,) = store.add()
     showing(ada := sign_in(), id)

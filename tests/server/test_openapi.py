@@ -32,7 +32,7 @@ def test_schemathesis_finds_nothing(server, tmp_path):
         text=True,
     )
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "Tested: 18" in result.stdout
+    assert "Tested: 19" in result.stdout
 
 
 @pytest.mark.parametrize("query", [{}, {"fields": "label"}])

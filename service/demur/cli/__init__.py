@@ -17,7 +17,7 @@ from demur.cli.output import fail
 from demur.schema.errors import DemurError, UsageError
 
 _BUILT_IN = (
-    *("serve", "predict", "inspect", "wrap", "calibrate", "adapt", "evaluate"),
+    *("serve", "predict", "explain", "inspect", "wrap", "calibrate", "adapt", "evaluate"),
     *("drift", "audit", "review", "loadtest", "doctor"),
 )
 _PLUG_IN_GROUP = "demur.commands"

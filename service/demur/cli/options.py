@@ -15,6 +15,8 @@ SHARED_HELP = {
     "overwrite": "Replace a bundle that is at --out.",
     "seed": "Fixes the splits and every other random draw.",
     "source": "The images' site, for a model certified with --strata COLUMN.",
+    "frame": "The frame of a stack or an animation, from 0.",
+    "channels": "The channel order of .npy arrays.",
     "runtime": "What runs the graph.",
     "device": "auto takes CUDA where it works.",
     "precision": "auto takes the int8 graph on a CPU, if the model has one.",

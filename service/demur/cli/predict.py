@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from demur.cli.answer_formats import csv_rows, json_lines, plain_lines
+from demur.cli.answer_formats import Show, csv_rows, json_lines, plain_lines
 from demur.cli.command import command
 from demur.cli.options import SERVED_RISK
 from demur.cli.output import fail
@@ -18,8 +18,6 @@ from demur.workflows import predict as workflow
     risk=SERVED_RISK,
     out="Where a super-resolution model writes its PNGs. Default: upscaled.",
     overwrite="Replace those PNGs.",
-    frame="The frame of a stack or an animation, from 0.",
-    channels="The channel order of .npy arrays.",
 )
 def predict(
     run: Callable[[], workflow.Predictions],
@@ -29,12 +27,18 @@ def predict(
     """Answer for each image. A file that cannot be read fails alone, and the exit code is 1."""
     if as_json and as_csv:
         raise UsageError("Choose --json or --csv, not both.")
-    info, files, unlisted, answers = run()
-    for error in unlisted:
+    info, files, *_ = found = run()
+    show_each(
+        found, json_lines if as_json else csv_rows(info) if as_csv else plain_lines(info, files)
+    )
+
+
+def show_each(found: workflow.Predictions, show: Show) -> None:
+    """Exit with 1 afterwards, if a file or a folder failed."""
+    for error in found.unlisted:
         fail(str(error))
-    failed = bool(unlisted)
-    show = json_lines if as_json else csv_rows(info) if as_csv else plain_lines(info, files)
-    for file, result in answers:
+    failed = bool(found.unlisted)
+    for file, result in found.answers:
         show(file, result)
         if isinstance(result, DemurError):
             failed = True

@@ -12,6 +12,7 @@ import numpy as np
 
 from demur.inference.grades import grade_field
 from demur.inference.task import AnswerDict, Query
+from demur.inference.why import sentence
 from demur.policy.conformal import p_values
 from demur.policy.decision import Verdicts, decide
 from demur.schema.arrays import Bools, Floats
@@ -81,13 +82,16 @@ class AnswerWriter:
                     "selection": selection,
                     "guarantee": None,
                     "methods": methods,
+                    "why": [],
                     "triage": None,
                     "grade": None,
                     "review_case": None,
                 }
             )
-        for answer, (_, guarantee) in zip(answers, in_force, strict=True):
+        for at, (answer, (threshold, guarantee)) in enumerate(zip(answers, in_force, strict=True)):
             answer["guarantee"] = guarantee
+            for reason in answer["decision"]["reasons"]:
+                answer["why"].append(sentence(reason, scores.evidence, at, tuning.gates, threshold))
         if (score := scores.deferrals.get("critical_probability")) is not None:
             triaged = zip(answers, terms, score.tolist(), verdicts.gated.tolist(), strict=True)
             for answer, each, value, gated in triaged:

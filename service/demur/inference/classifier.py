@@ -20,7 +20,7 @@ from demur.schema.errors import BundleError, InferenceError, RiskError, UsageErr
 from demur.schema.manifest import BY_LABEL, Certified
 from demur.schema.model_info import ModelInfo
 from demur.scores import METHODS
-from demur.scores.combine import tuned_scores
+from demur.scores.combine import Scores, tuned_scores
 
 logger = logging.getLogger("demur")
 
@@ -159,15 +159,16 @@ class Classifier(Task):
         self, images: Sequence[Pixels], queries: Sequence[Query]
     ) -> list[AnswerDict | InferenceError]:
         try:
-            by_method = self.scorer.score(np.asarray(images))
+            scores = self.scores(np.asarray(images))
         except InferenceError as error:
             if len(queries) == 1:
                 logger.error("Inference failed in model %r", self.info.name, exc_info=error)
                 return [error]
             return [self.answer(images[i : i + 1], [query])[0] for i, query in enumerate(queries)]
-        tuning = self.graph.tuning
-        scores = tuned_scores(by_method, tuning, self.critical)
         return [*self._writer.write(scores, queries)]
+
+    def scores(self, pixels: Pixels) -> Scores:
+        return tuned_scores(self.scorer.score(pixels), self.graph.tuning, self.critical)
 
 
 def _triage(claims: Certified) -> TriageCertificate | None:

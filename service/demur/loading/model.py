@@ -3,15 +3,18 @@
 import os
 import uuid
 from collections.abc import Iterable
+from functools import partial
 from itertools import islice
 
-from demur.images import Channels, ImageSource
+from demur.explain.explanation import check_class, explain, read_subject
+from demur.images import Channels, ImageSource, open_image
 from demur.inference.classifier import Classifier
 from demur.inference.graph_choice import RuntimeChoice
 from demur.inference.task import Query, Task
 from demur.loading.opening import open_model
 from demur.schema.answer import Answer, SeriesAnswer
 from demur.schema.errors import InferenceError, UsageError
+from demur.schema.explanation import Explanation
 from demur.schema.model_info import AnyInfo, Device, PrecisionChoice, RuntimeName
 from demur.schema.upscaled import Upscaled
 from demur.upscale.upscaler import Upscaler
@@ -103,6 +106,28 @@ class Model:
                     raise result
                 answers.append(Answer.model_validate(result))
         return answers
+
+    def explain(
+        self,
+        image: ImageSource,
+        *,
+        class_name: str | None = None,
+        overlays: bool = False,
+        risk: float | None = None,
+        channels: Channels | None = None,
+        frame: int | None = None,
+        source: str | None = None,
+    ) -> Explanation:
+        """The Answer, with maps of the evidence for a class and of what looks foreign.
+
+        The class is the best guess, unless one is named. `overlays` also draws the maps as PNGs.
+        """
+        classifier = self._task.require(Classifier)
+        query = Query(uuid.uuid4().hex, classifier.terms(risk, source))
+        check_class(classifier, class_name)
+        open = partial(open_image, image, channels=channels, frame=frame)
+        subject = read_subject(open, classifier.info.preprocessing, overlays=overlays)
+        return explain(classifier, subject, query, class_name=class_name)
 
     def series(self, *, risk: float | None = None, source: str | None = None) -> Series:
         """Start one decision for a track or a lesion, in a model certified with `--series`."""

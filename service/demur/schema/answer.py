@@ -157,6 +157,9 @@ class Answer(Document):
     methods: dict[str, dict[str, float]] = Field(
         description="Each method's own scores, in its own units."
     )
+    why: list[str] = Field(
+        default=[], description="Each of `decision.reasons` as a sentence. The wording may change."
+    )
     triage: Triage | None = Field(
         default=None, description="Null without critical classes, or in an older bundle."
     )

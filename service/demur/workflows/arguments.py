@@ -164,4 +164,4 @@ def named_classes(names: Iterable[str], classes: Sequence[str], *, option: str) 
 
 
 def flag_of(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
+    return f"--{name.rstrip('_').replace('_', '-')}"

@@ -63,20 +63,10 @@ def predict(
         (progress or SILENT).warn(
             f"{name} refers every image that has no --source. It knows: {', '.join(sites)}."
         )
-    files, unlisted = [], []
-    for path in map(Path, images):
-        try:
-            # Path.is_dir raises on an overlong name. A missing file fails later, in its turn.
-            files += find_images([path]) if os.path.isdir(path) else [path]  # noqa: PTH112
-        except DatasetError as error:
-            unlisted.append(error)
-    targets = {}
+    (files, unlisted), targets = listed_files(images), {}
     if pictures:
-        targets = _picture_files(files, Path(out or "upscaled"), pictures)
+        targets = picture_files(files, Path(out or "upscaled"), pictures, overwrite=overwrite)
         files = list(targets)
-        taken = (p for each in targets.values() for p in each.values() if os.path.lexists(p))
-        if not overwrite and (first := next(taken, None)):
-            raise UsageError(f"{first} exists. Choose another --out, or add --overwrite.")
 
     def answers() -> Iterator[tuple[Path, AnswerDict | DemurError]]:
         for file, answer in answer_files(task, files, terms=terms, channels=channels, frame=frame):
@@ -90,8 +80,20 @@ def predict(
     return Predictions(task.info, files, unlisted, answers())
 
 
-def _picture_files(
-    files: Sequence[Path], folder: Path, pictures: Mapping[str, str]
+def listed_files(images: Sequence[StrPath]) -> tuple[list[Path], list[DatasetError]]:
+    """The files, with each folder's in its place, and why a folder gave none."""
+    files, unlisted = [], []
+    for path in map(Path, images):
+        try:
+            # Path.is_dir raises on an overlong name. A missing file fails later, in its turn.
+            files += find_images([path]) if os.path.isdir(path) else [path]  # noqa: PTH112
+        except DatasetError as error:
+            unlisted.append(error)
+    return files, unlisted
+
+
+def picture_files(
+    files: Sequence[Path], folder: Path, pictures: Mapping[str, str], *, overwrite: bool
 ) -> dict[Path, dict[str, Path]]:
     """Each file's output files. Subfolders stay, as does a suffix that tells two apart."""
     places = {Path(os.path.normpath(file.absolute())): file for file in files}
@@ -101,7 +103,7 @@ def _picture_files(
         return str(place.parent / place.stem).casefold()
 
     stems = Counter(map(key, places))
-    return {
+    targets = {
         file: {
             field: folder
             / place.parent.relative_to(root)
@@ -110,3 +112,7 @@ def _picture_files(
         }
         for place, file in places.items()
     }
+    taken = (p for each in targets.values() for p in each.values() if os.path.lexists(p))
+    if not overwrite and (first := next(taken, None)):
+        raise UsageError(f"{first} exists. Choose another --out, or add --overwrite.")
+    return targets

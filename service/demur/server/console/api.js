@@ -25,11 +25,8 @@ export const listSamples = () => get("console/samples.json", "json");
 export const readSample = async (name) => new File([await get(`console/samples/${encodeURIComponent(name)}`, "blob")], name);
 
 /** Resolves to `{ answer }`, or to `{ error, code }` with a sentence. `image` may be a promise. */
-export async function ask(image, { model, risk, site }, signal) {
-  // The version is pinned, or a restart could put one model's answers under another's guarantee.
-  const query = new URLSearchParams({ version: model.version, ...(risk && { risk }), ...(site && { source: site }) });
-  const route = upscales(model) ? "upscale" : "predict";
-  const path = `v1/models/${encodeURIComponent(model.name)}/${route}?${query}`;
+export async function ask(image, terms, signal) {
+  const path = pathOf(upscales(terms.model) ? "upscale" : "predict", terms);
   const body = await image;
   try {
     return { answer: await send(path, "json", { method: "POST", body, signal }) };
@@ -41,6 +38,16 @@ export async function ask(image, { model, risk, site }, signal) {
     }
     return { error: message, code };
   }
+}
+
+/** Without a `name`, the evidence is for the best guess. */
+export const explain = async (image, terms, name, signal) =>
+  send(pathOf("explain", terms, { overlays: true, ...(name && { class: name }) }), "json", { method: "POST", body: await image, signal });
+
+function pathOf(route, { model, risk, site }, more) {
+  // The version is pinned, or a restart could put one model's answers under another's guarantee.
+  const query = new URLSearchParams({ version: model.version, ...(risk && { risk }), ...(site && { source: site }), ...more });
+  return `v1/models/${encodeURIComponent(model.name)}/${route}?${query}`;
 }
 
 const isReadable = (file) => file.arrayBuffer().then(Boolean, () => false);

@@ -4,7 +4,7 @@ import { upscales } from "./api.js";
 import { byId, el } from "./dom.js";
 import { triageLines } from "./triage.js";
 import { upscaledDecision } from "./upscaled.js";
-import { ACTIONS, chance, longReason, shortReason } from "./words.js";
+import { ACTIONS, chance, shortReason } from "./words.js";
 
 const HEADLINES = { retake: "Take the picture again", refer: "A person should look" };
 let lastChosen;
@@ -43,16 +43,13 @@ function range(label, { low, high }, { grades, critical }) {
   return ` Read it as a grade from ${low} to ${high}${mayBeCritical ? ", which includes a critical one" : ""}.`;
 }
 
-function withheld({ decision, best_guess, confidence, ood }, { model: { strata }, site }) {
+function withheld({ decision, best_guess, why, confidence }, { model: { strata }, site }) {
   const [first, ...others] = decision.reasons;
-  const by = {
-    out_of_distribution: ` The ${ood?.flag ? "novelty" : "picture"} check stopped it.`,
-    uncertified: strata && (strata === "label" ? " Each label is certified apart." : ` Each site is certified apart${site ? "" : ", and this image has none"}.`),
-  }[first] ?? "";
+  const apart = strata === "label" ? " Each label is certified apart." : ` Each site is certified apart${site ? "" : ", and this image has none"}.`;
   const also = others.length ? ` Also: ${others.map(shortReason).join(", ")}.` : "";
   return [
     el("h2", HEADLINES[decision.action]),
-    el("p", longReason(first) + by + also),
+    el("p", why[0], first === "uncertified" && strata && apart, also),
     el("p.soft", `Best guess, not certified: ${best_guess} (${chance(confidence)}).`),
   ];
 }

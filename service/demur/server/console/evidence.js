@@ -19,6 +19,7 @@ export function showEvidence({ answer, error }, model) {
   if (!answer) return evidence.replaceChildren();
   if (upscales(model)) return evidence.replaceChildren(...upscaledCards(answer));
   evidence.replaceChildren(
+    ...(answer.why.length > 1 ? [el("section.card.wide", el("h2", "The other reasons"), answer.why.slice(1).map((each) => el("p", each)))] : []),
     card("Probabilities", probabilities(answer, model)),
     card("Where the doubt comes from", answer.uncertainty && split(answer.uncertainty, model)),
     card("The model's doubt, by class", answer.uncertainty?.per_class && perClass(answer.uncertainty, model)),

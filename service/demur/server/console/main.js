@@ -1,6 +1,6 @@
 // Joins the session to the views.
 
-import { describeServer, listModels, listSamples, readSample, sitesOf, upscales, useKey } from "./api.js";
+import { describeServer, explain, listModels, listSamples, readSample, sitesOf, upscales, useKey } from "./api.js";
 import { showNote, showTrouble } from "./banner.js";
 import { downloadCsv } from "./csv.js";
 import { showDecision } from "./decision.js";
@@ -8,6 +8,7 @@ import { byId, el } from "./dom.js";
 import { showEvidence } from "./evidence.js";
 import { showPromises, showRisks } from "./guarantee.js";
 import { listenForFiles, markSample, mayBeAnImage, showSamples } from "./image_input.js";
+import { clearMaps, showMaps } from "./maps.js";
 import { isRefuted } from "./monitor.js";
 import { listenToSliders, showPicture } from "./picture.js";
 import { Session, toItem } from "./session.js";
@@ -35,6 +36,8 @@ const exported = new WeakSet();
 let sampled = { model: null, items: [] };
 let adding = Promise.resolve();
 let hasReview = false;
+/** The picture and the model's version that maps were last asked for. */
+let mapped;
 /** The site of new images. None is chosen for the user: another's threshold would void the certificate. */
 let namedSite;
 
@@ -62,9 +65,16 @@ function showDecisionAndPromises() {
 function showCard() {
   const { shown, terms } = session;
   byId("welcome").hidden = Boolean(shown);
-  byId("result").hidden = byId("evidence").hidden = !shown;
+  byId("result").hidden = byId("looked").hidden = byId("evidence").hidden = !shown;
+  if (mapped?.shown !== shown || mapped?.version !== terms.model.version) clearMaps();
   showDecisionAndPromises();
   showEvidence(shown ?? {}, terms.model);
+}
+
+function askForMaps() {
+  const { shown, terms } = session;
+  mapped = { shown, version: terms.model.version };
+  showMaps((signal) => explain(shown.file, terms, terms.model.classes[byId("mapped-class").selectedIndex - 1], signal));
 }
 
 function showAll() {
@@ -140,6 +150,7 @@ function useModel(model) {
   byId("identity").textContent = [model.name, `version ${model.version}`, model.runtime, model.device, model.precision].join(" · ");
   const sites = sitesOf(model);
   byId("site").replaceChildren(el("option", "Not named"), ...sites.map((name) => el("option", { selected: name === namedSite }, name)));
+  byId("mapped-class").replaceChildren(...["the best guess", ...(model.classes ?? [])].map((name) => el("option", name)));
   document.body.dataset.task = model.task;
   document.body.classList.toggle("triaged", Boolean(model.triage));
   document.body.classList.toggle("sited", sites.length > 0);
@@ -216,6 +227,7 @@ byId("export").onclick = () => {
   for (const { answer } of session.items) if (answer) exported.add(answer);
 };
 byId("clear").onclick = clear;
+byId("explain").onclick = byId("mapped-class").onchange = askForMaps;
 window.onbeforeunload = (event) => {
   if (hasUnsavedAnswers()) event.preventDefault();
 };

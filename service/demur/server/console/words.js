@@ -3,16 +3,15 @@
 export const ACTIONS = { error: "Error", refer: "Refer", retake: "Retake", accept: "Accept" };
 
 const REASONS = {
-  poor_quality: ["poor picture", "The picture is blurred, noisy, too dark or too bright."],
-  out_of_distribution: ["unfamiliar", "It is unlike the images that the model knows."],
-  low_confidence: ["unsure", "The model is not sure enough to keep to the error rate."],
-  critical_class_doubt: ["may be critical", "The best guess is a safe class, but it may be a critical one."],
-  uncertified: ["not certified", "No certificate covers it at this error rate."],
+  poor_quality: "poor picture",
+  out_of_distribution: "unfamiliar",
+  low_confidence: "unsure",
+  critical_class_doubt: "may be critical",
+  uncertified: "not certified",
 };
 
 // Reasons are an open set: one that is not known here is shown as its code.
-export const shortReason = (code) => REASONS[code]?.[0] ?? code;
-export const longReason = (code) => REASONS[code]?.[1] ?? code;
+export const shortReason = (code) => REASONS[code] ?? code;
 
 export const count = (number) => number.toLocaleString("en");
 

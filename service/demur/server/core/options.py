@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
@@ -11,6 +12,7 @@ from demur.schema.answer import Answer
 from demur.schema.errors import UsageError
 
 CLASSIFIER_ONLY = frozenset(("risk", "fields", "complete", "group"))
+PREDICT_ONLY = CLASSIFIER_ONLY - {"risk"}
 
 
 class Options(BaseModel):
@@ -73,23 +75,36 @@ class Options(BaseModel):
         return answer if self.fields is None else {name: answer[name] for name in self.fields}
 
 
-def options_from_text(pairs: Iterable[tuple[str, str]]) -> Options:
-    """Build Options from names and values, or raise a UsageError that gives the fix."""
+class ExplainOptions(Options):
+    class_name: str | None = Field(
+        default=None, alias="class", description="Whose evidence to map. Default: the best guess."
+    )
+    overlays: bool | None = Field(
+        default=None, description="Also return each map laid over the picture, as a PNG."
+    )
+
+
+Kind = TypeVar("Kind", bound=Options)
+
+
+def options_from_text(pairs: Iterable[tuple[str, str]], kind: type[Kind]) -> Kind:
+    """Build options from names and values, or raise a UsageError that gives the fix."""
+    fields = {field.alias or name: field for name, field in kind.model_fields.items()}
     given: dict[str, str] = {}
     for name, value in pairs:
-        if name not in Options.model_fields:
-            raise UsageError(_no_such_name("query parameter", name, [*Options.model_fields]))
+        if name not in fields:
+            raise UsageError(_no_such_name("query parameter", name, [*fields]))
         if name in given:
             raise UsageError(f"{name} is given twice. Give it once.")
         given[name] = value
     try:
-        return Options.model_validate(given)
+        return kind.model_validate(given)
     except ValidationError as error:
         fault = error.errors()[0]
         name = str(fault["loc"][0])
         if fault["type"] == "value_error":
             raise UsageError(str(fault["ctx"]["error"])) from error
-        meaning = Options.model_fields[name].description
+        meaning = fields[name].description
         raise UsageError(f"{name}={given[name][:50]!r}: {fault['msg']}. {meaning}") from error
 
 

@@ -15,7 +15,7 @@ from demur.review.database import Database
 from demur.review.errors import ReviewStoreError, ReviewStoreFullError
 from demur.review.hashes import case_id, is_drawn
 from demur.review.labelling import Labelling
-from demur.review.lookups import read_backlog, read_image
+from demur.review.lookups import StoredImage, read_backlog, read_image
 from demur.review.pictures import Preview, preview
 from demur.schema.model_info import ModelInfo
 from demur.server.core.case_queue import CaseQueue
@@ -111,9 +111,9 @@ class ReviewService:
         """Run something that uses the store."""
         return await self._run(self._calls, work, _SECONDS_FOR_A_CALL)
 
-    async def image(self, id: str) -> bytes:
+    async def image(self, id: str) -> StoredImage:
         read = partial(read_image, self.database, id)
-        return (await self._run(self._pictures, read, _SECONDS_FOR_A_PICTURE)).data
+        return await self._run(self._pictures, read, _SECONDS_FOR_A_PICTURE)
 
     async def preview(self, id: str) -> Preview:
         def draw() -> Preview:

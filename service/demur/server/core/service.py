@@ -8,6 +8,7 @@ from demur.monitoring.decision_log import DecisionLog
 from demur.schema.errors import DemurError, Problem
 from demur.server.core.bundles import Bundles
 from demur.server.core.decoder import Decoder
+from demur.server.core.explainer import Explainer
 from demur.server.core.health import Health
 from demur.server.core.limits import Limits
 from demur.server.core.memory import PixelMemory, share_freed_memory
@@ -41,6 +42,7 @@ class Service:
             self.review = ReviewService(settings, store, memory, is_successor=is_successor)
         self.metrics = ServerMetrics(store, peers)
         self.limits = Limits(settings, store)
+        self.explainer = Explainer(settings, self.limits.queue, memory)
         threads = settings.threads_per_worker
         decoder = Decoder(threads=threads, max_pixels=settings.max_pixels, memory=memory)
         log = DecisionLog(settings.decision_log) if settings.decision_log else None

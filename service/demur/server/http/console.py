@@ -11,7 +11,8 @@ from demur.bundle.locate import SAMPLED_MODEL, sample_images
 from demur.server.settings import Settings
 
 _SHARED = [
-    f"/console/{name}" for name in ("base.css", "dom.js", "icon.svg", "monitor.js", "words.js")
+    f"/console/{name}"
+    for name in ("base.css", "dom.js", "icon.svg", "maps.js", "monitor.js", "words.js")
 ]
 _TYPES = {
     ".css": "text/css",

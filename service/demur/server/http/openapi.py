@@ -10,8 +10,9 @@ from pydantic import BaseModel
 
 from demur.schema.answer import Answer, Batch, SeriesAnswer
 from demur.schema.errors import DemurError
+from demur.schema.explanation import Explanation
 from demur.schema.upscaled import Upscaled
-from demur.server.core.options import CLASSIFIER_ONLY, Options
+from demur.server.core.options import CLASSIFIER_ONLY, PREDICT_ONLY, ExplainOptions, Options
 from demur.server.core.service import Service
 from demur.server.http.replies import PROBLEM_TYPE
 from demur.server.http.request import MAX_ID_BYTES
@@ -25,9 +26,9 @@ _ELSEWHERE = {
 }
 
 
-def _parameters() -> list[dict[str, Any]]:
+def _parameters(options: type[Options]) -> list[dict[str, Any]]:
     parameters = []
-    for name, field in Options.model_json_schema()["properties"].items():
+    for name, field in options.model_json_schema()["properties"].items():
         schema = field["anyOf"][0]  # A parameter is left out, never null.
         if "items" in field:
             schema = {"type": "array", "items": field["items"]}  # Swagger UI's cleared list is [].
@@ -80,6 +81,7 @@ def _operation(
     model: type[BaseModel],
     bodies: dict[str, Any],
     without: Container[str] = ("complete",),
+    options: type[Options] = Options,
 ) -> dict[str, Any]:
     headers = {
         "X-Request-ID": {"schema": {"type": "string"}},
@@ -90,7 +92,7 @@ def _operation(
         "response_model": model,
         "responses": {200: {"headers": headers}, **_problems_by_status()},
         "openapi_extra": {
-            "parameters": [each for each in _parameters() if each["name"] not in without],
+            "parameters": [each for each in _parameters(options) if each["name"] not in without],
             "requestBody": {"required": True, "content": bodies},
         },
     }
@@ -107,6 +109,13 @@ PREDICT_SERIES = _operation(
     SeriesAnswer,
     _IMAGES,
     without=(),
+)
+EXPLAIN = _operation(
+    "Map where the model looked. It takes as long as dozens of predictions.",
+    Explanation,
+    _IMAGE,
+    PREDICT_ONLY,
+    ExplainOptions,
 )
 UPSCALE = _operation("Enlarge an image and map its uncertainty.", Upscaled, _IMAGE, CLASSIFIER_ONLY)
 KEYLESS: dict[str, Any] = {"security": []}

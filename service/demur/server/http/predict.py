@@ -6,11 +6,13 @@ from urllib.parse import parse_qsl
 
 from starlette.types import Receive, Scope
 
+from demur.explain.explanation import check_class
 from demur.inference.task import Query
-from demur.schema.errors import DemurError, WrongTaskError
+from demur.schema.errors import DemurError, UsageError, WrongTaskError
+from demur.schema.explanation import Explanation
 from demur.server.core.classifier import ServedClassifier
 from demur.server.core.model import ServedModel
-from demur.server.core.options import Options, options_from_text
+from demur.server.core.options import PREDICT_ONLY, ExplainOptions, Options, options_from_text
 from demur.server.core.service import Service
 from demur.server.http.forms import read_files, read_image
 from demur.server.http.replies import PIECE_BYTES, CountedReply, Reply, answer_reply
@@ -24,7 +26,11 @@ _TIMING = b"".join(b"%b;dur=%%.2f, " % name.encode() for name in STAGES) + _TOTA
 
 @lru_cache(maxsize=64)
 def parse_options(query: bytes) -> Options:
-    return options_from_text(parse_qsl(query.decode(errors="replace"), keep_blank_values=True))
+    return options_from_text(query_pairs(query), Options)
+
+
+def query_pairs(query: bytes) -> list[tuple[str, str]]:
+    return parse_qsl(query.decode(errors="replace"), keep_blank_values=True)
 
 
 def route_of(model: ServedModel) -> str:
@@ -33,7 +39,7 @@ def route_of(model: ServedModel) -> str:
 
 def find_model(service: Service, name: str, action: str) -> ServedModel:
     model = service.registry.get(name)
-    if model.task.action != action:
+    if model.task.action != ("predict" if action == "explain" else action):
         raise WrongTaskError(f"{name} {model.task.verb} images. Post to {route_of(model)}.")
     return model
 
@@ -47,9 +53,7 @@ async def answer_one(service: Service, model: ServedModel, scope: Scope, receive
     read, decode, queue, inference = stages
     total = perf_counter() - request.began
     timing = _TIMING % (read * 1e3, decode * 1e3, queue * 1e3, inference * 1e3, total * 1e3)
-    reply = answer_reply(options.shorten(answer), id=request.id, timing=timing)
-    is_long = len(reply.body) > PIECE_BYTES
-    return CountedReply(reply, service.limits.bytes_in_flight) if is_long else reply
+    return _counted(service, answer_reply(options.shorten(answer), id=request.id, timing=timing))
 
 
 async def answer_batch(
@@ -81,3 +85,28 @@ async def answer_series(
         verdict = await model.answer_series(series, images, options, request)
     timing = _TOTAL % ((perf_counter() - request.began) * 1e3)
     return answer_reply(verdict, id=request.id, timing=timing)
+
+
+async def explain_one(
+    service: Service, model: ServedModel, scope: Scope, receive: Receive
+) -> Reply:
+    assert isinstance(model, ServedClassifier)
+    options = options_from_text(query_pairs(scope["query_string"]), ExplainOptions)
+    if given := sorted(options.model_fields_set & PREDICT_ONLY):
+        raise UsageError(f"{given[0]} applies only to a prediction. Leave it out.")
+    terms = model.check(options)
+    check_class(model.task, options.class_name)
+    with IncomingRequest(service.limits, scope, receive) as request:
+        image, query = await read_image(request), Query(request.id, terms)
+        found = await service.explainer.explain(model.task, image, options, query, request.deadline)
+    return explanation_reply(service, found, request)
+
+
+def explanation_reply(service: Service, found: Explanation, request: IncomingRequest) -> Reply:
+    timing = _TOTAL % ((perf_counter() - request.began) * 1e3)
+    return _counted(service, answer_reply(found, id=request.id, timing=timing))
+
+
+def _counted(service: Service, reply: Reply) -> Reply:
+    is_long = len(reply.body) > PIECE_BYTES
+    return CountedReply(reply, service.limits.bytes_in_flight) if is_long else reply

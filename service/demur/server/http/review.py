@@ -12,16 +12,26 @@ from starlette.requests import ClientDisconnect
 
 from demur.images.formats import extension_of
 from demur.inference.classifier import Classifier
+from demur.inference.task import Query as ImageQuery
 from demur.monitoring.monitor import Monitor
 from demur.review import lookups
 from demur.review.cases import CaseDetail, CasePage, CaseState, LeasedCase, RecentCases, State
-from demur.schema.errors import RiskError
-from demur.server.core.options import Options
+from demur.schema.answer import Answer
+from demur.schema.errors import RiskError, UsageError
+from demur.schema.explanation import Explanation
+from demur.server.core.options import ExplainOptions, Options
 from demur.server.core.review import ReviewService
 from demur.server.core.service import Service
-from demur.server.errors import BodyTooLargeError, ClientGoneError, ReadTimeoutError
+from demur.server.errors import (
+    BodyTooLargeError,
+    ClientGoneError,
+    ReadTimeoutError,
+    VersionMismatchError,
+)
 from demur.server.http import openapi
+from demur.server.http.predict import explanation_reply
 from demur.server.http.replies import PIECE_BYTES, CountedReply, Reply
+from demur.server.http.request import IncomingRequest
 from demur.server.http.review_access import ReviewAccess
 from demur.text import one_line
 
@@ -137,7 +147,7 @@ def review_routes(service: Service, review: ReviewService) -> APIRouter:
     @get("/v1/review/cases/{id}/image", response_class=Response)
     async def download_image(id: str) -> Response:
         """The file as it was sent."""
-        data = await review.image(id)
+        data = (await review.image(id)).data
         named = f'attachment; filename="case-{id}.{extension_of(data)}"'
         headers = {"content-type": "application/octet-stream", "content-disposition": named}
         return file_reply(data, headers)
@@ -147,6 +157,27 @@ def review_routes(service: Service, review: ReviewService) -> APIRouter:
         """The picture as a PNG. A large one is shrunk, and `X-Whole-Size` has its own size."""
         png, (width, height) = await review.preview(id)
         return file_reply(png, {"content-type": "image/png", "x-whole-size": f"{width}x{height}"})
+
+    @router.post(
+        "/v1/review/cases/{id}/explain", dependencies=reviewers, response_model=Explanation
+    )
+    async def explain_case(id: str, request: Request) -> Response:
+        """Where the model looked, with overlays. It is refused for an audit case."""
+        case = await review.call(partial(lookups.read_case, database, id))
+        if case.answer is None:
+            raise UsageError("An audit case is labelled blind, so it has no explanation.")
+        model = service.registry.get(case.model)
+        if model.info.version != case.version:
+            raise VersionMismatchError("The version of the model that saw this case is not served.")
+        with IncomingRequest(service.limits, request.scope, request.receive) as incoming:
+            await incoming.body()  # From then on, it notices if the reviewer leaves.
+            image, task = await review.image(id), model.task.require(Classifier)
+            options = ExplainOptions(frame=image.frame, channels=image.channels, overlays=True)
+            query, deadline = ImageQuery(id, task.terms()), incoming.deadline
+            found = await service.explainer.explain(task, image.data, options, query, deadline)
+        # The request may have named another risk or a site.
+        found = found.model_copy(update={"answer": Answer.model_validate(case.answer)})
+        return explanation_reply(service, found, incoming)
 
     @post("/v1/review/cases/{id}/label", _Label)
     async def label_case(id: str, request: Request) -> CaseDetail:

@@ -12,7 +12,13 @@ from demur.schema.errors import UsageError
 from demur.schema.model_info import AnyInfo, ModelList
 from demur.server.core.service import Service
 from demur.server.http import openapi
-from demur.server.http.predict import answer_batch, answer_one, answer_series, find_model
+from demur.server.http.predict import (
+    answer_batch,
+    answer_one,
+    answer_series,
+    explain_one,
+    find_model,
+)
 from demur.server.http.replies import problem_reply
 
 
@@ -35,6 +41,7 @@ def model_routes(service: Service) -> APIRouter:
     add("predict", answer_one, openapi.PREDICT)
     add("predict/batch", answer_batch, openapi.PREDICT_BATCH)
     add("predict/series", answer_series, openapi.PREDICT_SERIES)
+    add("explain", explain_one, openapi.EXPLAIN)
     add("upscale", answer_one, openapi.UPSCALE)
 
     @router.get("/v1/models", dependencies=[Depends(_refuse_query)])

@@ -15,6 +15,7 @@ export function showAbout({ audit, urgent, created, model, request_id, source, l
   byId("skip").lastChild.textContent = label ? "Keep" : "Skip";
   byId("origin").title = byId("origin").textContent = [model, source, `request ${request_id}`].filter(Boolean).join(" · ");
   byId("reveal").hidden = audit;
+  byId("explain").hidden = true;
   const why = "Your label checks the model, so its guess is not shown.";
   byId("guess").replaceChildren(...(audit ? [el("p.soft", why)] : []));
 }
@@ -28,6 +29,8 @@ export function showGuess({ audit, answer, classes }) {
     ...likeliest.slice(0, GUESSES_SHOWN).map(([name, share]) => el("p.row", el("bdi", name), el("span", chance(share)))),
     ...(answer.grade ? [el("p.soft", `Its mean grade is nearest to ${classes[Math.round(answer.grade.mean)]}.`)] : []),
     el("p.soft", `Not certified. Why it came to you: ${reasons.join(", ")}.`),
+    ...(answer.why ?? []).map((each) => el("p.soft", each)),
   );
   byId("reveal").hidden = true;
+  byId("explain").hidden = false; // The maps name the guess, so they come after it.
 }

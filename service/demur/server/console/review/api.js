@@ -45,15 +45,18 @@ export async function readOriginal({ id }) {
   return { file: body, name: headers.get("Content-Disposition").split('"')[1] };
 }
 
+export const explainCase = async ({ id }, stop) =>
+  (await send(`review/cases/${id}/explain`, { method: "POST", patience: PATIENCE_FOR_A_PICTURE_MS, stop })).body;
+
 const sendForFile = (path) => send(path, { kind: "blob", patience: PATIENCE_FOR_A_PICTURE_MS });
 
 // keepalive lets a release leave with a closing tab.
 const post = async (path, body) => (await send(`review/${path}`, { method: "POST", body: JSON.stringify(body), keepalive: true })).body;
 
 /** Throws an Error whose `cause` is the problem's code. It has a `status` if the server answered. */
-async function send(path, { kind = "json", patience = PATIENCE_MS, ...options } = {}) {
+async function send(path, { kind = "json", patience = PATIENCE_MS, stop, ...options } = {}) {
   let response;
-  const signal = AbortSignal.timeout(patience);
+  const signal = AbortSignal.any([AbortSignal.timeout(patience), stop].filter(Boolean));
   try {
     response = await fetch(`v1/${path}`, { ...options, headers: { "X-API-Key": key }, signal });
     if (response.ok) return { body: response.status === 204 ? null : await response[kind](), headers: response.headers };

@@ -1,9 +1,10 @@
 // One case at a time: lease it, show it, label or skip it, and go on.
 
 import { byId, download, el } from "../dom.js";
+import { clearMaps, showMaps } from "../maps.js";
 import { count } from "../words.js";
 import { showAbout, showGuess } from "./about.js";
-import { act, checkAccess, isKeyRefused, isRefusal, leaseNext, listRecent, readOriginal, readPicture, useKey } from "./api.js";
+import { act, checkAccess, explainCase, isKeyRefused, isRefusal, leaseNext, listRecent, readOriginal, readPicture, useKey } from "./api.js";
 import { watchModelsOf } from "./certificate.js";
 import { buttonOfKey, markChoice, showChoices } from "./choices.js";
 import { keysOf } from "./keys.js";
@@ -70,6 +71,7 @@ async function change(send, { doubt, failure }, then, isRepeat = false) {
 function clear() {
   [current, isShown, needsPicture] = [null, false, false];
   showText("Loading…");
+  clearMaps();
 }
 
 async function advance() {
@@ -229,6 +231,7 @@ async function signIn() {
 byId("undo").onclick = undo;
 byId("skip").onclick = skip;
 byId("reveal").onclick = () => current && showGuess(current);
+byId("explain").onclick = () => current && showMaps((signal) => explainCase(current, signal));
 byId("zoom-in").onclick = () => zoomBy(ZOOM_STEP);
 byId("zoom-out").onclick = () => zoomBy(1 / ZOOM_STEP);
 byId("open-recent").onclick = () => !unconfirmed && (!current || !isMoving()) && showRecent(reviewer, mend);

@@ -1,0 +1,1 @@
+"""Where a classifier looked, found by showing it covered copies of the image."""

@@ -1,0 +1,30 @@
+// Where the model looked, on request. The server lays each map over the picture that it decoded.
+
+import { byId, el } from "./dom.js";
+
+let request;
+
+/** Call it whenever the picture changes, so that no map passes for another's. */
+export function clearMaps() {
+  request?.abort();
+  byId("maps").replaceChildren();
+}
+
+/** `explain(signal)` resolves to an Explanation with overlays. */
+export async function showMaps(explain) {
+  clearMaps();
+  const { signal } = (request = new AbortController());
+  byId("maps").append(el("p.soft", "Working…"));
+  const parts = await explain(signal).then(figures, ({ message }) => [el("p", `No maps. ${message}`)]);
+  if (!signal.aborted) byId("maps").replaceChildren(...parts);
+}
+
+function figures({ evidence_for: name, overlays }) {
+  const figure = (png, title, meaning) =>
+    el("div", el("img", { src: `data:image/png;base64,${png}`, alt: title }), el("p", el("strong", `${title}.`), ` ${meaning}`));
+  return [
+    figure(overlays.evidence, `Evidence for ${name}`, "The yellower a part, the more it speaks for this class when it is shown alone."),
+    overlays.unfamiliar && figure(overlays.unfamiliar, "Unfamiliar", "The yellower a part, the more familiar the picture looks once it is covered."),
+    el("p.soft", "A map is coarse, and shows what moves the model. It does not show that the answer is right, or that the rest is normal. The line marks the top quarter of the scale. Parts that stay grey were not shown to the model."),
+  ].filter(Boolean);
+}
