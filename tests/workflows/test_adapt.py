@@ -58,6 +58,15 @@ def splits_of(folder):
         return list(csv.DictReader(file))
 
 
+def test_a_wrapped_and_an_adapted_model_each_find_their_own_evidence(home, adapted):
+    halves = np.hstack([picture(tiny.CENTRES[0])[:, :8], picture(tiny.CENTRES[1])[:, :8]])
+    # The class `green` is the right half's colour at home, and the left half's at the new site.
+    for folder, side in ((home, 1), (adapted.folder, 0)):
+        maps = demur.load(folder).explain(halves, channels="rgb", class_name="green").maps
+        assert np.reshape(maps.evidence, (24, 2, 12)).sum(axis=(0, 2)).argmax() == side
+        assert np.shape(maps.unfamiliar) == (24, 24)
+
+
 def test_the_new_model_keeps_the_policy_and_every_field(home, adapted):
     assert (adapted.certified, adapted.next_step) == (True, "serve")
     assert adapted.splits == {"fit": 300, "calibration": 300}

@@ -52,6 +52,6 @@ def _plain(file: Path, result: dict[str, Any] | DemurError) -> None:
         x, y = left + across * (right - left), top + down * (bottom - top)
         peak = f"peak of {values.max():.1f} at {x:.0%} from the left and {y:.0%} from the top"
         written = f" -> {result['overlays'][name]}" if result["overlays"] else ""
-        lines.append(f"{title}: {peak if values.max() >= 0.05 else 'nothing stands out'}{written}")
+        lines.append(f"{title}: {peak if values.max() >= 0.05 else 'no part stands out'}{written}")
     for line in lines:
         out.print(one_line(f"  {line}"))

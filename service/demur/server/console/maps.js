@@ -24,7 +24,7 @@ function figures({ evidence_for: name, overlays }) {
     el("div", el("img", { src: `data:image/png;base64,${png}`, alt: title }), el("p", el("strong", `${title}.`), ` ${meaning}`));
   return [
     figure(overlays.evidence, `Evidence for ${name}`, "The yellower a part, the more it speaks for this class when it is shown alone."),
-    overlays.unfamiliar && figure(overlays.unfamiliar, "Unfamiliar", "The yellower a part, the more familiar the picture looks once it is covered."),
+    overlays.unfamiliar && figure(overlays.unfamiliar, "Unfamiliar", "The yellower a part, the more familiar the picture looks once it is covered. A picture that is foreign as a whole may have no such part."),
     el("p.soft", "A map is coarse, and shows what moves the model. It does not show that the answer is right, or that the rest is normal. The line marks the top quarter of the scale. Parts that stay grey were not shown to the model."),
   ].filter(Boolean);
 }
