@@ -121,6 +121,26 @@ def test_skin(tmp_path, monkeypatch):
     assert "dataset = clinic" in (tmp_path / "skin.html").read_text()
 
 
+def test_solar(tmp_path, monkeypatch):
+    pretrained.require("facebook/dinov2-small")
+    rng, images = np.random.default_rng(0), tmp_path / "solar/images"
+    images.mkdir(parents=True)
+    colours = [*tiny.CENTRES, (160, 160, 90)]
+    for part, count in (("train", 320), ("test", 60)):
+        rows = ["path,label,wafer"]
+        for row in range(count):
+            pixels = colours[row % 4] + rng.normal(0, 5, 3) + rng.normal(0, 4, (16, 16, 3))
+            (images / f"{part}{row}.png").write_bytes(encode(pixels.astype(np.uint8)))
+            rows.append(f"images/{part}{row}.png,{row % 4},{('mono', 'poly')[row // 4 % 2]}")
+        (tmp_path / f"solar/{part}.csv").write_text("\n".join(rows))
+    (tmp_path / "cell.jpg").write_bytes((images / "test3.png").read_bytes())
+    small = " --size 14 --epochs 4 --cache features"
+    printed = follow(ROOT / "docs/solar.md", tmp_path, monkeypatch, small=small)
+    assert "more than 1 grade from the truth" in (tmp_path / "solar.html").read_text()
+    assert "Quadratic kappa" in printed
+    assert re.search(r"cell.jpg +accept +3 +2 to 3", printed)
+
+
 def test_the_robot(tmp_path, monkeypatch, capsys):
     files = write_images(tmp_path / "signs", signs := ("01", "02", "14"), 1320, seed=0)
     rows = [
