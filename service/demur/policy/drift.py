@@ -34,7 +34,8 @@ def drift_limit(p_values: Floats, *, group_size: float = 1, chance: float = ONE_
 
 def class_shares(guesses: Ints, sizes: Floats, classes: int) -> Floats:
     """Each class's share of the images, from one best guess of each group and the group's size."""
-    return np.bincount(guesses, weights=sizes, minlength=classes) / sizes.sum()
+    shares: Floats = np.bincount(guesses, weights=sizes, minlength=classes) / sizes.sum()
+    return shares
 
 
 def class_limits(

@@ -27,7 +27,8 @@ export function warningOf(name, readings) {
   if (!refuted.length) {
     return readings.some(({ alarm }) => alarm) ? `In the latest labels, ${name} is wrong far more often than certified.` : "";
   }
-  const clauses = [...new Set(refuted.map(({ bound }) => bound))].map((bound) => {
+  const errorsFirst = refuted.map(({ bound }) => bound).sort((a, b) => (b === "errors") - (a === "errors"));
+  const clauses = [...new Set(errorsFirst)].map((bound) => {
     const own = refuted.filter((each) => each.bound === bound);
     const strata = [...new Set(own.map(({ stratum }) => stratum))];
     const where = strata.includes(undefined) ? "" : ` (${someOf(strata, 3)})`;
