@@ -138,6 +138,15 @@ def test_a_looser_risk_never_answers_less(starts):
     assert broken == 0 if starts == "together" else broken > 0
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_the_risk_that_was_asked_for_changes_no_certificate(seed):
+    strict, loose = (
+        calibrated(Policy(risk=risk), np.random.default_rng(seed), units=600, tuned_on=60)[1]
+        for risk in (0.01, 0.1)
+    )
+    assert strict == loose != []
+
+
 @pytest.mark.parametrize("test", [AnyTimeTest(), ONE_SAMPLE], ids=["any time", "read once"])
 def test_twelve_looks_at_a_growing_sample_are_one_chance(test):
     rng, sizes = np.random.default_rng(0), 300 * np.arange(1, 13)

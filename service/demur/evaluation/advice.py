@@ -114,7 +114,7 @@ def on_result(out: str, bundle: Bundle, served: Precision, splits: Splits) -> Ad
             "calibration sample will not help. Train again, on more images of this kind or with a "
             "stronger --backbone.",
         )
-    elif too_few <= 1:  # The test could have passed, so this sample has had its one try.
+    elif too_few <= 1 and not graph.calibration.may_grow:  # This sample has had its one try.
         sample = _about(len(set(splits.calibration.units)) * times)
         return Advice(
             "label",

@@ -96,8 +96,8 @@ class Labels(Rule):
             # A stratum that the tune split lacks starts where all of that split says.
             has_own = tune.undecided.within(stratum).any()
             expected = tallies(tune.within(stratum) if has_own else tune, own) | self._pooled[1]
-            chances = {r: pass_chances(expected, found, each, test) for r, each in tested.items()}
-            start = likeliest_pass(chances.pop(self.policy.risk), *chances.values())
+            chances = (pass_chances(expected, found, each, test) for each in tested.values())
+            start = likeliest_pass(*chances)
         for risk, each in tested.items():
             sequence = FixedSequence(found, each, start, test)
             step = sequence.last_pass()

@@ -26,7 +26,6 @@ SLACK = 0.7
 
 A stricter start costs little, because the test goes on from it. A looser one can lose everything.
 """
-_OTHER_RISKS_SAY = 0.1
 _SMOOTHING_STEPS = 5
 
 
@@ -92,21 +91,19 @@ class FixedSequence:
         ]
 
 
-def likeliest_pass(asked: Floats, *others: Floats) -> int:
+def likeliest_pass(*chances: Floats) -> int:
     """Where to start, from each risk's chance of a pass at each candidate.
 
-    All the risks start there, so a looser one passes wherever a stricter one does. The risk that
-    was `asked` for has the main say. It is the strictest place that is nearly the
-    best. The surer a pass, the nearer.
+    It is the strictest place at which nearly the most risks should pass; the surer they are, the
+    nearer. All start there, whichever was asked for, so a looser one passes if a stricter one does.
     """
-    if not np.any([asked, *others]):  # tune expects too few everywhere; the loosest has the most
-        return len(asked) - 1
-    padded = np.pad([asked, *others], [(0, 0), [_SMOOTHING_STEPS // 2] * 2], mode="edge")
+    if not np.any(chances):  # tune expects too few units everywhere; the loosest has the most
+        return len(chances[0]) - 1
+    padded = np.pad(chances, [(0, 0), [_SMOOTHING_STEPS // 2] * 2], mode="edge")
     smooth = sliding_window_view(padded, _SMOOTHING_STEPS, axis=1).mean(axis=2).clip(0, 1)
-    say = np.array([1, *[_OTHER_RISKS_SAY] * len(others)])
-    worth = say @ smooth
-    best = smooth[:, worth.argmax()]
-    return int(np.argmax(worth >= worth.max() - SLACK * say @ (best * (1 - best))))
+    passes = smooth.sum(axis=0)
+    best = smooth[:, passes.argmax()]
+    return int(np.argmax(passes >= passes.max() - SLACK * best @ (1 - best)))
 
 
 def pass_chances(
