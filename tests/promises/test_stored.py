@@ -8,6 +8,7 @@ import io
 import json
 import sqlite3
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
@@ -25,7 +26,7 @@ from demur.monitoring.log_reader import read_logs
 from demur.reporting.card import model_card
 from demur.review import lookups
 from demur.schema.decision_log import DecisionRecord
-from support import tiny
+from support import tiny, tracks
 from support.postgres import running_postgres
 from support.review import Store
 
@@ -86,6 +87,22 @@ def test_a_series_gives_the_recorded_verdicts():
             assert verdict.answers[-1].version == case["version"]
             actions.add(verdict.decision.action)
     assert actions == {"accept", "more", "refer"}
+
+
+def test_format_3_gives_the_recorded_verdicts_and_knows_its_groups(tmp_path):
+    model, recorded = demur.load(FIXTURES / "bundle-v3"), cases("bundle-v3")
+    for case in recorded:
+        series = model.series(source=case["source"])
+        *_, verdict = (series.add(tiny.flat(each), channels="rgb") for each in case["colours"])
+        assert_holds(verdict.model_dump(), case["verdict"])
+        assert_holds(verdict.answers[-1].model_dump(), case["answer"])
+    assert {case["verdict"]["triage"]["call"] for case in recorded} == {"clear", "unsure", "urgent"}
+
+    listed = tracks.examples(300, seed=5, frames=1)
+    other_pictures = [replace(each, image=255 - each.image) for each in listed]
+    table = tracks.write_table(tmp_path / "data", other_pictures)
+    with pytest.raises(demur.DatasetError, match="others of their groups"):
+        demur.calibrate(FIXTURES / "bundle-v3", table, out=tmp_path / "new")
 
 
 @pytest.mark.parametrize(
