@@ -53,7 +53,7 @@ def follow(page, folder, monkeypatch, *, small=SMALL):
                 monkeypatch.setattr(server, "COMMAND", shlex.split(step, comments=True))
                 url = servers.enter_context(server.serve(env=ENVIRONMENT)).url
                 continue
-            command = step.replace("http://127.0.0.1:8000", url or "")
+            command = step.partition("   # ")[0].replace("http://127.0.0.1:8000", url or "")
             done = subprocess.run(
                 command + small * step.startswith("demur train"),
                 shell=True,
@@ -126,12 +126,18 @@ def test_solar(tmp_path, monkeypatch):
     rng, images = np.random.default_rng(0), tmp_path / "solar/images"
     images.mkdir(parents=True)
     colours = [*tiny.CENTRES, (160, 160, 90)]
-    for part, count in (("train", 320), ("test", 60)):
+    # As on the page, either kind alone has too few defects to certify its labels.
+    grades, kinds = (0, 1, 2, 3, 0, 1, 0, 1), ("mono", "poly")
+    for part, count in (("train", 480), ("test", 60)):
         rows = ["path,label,wafer"]
         for row in range(count):
-            pixels = colours[row % 4] + rng.normal(0, 5, 3) + rng.normal(0, 4, (16, 16, 3))
+            pixels = (
+                colours[grade := grades[row % 8]]
+                + rng.normal(0, 5, 3)
+                + rng.normal(0, 4, (16, 16, 3))
+            )
             (images / f"{part}{row}.png").write_bytes(encode(pixels.astype(np.uint8)))
-            rows.append(f"images/{part}{row}.png,{row % 4},{('mono', 'poly')[row // 4 % 2]}")
+            rows.append(f"images/{part}{row}.png,{grade},{kinds[row // 8 % 2]}")
         (tmp_path / f"solar/{part}.csv").write_text("\n".join(rows))
     (tmp_path / "cell.jpg").write_bytes((images / "test3.png").read_bytes())
     small = " --size 14 --epochs 4 --cache features"
@@ -139,6 +145,8 @@ def test_solar(tmp_path, monkeypatch):
     assert "more than 1 grade from the truth" in (tmp_path / "solar.html").read_text()
     assert "Quadratic kappa" in printed
     assert re.search(r"cell.jpg +accept +3 +2 to 3", printed)
+    assert "On the 120 images that the new model was not fitted on" in printed
+    assert "runs/poly refers every image" in printed
 
 
 def test_the_robot(tmp_path, monkeypatch, capsys):
