@@ -52,6 +52,7 @@ def query(tiny_bundle, series_bundle, sites_bundle, tmp_path_factory):
         wait_until(lambda: ask("sum(demur_decisions_total) == 621"))
         wait_until(lambda: ask("demur:accepted:share") and ask("ALERTS"))
         wait_until(lambda: ask("demur:series_accepted:share") and ask("demur_monitor_labels > 0"))
+        wait_until(lambda: ask('demur_monitor_labels{stratum="north"}'))
         yield ask
 
 

@@ -149,6 +149,7 @@ def random_outputs(seed, scale):
         "gem_rho": rng.uniform(1e-6, 1, 4),
         "cupid_log_var": rng.uniform(-10, 4, (4, 3)),
         "cupid_deviation": rng.uniform(0, 0.5, 4),
+        "appearance": abs(rng.normal(0, scale, 4)),
     }
 
 

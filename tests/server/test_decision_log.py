@@ -24,7 +24,11 @@ def test_a_record_has_the_whole_answer_and_the_images_hash(server, log_path):
     server.predict(RED, headers={"X-Request-ID": "a"}, fields="label")
     line = log_path.read_text().splitlines()[-1]
     record = DecisionRecord.model_validate_json(line)
-    assert json.loads(line).keys() == DecisionRecord.model_fields.keys() - {"series", "group"}
+    assert json.loads(line).keys() == DecisionRecord.model_fields.keys() - {
+        "series",
+        "group",
+        "grades",
+    }
     assert (record.id, record.model, record.version) == ("a", "tiny", answer["version"])
     assert record.image_sha256 == hashlib.sha256(RED).hexdigest()
     assert record.answer.model_dump() == answer
