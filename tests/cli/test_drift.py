@@ -52,6 +52,16 @@ def test_too_few_images_get_figures_but_no_verdict(demur, tiny_bundle, site, tmp
     assert "needs 500" in run.err
 
 
+def test_a_few_images_get_no_limits_and_advice_only_if_foreign(demur, tiny_bundle, site, tmp_path):
+    familiar = demur("drift", tiny_bundle, site / "red")
+    assert not any(word in familiar.out for word in ("Limit", "outside", "Next:"))
+    for number in range(30):
+        (tmp_path / f"{number}.png").write_bytes(tiny.encode(tiny.flat((255, 255, number))))
+    foreign = demur("drift", tiny_bundle, tmp_path)
+    assert (foreign.code, "Add more" in foreign.err, "Drift." in foreign.out) == (1, False, False)
+    assert "demur adapt" in " ".join(foreign.out.split())
+
+
 def test_a_stratum_is_compared_with_its_own_calibration_images(demur, sites_bundle, tmp_path):
     north, south, _ = tracks.SITES
     listed = tracks.examples(1100, seed=8, frames=1)
@@ -63,3 +73,12 @@ def test_a_stratum_is_compared_with_its_own_calibration_images(demur, sites_bund
     assert (own["verdict"], other["verdict"]) == ("quiet", "drift")
     assert own["accept_rate"]["now"] == pytest.approx(own["accept_rate"]["calibration"], abs=0.05)
     assert "Name one with --source" in demur("drift", sites_bundle, tmp_path).err
+
+
+def test_new_classes_are_sent_from_calibrate_to_adapt(demur, tiny_bundle, tmp_path):
+    (folder := tmp_path / "data/yellow").mkdir(parents=True)
+    (folder / "a.png").write_bytes(tiny.encode(tiny.FOREIGN))
+    (folder := tmp_path / "data/red").mkdir()
+    (folder / "a.png").write_bytes(tiny.encode(tiny.RED))
+    run = demur("calibrate", tiny_bundle, tmp_path / "data", "--out", tmp_path / "new")
+    assert (run.code, "use demur adapt" in " ".join(run.err.split())) == (1, True)

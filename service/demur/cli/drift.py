@@ -30,7 +30,8 @@ def drift(run: Callable[[], DriftReport], as_json: Json = False) -> None:
     report = run()
     (show_json if as_json else _show)(report)
     if report.verdict == "too_few_images":
-        raise DatasetError(f"A verdict needs {WINDOW} images, not {report.images}. Add more.")
+        remedy = "Most of these are foreign, though." if report.advice else "Add more."
+        raise DatasetError(f"A verdict needs {WINDOW} images, not {report.images}. {remedy}")
     if report.verdict == "drift":
         raise typer.Exit(EXIT_NOT_CERTIFIED)
 
@@ -46,7 +47,13 @@ def _show(report: DriftReport) -> None:
         outside = "" if each.low <= each.now <= each.high else ": outside"
         limits = f"{each.low:.1%} to {each.high:.1%}{outside}"
         rows.append([f"Guessed {name}", f"{each.now:.1%}", f"{each.calibration:.1%}", limits])
-    drifted = " ".join(["Drift.", *map(_CAUSES.__getitem__, report.causes), _REMEDY])
-    note = {"quiet": _QUIET, "drift": f"{drifted}\n\nNext: {report.advice}"}.get(report.verdict, "")
+    header = ["", "Now", "Calibration", "Limit"]
+    if report.verdict == "too_few_images":  # Fewer images cross the limits by chance.
+        header, rows = header[:-1], [row[:-1] for row in rows]
+    note = _QUIET if report.verdict == "quiet" else ""
+    if report.advice:
+        found = ["Drift."] if report.causes else []
+        note = " ".join([*found, *map(_CAUSES.__getitem__, report.causes), _REMEDY])
+        note += f"\n\nNext: {report.advice}"
     title = f"{report.model} {report.version} on {report.images:,} images"
-    show_section(title, (["", "Now", "Calibration", "Limit"], rows), note)
+    show_section(title, (header, rows), note)

@@ -57,7 +57,7 @@ def label_indices(examples: Iterable[Example], classes: Sequence[str]) -> Ints:
         similar = {loosely(name): name for name in classes}
         raise one_error(
             "The data has classes that the model lacks. Give each image one of the labels "
-            f"{', '.join(map(repr, classes))}.",
+            f"{', '.join(map(repr, classes))}. To teach a model new classes, use demur adapt.",
             [
                 f"{label!r}: did you mean {similar[loosely(label)]!r}? Letter case and leading "
                 "zeros count."

@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 
 from pydantic import BaseModel, Field
 
+from demur.claims.binomial import lower_bound
 from demur.evaluation.advice import Step, on_drift
 from demur.inference.classifier import Classifier
 from demur.inference.task import AnswerDict
@@ -37,7 +38,7 @@ class DriftReport(BaseModel):
     flag_rate: float = Field(description="Share of images that the OOD gate stopped.")
     accept_rate: Shares
     class_mix: dict[str, ClassShares] = Field(description="Each class's share of the best guesses.")
-    next_step: Step | None = Field(description="With drift: what will help, once there are labels.")
+    next_step: Step | None = Field(description="What will help, once there are labels.")
     advice: str | None = Field(description="The same in words.")
 
 
@@ -80,6 +81,8 @@ def measure_drift(
         causes.append("class_mix")
     expected = certificate.expected_accept_rate if certificate else 0.0
     step, words = on_drift(model, stopped=stopped / images, unfamiliar=low / images)
+    # A small site need not collect 500 images to hear that the model knows hardly any of them.
+    has_advice = causes or lower_bound(successes=flagged, units=images) > 0.5
     return DriftReport(
         model=info.name,
         version=info.version,
@@ -91,6 +94,6 @@ def measure_drift(
         flag_rate=flagged / images,
         accept_rate=Shares(now=accepted / images, calibration=expected),
         class_mix=mix,
-        next_step=step if causes else None,
-        advice=words if causes else None,
+        next_step=step if has_advice else None,
+        advice=words if has_advice else None,
     )
