@@ -293,6 +293,8 @@ def test_maps_come_on_request_and_never_stay_over_another_picture(page, models):
     ):
         source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
         expect(page.get_by_alt_text(title)).to_have_attribute("src", source)
+    expect(page.locator("#maps")).to_contain_text("an absent class has a peak too")
+    expect(page.locator("#maps")).not_to_contain_text("not shown to the model")
     page.get_by_label("Darkness").fill("0.5")
     expect(maps).to_have_count(0)
 

@@ -149,7 +149,7 @@ def test_a_model_without_an_ood_score_has_no_unfamiliar_map(tmp_path):
 
 
 def test_an_unknown_class_and_an_upscaler_are_refused_by_name(model):
-    with pytest.raises(demur.UsageError, match=r"no class named 'Red'\. It has: 'red'"):
+    with pytest.raises(demur.UsageError, match=r"no class named 'Red'\. Did you mean 'red'"):
         model.explain(b"", class_name="Red")
     with pytest.raises(demur.UsageError, match="Call upscale"):
         demur.load(FIXTURES / "upscaler-v1").explain(b"")

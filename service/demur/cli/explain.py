@@ -41,6 +41,10 @@ def _plain(file: Path, result: dict[str, Any] | DemurError) -> None:
         return
     answer, (left, top, right, bottom) = result["answer"], result["box"]
     what = answer["label"] or f"(best guess: {answer['best_guess']})"
+    if answer["label"] and answer["guarantee"]["within"]:  # Only the range is certified.
+        what += f" (read it as {answer['grade']['low']} to {answer['grade']['high']})"
+    if answer["triage"]:
+        what += f", triage: {answer['triage']['call']}"
     out.print(one_line(f"{file}: {answer['decision']['action']} {what}"), style="bold")
     lines = [*answer["why"]]
     titles = {"evidence": f"Evidence for {result['evidence_for']}", "unfamiliar": "Unfamiliar"}
@@ -53,5 +57,8 @@ def _plain(file: Path, result: dict[str, Any] | DemurError) -> None:
         peak = f"peak of {values.max():.1f} at {x:.0%} from the left and {y:.0%} from the top"
         written = f" -> {result['overlays'][name]}" if result["overlays"] else ""
         lines.append(f"{title}: {peak if values.max() >= 0.05 else 'no part stands out'}{written}")
+    if (asked := result["evidence_for"]) != answer["best_guess"]:
+        chance = answer["probabilities"][asked]
+        lines.append(f"The probability of {asked} is {chance:.1%}. An absent class has a peak too.")
     for line in lines:
         out.print(one_line(f"  {line}"))

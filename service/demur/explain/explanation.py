@@ -1,12 +1,13 @@
 """One image to its Explanation."""
 
 from collections.abc import Callable
+from difflib import get_close_matches
 from typing import NamedTuple
 
 from PIL import Image
 
 from demur.explain.maps import evidence_map, unfamiliar_map
-from demur.explain.overlay import backdrop, overlay
+from demur.explain.overlay import backdrop, overlay, title_of
 from demur.images import OpenedImage
 from demur.images.resize import Box, covered_box
 from demur.inference.classifier import Classifier
@@ -29,9 +30,9 @@ class Subject(NamedTuple):
 
 def check_class(classifier: Classifier, name: str | None) -> None:
     if name is not None and name not in (classes := classifier.info.classes):
-        raise UsageError(
-            f"{classifier.info.name} has no class named {name[:50]!r}. It has: {some_of(classes)}."
-        )
+        near = get_close_matches(name[:50], classes, n=1)
+        hint = f"Did you mean {near[0]!r}?" if near else f"It has: {some_of(classes)}."
+        raise UsageError(f"{classifier.info.name} has no class named {name[:50]!r}. {hint}")
 
 
 def whole_reading(preprocessing: Preprocessing, *, overlays: bool) -> Preprocessing | None:
@@ -76,7 +77,9 @@ def explain(
         unit = max((ood["threshold"] or known[-1]) - typical, 1e-9)
         maps["unfamiliar"] = unfamiliar_map(score, pixels, ood["score"]) / unit
     lacking = {"unfamiliar": None}
-    drawn = picture and lacking | {name: overlay(picture, each, box) for name, each in maps.items()}
+    drawn = picture and lacking | {
+        kind: overlay(picture, each, box, title_of(kind, name)) for kind, each in maps.items()
+    }
     grids = lacking | {name: each.round(4).tolist() for name, each in maps.items()}
     return Explanation.model_validate(
         {"answer": answer, "evidence_for": name, "box": box, "maps": grids, "overlays": drawn}

@@ -9,6 +9,7 @@ from demur.schema.arrays import Floats, Pixels
 
 _SIDE = 448
 _LEGEND = 36
+_LONGEST_NAME = 28
 _OPACITY = 0.55
 _OUTLINED = 0.75
 # From dark blue to yellow, and ever lighter, so that the colour-blind can read it.
@@ -24,7 +25,17 @@ def backdrop(whole: Pixels) -> Image.Image:
     return ImageOps.grayscale(Image.fromarray(whole).resize((size[0], size[1]))).convert("RGB")
 
 
-def overlay(picture: Image.Image, values: Floats, box: tuple[float, ...]) -> bytes:
+def title_of(name: str, class_name: str) -> str:
+    """A class is named only if the legend has the room, and its font the letters.
+
+    >>> title_of("evidence", "mild"), title_of("evidence", "軽度"), title_of("unfamiliar", "mild")
+    ('Evidence for mild', 'Evidence', 'Unfamiliar')
+    """
+    fits = class_name.isascii() and class_name.isprintable() and len(class_name) <= _LONGEST_NAME
+    return f"Evidence for {class_name}" if name == "evidence" and fits else name.capitalize()
+
+
+def overlay(picture: Image.Image, values: Floats, box: tuple[float, ...], title: str) -> bytes:
     """A PNG. What lies outside `box` was not shown to the model, and stays grey."""
     top = max(float(values.max()), _LEAST_TOP)
     left, upper, right, lower = (round(share * picture.size[i % 2]) for i, share in enumerate(box))
@@ -40,6 +51,7 @@ def overlay(picture: Image.Image, values: Floats, box: tuple[float, ...]) -> byt
     pen, line = ImageDraw.Draw(canvas), canvas.height - 3
     pen.text((3, line), "0", "black", anchor="ls", font_size=16)
     pen.text((_SIDE - 3, line), f"{top:.1f}", "black", anchor="rs", font_size=16)
+    pen.text((_SIDE // 2, line), title, "black", anchor="ms", font_size=16)
     canvas.save(buffer := io.BytesIO(), "PNG", compress_level=1)
     return buffer.getvalue()
 
