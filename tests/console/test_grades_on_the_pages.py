@@ -25,6 +25,7 @@ def test_the_console_gives_a_range(tab, served, demur, graded_bundle, tmp_path):
     expect(tab.locator("#readings")).to_contain_text("accepted images are more than 1 grade off")
     pick(tab, {"red.png": tiny.RED})
     decision(tab).to_contain_text("a grade from green to blue, which includes a critical one.")
+    decision(tab).to_contain_text("The probability of that range is >99.9%.")
     expect(card(tab, "Probabilities").locator(".name")).to_have_text([*tiny.GRADES])
     expect(card(tab, "Probabilities")).to_contain_text("Mean grade: 1.0, where green counts as 0")
 

@@ -181,7 +181,10 @@ def test_an_adapted_model_keeps_the_grades(tmp_path):
         "within",
         ["likeliest", "median"],
     )
-    assert "Quadratic kappa" in [row[0] for row in result.summary[0].table.rows]
+    figures = {row[0]: row[2] for row in result.summary[0].table.rows}
+    assert "Quadratic kappa" in figures
+    exact, close = (float(figures[name].split("%")[0]) for name in ("Accuracy", "At most 1 off"))
+    assert exact < close
 
 
 def test_the_command_prints_the_range(demur, graded_bundle, tmp_path):
@@ -190,6 +193,8 @@ def test_the_command_prints_the_range(demur, graded_bundle, tmp_path):
     (row,) = csv.DictReader(demur("predict", graded_bundle, file, "--csv").out.splitlines())
     assert (row["grade_low"], row["grade_high"], row["within"]) == ("green", "red", "1")
     assert float(row["grade_mean"]) < 0.1
+    assert [name[2:] for name in row if name.startswith("p_")] == GRADES
+    assert "accept green (read it as green to red)" in demur("explain", graded_bundle, file).out
 
 
 def test_a_server_says_it_everywhere(graded_bundle, tmp_path):

@@ -49,7 +49,7 @@ def json_lines(file: Path, result: AnswerDict | DemurError) -> None:
 def csv_rows(info: AnyInfo) -> Show:
     columns, classes = _UPSCALE_COLUMNS, []
     if isinstance(info, ModelInfo):
-        columns, classes = dict(_CLASSIFY_COLUMNS), info.classes
+        columns, classes = dict(_CLASSIFY_COLUMNS), info.grades or info.classes
         columns |= {"triage": "triage.call", "triage_score": "triage.score"} if info.triage else {}
         columns |= {"stratum": "guarantee.stratum"} if info.strata else {}
         columns |= _GRADE_COLUMNS if info.grades else {}

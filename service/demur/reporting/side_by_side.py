@@ -21,8 +21,10 @@ def side_by_side(old: ModelRun, new: ModelRun) -> Section:
         "three figures may be a little kind."
     )
     note += "" if knows_them else " The old model does not know these classes."
-    if old.policy.within != new.policy.within:
-        note += " Each model's wrong answers are counted by its own --within."
+    if within := new.policy.within:
+        note += f" Accuracy counts exact grades, but an answer is wrong only if over {within} off."
+    if knows_them and old.policy.within != within:
+        note += f" The old model's answers are wrong if over {old.policy.within} off."
     title = f"On the {len(new.labels):,} images that the new model was not fitted on"
     return Section(title, Table(["", "Old", "New"], rows), note)
 
@@ -34,6 +36,9 @@ def _figures(run: ModelRun, new: ModelRun, *, knows_them: bool) -> dict[str, str
         figures["Accuracy"] = intervals.share(right, np.ones(len(right)), groups[known])
         balanced = intervals.mean_recall(right, run.labels[known], groups[known])
         figures["Balanced accuracy"] = balanced
+    if (within := new.policy.within) and run.policy.within == within and knows_them:
+        close = intervals.share(~made.wrong[known], np.ones(len(right)), groups[known])
+        figures[f"At most {within} off"] = close
     if knows_them and new.policy.critical:
         critical = new.policy.critical_mask(run.classifier.info.classes)
         scores = run.scored.probabilities.sum(1, where=critical)[known]

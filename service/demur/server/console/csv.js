@@ -31,12 +31,13 @@ export function downloadCsv(items, model) {
     ...(model.strata && { stratum: (answer) => answer.guarantee?.stratum }),
     ...(model.grades.length && GRADE_COLUMNS),
   };
-  const header = ["file", ...Object.keys(columns), "error", ...model.classes.map((name) => `p_${name}`)];
+  const classes = model.grades.length ? model.grades : model.classes;
+  const header = ["file", ...Object.keys(columns), "error", ...classes.map((name) => `p_${name}`)];
   const rows = items.map(({ name, answer, error }) => [
     name,
     ...Object.values(columns).map((read, index) => (answer ? read(answer) : index ? null : "error")),
     error,
-    ...model.classes.map((each) => answer?.probabilities[each]),
+    ...classes.map((each) => answer?.probabilities[each]),
   ]);
   const lines = [header, ...rows].map((row) => `${row.map(cell).join(",")}\n`);
   // Without a byte order mark, Excel garbles names that are not ASCII.

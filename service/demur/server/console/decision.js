@@ -31,16 +31,17 @@ function describe({ answer, error }, terms) {
   return { tone: action, lines };
 }
 
-function accepted({ label, confidence, grade }, { model, refuted }) {
+function accepted({ label, confidence, grade, probabilities }, { model, refuted }) {
   const critical = model.critical.includes(label) && " This is a critical class.";
   const trust = refuted.labels ? "Do not rely on this answer: the model's certificate is refuted." : "The model is sure enough to answer.";
-  return [el("h2", label), el("p", trust, critical, model.within > 0 && range(label, grade, model)), el("p.soft", `Probability of ${label}: ${chance(confidence)}.`)];
+  return [el("h2", label), el("p", trust, critical, model.within > 0 && range(label, grade, probabilities, model)), el("p.soft", `Probability of ${label}: ${chance(confidence)}.`)];
 }
 
-function range(label, { low, high }, { grades, critical }) {
+function range(label, { low, high }, probabilities, { grades, critical }) {
   const close = grades.slice(grades.indexOf(low), grades.indexOf(high) + 1);
   const mayBeCritical = !critical.includes(label) && close.some((name) => critical.includes(name));
-  return ` Read it as a grade from ${low} to ${high}${mayBeCritical ? ", which includes a critical one" : ""}.`;
+  const together = chance(close.reduce((sum, name) => sum + probabilities[name], 0));
+  return ` Read it as a grade from ${low} to ${high}${mayBeCritical ? ", which includes a critical one" : ""}. The probability of that range is ${together}.`;
 }
 
 function withheld({ decision, best_guess, why, confidence }, { model: { strata }, site }) {
