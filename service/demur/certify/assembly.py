@@ -80,7 +80,7 @@ def without_weak_int8(tuned: dict[Precision, Tuned], progress: Progress) -> dict
     by_chance = 2 * changes.std(axis=1) / changes.shape[1] ** 0.5
     if (changes.mean(axis=1) <= np.maximum([_INT8_ERRORS, _INT8_LOSS], by_chance)).all():
         return tuned
-    progress.note("int8 does worse than float32 on the tune split, so it is left out.")
+    progress.note("int8 does worse than float32 on these images, so it is left out.")
     return {"float32": tuned["float32"]}
 
 

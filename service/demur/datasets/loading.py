@@ -65,7 +65,7 @@ def load_images(
         if joined := before - len(set(groups)):
             progress.note(
                 "Some images are turned, mirrored or re-encoded copies of others, or nearly so. "
-                f"Each set of copies is one group, so {before:,} units become {before - joined:,}."
+                f"Each set of copies is one group, which leaves {before - joined:,} groups."
             )
     groups = [groups[row] for row in rows]
     is_grouped = bool(aliases) or len(set(groups)) < len(groups)
