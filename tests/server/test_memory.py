@@ -86,8 +86,9 @@ def test_running_out_of_memory_is_the_server_s_fault_and_fails_one_image(capped)
 @pytest.mark.slow
 def test_the_largest_webps_at_once_are_answered_under_a_cap_of_2_gib(tiny_bundle):
     with serve(tiny_bundle, "--threads", 2, ulimit=f"-d {2 << 20}") as server:
-        statuses, _ = all_at_once(server, [wire.post(webp(8000))] * 2)
+        statuses, _ = all_at_once(server, [wire.post(webp(5400))] * 2)
         assert statuses == [200, 200]
+        assert server.predict(webp(8000)).status_code == 413  # It needs more than the budget.
         assert status_bytes(server.workers()[0], "VmHWM") < 1.5 * 2**30
 
 

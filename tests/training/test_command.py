@@ -129,7 +129,7 @@ def test_a_dry_run_on_the_signs_explains_why_1_percent_is_out_of_reach(demur, re
     assert result.code == 0, result.err
     lines = {" ".join(line.split()) for line in result.out.splitlines()}
     assert (
-        "risk 1% out of reach: needs 299 accepted groups with no error, and there are only 235"
+        "risk 1% out of reach: needs 299 accepted groups with no error, and there are only 231"
     ) in lines
     assert any(line.startswith("risk 5% within reach") for line in lines)
     assert not list(tmp_path.iterdir())

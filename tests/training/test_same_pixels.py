@@ -71,7 +71,9 @@ def test_every_path_feeds_the_same_pixels(demur, tmp_path, monkeypatch):
     files = write_awkward_files(old, range(50)), write_awkward_files(new, range(50, 60))
     options = ("--size", 16, "--epochs", 1, "--methods", "cupid,mahalanobis")
     trained = fed_by(lambda: demur("train", old, "--out", bundle, *options))
-    calibrated = fed_by(lambda: demur("calibrate", bundle, new, "--out", tmp_path / "other"))
+    calibrated = fed_by(
+        lambda: demur("calibrate", bundle, new, "--out", tmp_path / "other", "--risk", 0.5)
+    )
     model = load(bundle)
     for offline, some in zip((trained, calibrated), files, strict=True):
         library = fed_by(lambda some=some: [model.predict(file) for file in some])

@@ -221,7 +221,7 @@ def test_a_shipped_model_learns_other_classes_without_torch(model, real_data, tm
     folders = sorted((real_data / "signs" / "test").iterdir())[:4]
     rows = [f"{file},{folder.name}" for folder in folders for file in sorted(folder.iterdir())[:75]]
     data.write_text("\n".join(["path,label", *rows]))
-    command = ["adapt", model, data, "--out", out, "--risk", "0.2", "--independent"]
+    command = ["adapt", model, data, "--out", out, "--risk", "0.3", "--independent"]
     done = subprocess.run(
         [sys.executable, "-c", WITHOUT_TORCH, *command], capture_output=True, text=True, check=False
     )

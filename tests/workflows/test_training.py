@@ -7,7 +7,8 @@ import torch
 
 import demur
 import demur_training
-from demur.inference.scorer import Scorer
+from demur.images import read_pixels
+from demur.runtimes.base import run_checked
 from support import tiny
 
 QUICK = {"size": 16, "epochs": 2, "methods": ["softmax", "mahalanobis"], "device": "cpu"}
@@ -62,13 +63,14 @@ def test_without_a_split_one_is_chosen_that_can_certify(lab, tmp_path, options, 
 
 @pytest.mark.slow
 def test_tuning_alone_scores_no_calibration_image_and_can_be_finished(lab, tmp_path, monkeypatch):
+    own = {read_pixels(file, tiny.PREPROCESSING).tobytes() for file in lab.glob("*/*")}
     scored = set()
 
-    def score(scorer, pixels, real=Scorer.score):
-        scored.update(image.tobytes() for image in pixels)
-        return real(scorer, pixels)
+    def run(runtime, pixels):
+        scored.update(own.intersection(image.tobytes() for image in pixels))
+        return run_checked(runtime, pixels)
 
-    monkeypatch.setattr(Scorer, "score", score)
+    monkeypatch.setattr("demur.inference.scorer.run_checked", run)
     out = tmp_path / "m"
     state = torch.get_rng_state()
     with torch.no_grad():

@@ -1,5 +1,8 @@
 """Triage, strata, series and the label `other`, through each job that certifies."""
 
+import csv
+import io
+
 import pytest
 
 import demur
@@ -53,6 +56,10 @@ JOBS = [
 ]
 
 
+def splits(result):
+    return result.folder.with_suffix(".splits.csv").read_text()
+
+
 def of_class(name):
     return [each.image for each in tracks.examples(30, seed=7) if each.label == name]
 
@@ -102,7 +109,10 @@ def test_an_accepted_image_of_no_class_is_an_error(jobs, with_others, job):
     counts, loosest = demur.load(result.folder).info.class_counts, result.certificates[-1]
     assert counts["other"] >= 9
     assert sum(counts.values()) == loosest.units
-    assert loosest.errors >= counts["other"] - (loosest.units - loosest.accepted) > 0
+    model, rows = demur.load(result.folder), csv.DictReader(io.StringIO(splits(result)))
+    others = [r["path"] for r in rows if (r["label"], r["split"]) == ("other", "calibration")]
+    answers = model.predict_many(with_others.parent / each for each in others)
+    assert loosest.errors >= sum(each.label is not None for each in answers) > 5
     assert result.report
 
 
