@@ -113,7 +113,7 @@ def test_a_caller_sees_only_the_state_and_label_of_its_case(server, folder):
         for method, about in methods.items()
         if about.get("tags") == ["review"]
     ]
-    assert len(guarded) == 11
+    assert len(guarded) == 12
     for method, route in guarded:
         is_open = route in (path, "/v1/models/tiny/monitor")
         assert server.http.request(method, route).status_code == (200 if is_open else 403)

@@ -8,6 +8,7 @@ from demur.evaluation.model_run import ModelRun
 from demur.evaluation.results import Estimate
 from demur.reporting.bundle_tables import Section, Table
 from demur.reporting.evaluation_tables import number_text
+from demur.text import percent
 
 
 def side_by_side(old: ModelRun, new: ModelRun) -> Section:
@@ -48,7 +49,9 @@ def _figures(run: ModelRun, new: ModelRun, *, knows_them: bool) -> dict[str, str
     if run.policy.grades == new.policy.grades and (kappa := agreement(run).get("kappa")):
         shown["Quadratic kappa"] = number_text(kappa)
     shown["Stopped by the gates"] = f"{run.verdicts.gated[known].mean():.1%}"
-    shown["Answered"] = f"{made.accepted.mean():.1%}"
+    risk = run.images.labels[None].risk if run.images.labels else None
+    at = f" at a risk of {percent(risk)}" if risk else ", with no certificate"
+    shown["Answered"] = f"{made.accepted.mean():.1%}{at}"
     shown["Wrong answers"] = f"{np.sum(made.accepted & made.wrong):,} of {made.accepted.sum():,}"
     return shown
 

@@ -28,7 +28,8 @@ class Errors(Bound):
         return f"among {accepted}, at most {percent(level)} are {wrong}"
 
     def too_few(self, units: int, level: float, unit: Unit, test: BinomialTest) -> str:
-        return f"Too few {unit}s: there are {units:,}, and {_needs(level, units, unit, test)}."
+        more = f"That is at least {test.least_units(level) - units:,} more."
+        return f"Too few {unit}s: there are {units:,}, and {_needs(level, unit, test)}. {more}"
 
     def why_failed(
         self, counts: Sequence[BoundCount], total: int, unit: Unit, test: BinomialTest
@@ -36,7 +37,7 @@ class Errors(Bound):
         *stricter, count = counts
         risk, errors, accepted = count.level, count.failures, count.units
         if (allowed := test.most_failures(accepted, risk)) < 0:
-            needs = _needs(risk, accepted, unit, test)
+            needs = _needs(risk, unit, test)
             return f"Too few {unit}s were accepted: {accepted:,} of {total:,}, and {needs}."
         needed = test.least_units(risk, errors)
         remedy = f"That many errors need {needed:,} accepted {unit}s, {needed - accepted:,} more."
@@ -48,11 +49,11 @@ class Errors(Bound):
         )
 
 
-def _needs(risk: float, units: int, unit: Unit, test: BinomialTest) -> str:
+def _needs(risk: float, unit: Unit, test: BinomialTest) -> str:
     none, one, two = (test.least_units(risk, errors) for errors in range(3))
     return (
         f"{percent(risk)} needs {none:,} accepted {unit}s with no error, {one:,} with one, "
-        f"{two:,} with two. That is at least {none - units:,} more"
+        f"{two:,} with two"
     )
 
 
