@@ -219,9 +219,12 @@ def test_the_encoder_reads_each_image_once_in_each_precision(tmp_path, out, monk
 def test_a_shipped_model_learns_other_classes_without_torch(model, real_data, tmp_path, out):
     data = tmp_path / "signs.csv"
     folders = sorted((real_data / "signs" / "test").iterdir())[:4]
-    rows = [f"{file},{folder.name}" for folder in folders for file in sorted(folder.iterdir())[:75]]
+    # The split follows the names, so they must not hold the temporary folder's.
+    files = [file for folder in folders for file in sorted(folder.iterdir())[:75]]
+    rows = [f"{file.parent.name}/{file.name},{file.parent.name}" for file in files]
     data.write_text("\n".join(["path,label", *rows]))
-    command = ["adapt", model, data, "--out", out, "--risk", "0.3", "--independent"]
+    command = ["adapt", model, data, "--out", out, "--risk", "0.45", "--independent"]
+    command += ["--images", real_data / "signs" / "test"]
     done = subprocess.run(
         [sys.executable, "-c", WITHOUT_TORCH, *command], capture_output=True, text=True, check=False
     )
