@@ -20,7 +20,7 @@ from demur.policy.scored import ScoreTable
 from demur.progress import SILENT, Progress
 from demur.schema.errors import DatasetError, UsageError
 from demur.schema.manifest import Policy, Precision, Scale, Tuning
-from demur.scores.combine import CRITICAL_PROBABILITY
+from demur.scores.combine import CRITICAL_PROBABILITY, critical_probability
 from demur.scores.grades import WITHIN, best_guess, probability_within
 from demur.scores.sync import smp
 
@@ -112,7 +112,7 @@ def _kept_tuning(
         contest.pop("deferral", None)
         scores = None
         if policy.critical and table.probabilities is not None:
-            scores = table.probabilities.sum(1, float, where=critical)
+            scores = critical_probability(table.probabilities, critical)
         name = None if scores is None else CRITICAL_PROBABILITY
         sources = sources.model_copy(update={"deferral": name})
         table = replace(table, evidence=replace(table.evidence, deferral=scores))

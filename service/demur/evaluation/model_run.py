@@ -24,6 +24,7 @@ from demur.progress import SILENT, Progress
 from demur.schema.answer import OTHER, Unit
 from demur.schema.arrays import Bools, Floats, Ints
 from demur.schema.manifest import Policy
+from demur.scores.combine import critical_probability
 
 
 @dataclass(frozen=True)
@@ -142,7 +143,9 @@ class ModelRun:
             rows=np.arange(len(self.labels)),
             groups=self.groups,
             independent=self.independent,
-            critical_scores=self.scored.probabilities.sum(1, where=self.classifier.critical),
+            critical_scores=critical_probability(
+                self.scored.probabilities, self.classifier.critical
+            ),
             flatters=bool(self.seen or self.calibration_images),
             labels=terms.labels,
             triage=terms.triage,

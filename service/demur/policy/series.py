@@ -19,6 +19,7 @@ from demur.policy.scored import ScoreTable
 from demur.policy.units import Setting, Units, strata_of
 from demur.schema.arrays import Bools, Floats, Ints
 from demur.schema.manifest import BY_LABEL, Scale
+from demur.scores.combine import critical_probability
 
 _FLOOR = 0.01  # No one frame can veto a class.
 _STEP = 0.25
@@ -76,7 +77,7 @@ def as_series(table: ScoreTable, setting: Setting) -> Units:
     if policy.strata == BY_LABEL:
         # If it stopped early, one class's margin would change which series reach another's.
         guesses, margins = guesses[:, -1:], margins[:, -1:]
-    scores = np.where(passed, probabilities.sum(1, where=critical)[rows], np.nan)
+    scores = np.where(passed, critical_probability(probabilities, critical)[rows], np.nan)
     critical_first = np.lexsort((~is_critical(table.labels, critical), table.groups))
     labels = table.labels[critical_first[starts]]  # A group is critical if any of its images is.
     sites = None if table.sites is None else table.sites[rows[:, 0]]

@@ -12,6 +12,7 @@ from demur.policy.scored import ScoreTable
 from demur.schema.answer import Unit
 from demur.schema.arrays import Bools, Floats, Ints, Names
 from demur.schema.manifest import BY_LABEL, Gates, Policy, Scale
+from demur.scores.combine import critical_probability
 
 
 @dataclass(frozen=True)
@@ -60,9 +61,8 @@ class Units:
     def of_images(cls, table: ScoreTable, setting: Setting, unit: Unit) -> Self:
         evidence, critical = table.evidence, setting.critical
         verdicts = decide(evidence, gates=setting.gates, threshold=-np.inf, critical=critical)
-        score = (
-            np.nan if table.probabilities is None else table.probabilities.sum(1, where=critical)
-        )
+        probabilities = table.probabilities
+        score = np.nan if probabilities is None else critical_probability(probabilities, critical)
         strata = strata_of(setting.policy, setting.classes, evidence.guess, table.sites)
         return cls(
             Outcomes.undecided(critical, table.labels, strata, setting.scale),

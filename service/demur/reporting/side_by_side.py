@@ -8,6 +8,7 @@ from demur.evaluation.model_run import ModelRun
 from demur.evaluation.results import Estimate
 from demur.reporting.bundle_tables import Section, Table
 from demur.reporting.evaluation_tables import number_text
+from demur.scores.combine import critical_probability
 from demur.text import percent
 
 
@@ -42,7 +43,7 @@ def _figures(run: ModelRun, new: ModelRun, *, knows_them: bool) -> dict[str, str
         figures[f"At most {within} off"] = close
     if knows_them and new.policy.critical:
         critical = new.policy.critical_mask(run.classifier.info.classes)
-        scores = run.scored.probabilities.sum(1, where=critical)[known]
+        scores = critical_probability(run.scored.probabilities, critical)[known]
         truly = new.images.outcomes.truly_critical[known]
         figures["AUROC for the critical classes"] = intervals.auroc(scores, truly, groups[known])
     shown = {name: _with_interval(each) for name, each in figures.items()}

@@ -108,6 +108,12 @@ def ood_score(by_method: Mapping[str, MethodScores], source: str) -> Floats | No
     return joint_ood(by_method) if source == JOINT else by_method[source].ood
 
 
+def critical_probability(probabilities: Floats, critical: Bools) -> Floats:
+    """The critical classes' summed probability. It is float64, though a bundle stores float32."""
+    total: Floats = probabilities.sum(1, float, where=critical)
+    return total
+
+
 def _deferrals(
     probabilities: Floats, uncertainty: Decomposition | None, critical: Bools
 ) -> dict[str, Floats]:
@@ -120,4 +126,4 @@ def _deferrals(
             scores["c_max"] = uncertainty.per_class.c_max(critical)
         scores["mi"] = uncertainty.epistemic
         scores["entropy"] = uncertainty.aleatoric + uncertainty.epistemic
-    return scores | {CRITICAL_PROBABILITY: probabilities.sum(1, where=critical)}
+    return scores | {CRITICAL_PROBABILITY: critical_probability(probabilities, critical)}
