@@ -103,6 +103,7 @@ def calibrate_graph(
         claims=tuple(each for each in found if isinstance(each, Claim)),
         shortfalls=tuple(each for each in found if isinstance(each, Shortfall)),
         may_grow=not test.is_read_once,
+        labels_differ=any(rule.units.labels_differ for rule in rules),
         set_level=level,
         set_threshold=set_threshold(scores.probabilities[known, data.labels[known]], level=level),
     )

@@ -23,7 +23,7 @@ from demur.schema.arrays import Bools, Floats, Ints
 from demur.schema.manifest import Policy
 
 STANDARD_RISKS = (0.005, 0.01, 0.02, 0.05, 0.1)
-LABELS_DIFFER = "Some groups hold images of several classes, so only their triage is certified."
+_LABELS_DIFFER = "Some groups hold images of several classes, so only their triage is certified."
 _HIGHEST_FIXED_MARGIN = 6.0
 
 
@@ -82,7 +82,7 @@ class Labels(Rule):
     def search(self, stratum: str | None, test: BinomialTest) -> Iterator[Attempt]:
         units, tune = self.units, self.tune
         if units.labels_differ:
-            yield Attempt(self.policy.risk, None, {}, LABELS_DIFFER)
+            yield Attempt(self.policy.risk, None, {}, _LABELS_DIFFER)
             return
         asked = levels(self.policy)
         own = [name for name in asked if name not in self.pooled_bounds]

@@ -7,7 +7,7 @@ from demur.claims.outcomes import Outcomes
 from demur.policy import strata
 from demur.policy.bounds import levels
 from demur.policy.gates import placed_on_calibration
-from demur.policy.labels import LABELS_DIFFER, Labels
+from demur.policy.labels import Labels
 from demur.policy.rule import Rule
 from demur.policy.scored import ScoreTable
 from demur.policy.triage import Triage
@@ -68,6 +68,6 @@ def outcomes_under(policy: Policy, units: Units, *certified: Certified) -> Outco
 
 def is_certified(policy: Policy, calibration: Calibration) -> bool:
     """Whether labels are, at the risk asked for; or triage, for groups that have no one label."""
-    if any(each.reason == LABELS_DIFFER for each in calibration.shortfalls):
-        return bool(calibration.in_force("triage", series=True)[None].bounds)
+    if calibration.labels_differ:
+        return any(each.bounds for each in calibration.in_force("triage", series=True).values())
     return bool(calibration.in_force("label", policy.risk, series=bool(policy.series)))

@@ -209,6 +209,8 @@ class Calibration(Record):
     """How many images an image's group has, on average."""
     may_grow: bool = False
     """The sample was an audit export, so its test may be repeated as it grows."""
+    labels_differ: bool = False
+    """Some series had images of several classes, so series are certified for triage alone."""
 
     def certified(self, rule: RuleName, *, series: bool = False) -> list[Certified]:
         """One rule's claims, in sets that hold together. The lowest risk comes first."""
