@@ -1,6 +1,7 @@
 """The rules that a model can have, and a table of what they decide under their claims."""
 
 from dataclasses import replace
+from functools import partial
 
 from demur.claims.binomial import BinomialTest
 from demur.claims.outcomes import Outcomes
@@ -42,17 +43,18 @@ def image_rules(
         gates, passing = placed_on_calibration(gates, table.evidence, known)
         table = replace(table, weights=table.weights * passing)
 
-    def gated(cut: float | None) -> tuple[Units, Units]:
-        under = replace(setting, gates=gates.model_copy(update={"critical": cut}))
-        return Units.of_images(table, under, unit), Units.of_images(tune, under, unit)
+    def under_gate(split: ScoreTable, cut: float | None) -> Units:
+        moved = gates.model_copy(update={"critical": cut})
+        return Units.of_images(split, replace(setting, gates=moved), unit)
 
-    labels, *others = rules_asked(policy, *gated(gates.critical))
+    units, tune_units = partial(under_gate, table), partial(under_gate, tune)
+    labels, *others = rules_asked(policy, units(gates.critical), tune_units(gates.critical))
     assert isinstance(labels, Labels)
-    doubts, safe = tune.evidence.deferral, ~setting.critical[tune.evidence.guess]
+    deferral, safe = tune.evidence.deferral, ~setting.critical[tune.evidence.guess]
     # Where tune needs no critical gate, the misses hold nothing back.
     may_gain = gates.critical is not None and safe.any() and not policy.series
-    if doubts is not None and may_gain and pays(labels, test):
-        labels = TwoCuts.searched(policy, gated, candidate_cuts(doubts[safe]), test)
+    if deferral is not None and may_gain and pays(labels, test):
+        labels = TwoCuts.searched(policy, units, tune_units, candidate_cuts(deferral[safe]), test)
         gates = gates.model_copy(update={"critical": labels.gate})
     return gates, [labels, *others]
 

@@ -5,7 +5,7 @@ threshold can only remove misses, so it is then searched for the errors alone. T
 the other half, divided among all the cuts that the first step might have chosen.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from demur.claims.binomial import BinomialTest
 from demur.policy.bounds import BOUNDS, levels
+from demur.policy.bounds.critical_misses import CriticalMisses
 from demur.policy.labels import Labels, risks_to_certify, tallies
 from demur.policy.rule import Attempt
 from demur.policy.search import FixedSequence, Tally, pass_chances
@@ -23,9 +24,9 @@ from demur.schema.manifest import Policy
 CUTS = 24
 """Fewer would stop well short of the allowed misses. More would leave each search too little."""
 _LEAST_KEPT = 0.85  # A critical gate that calibration places gains about the rest.
-_MISSES = "critical_misses"
-Gated: TypeAlias = Callable[[float | None], tuple[Units, Units]]
-"""Gives the calibration and the tune units under a critical gate."""
+_MISSES = CriticalMisses.name
+UnderGate: TypeAlias = Callable[[float | None], Units]
+"""Gives a split's units under a critical gate."""
 
 
 def candidate_cuts(scores: Floats) -> list[float | None]:
@@ -42,14 +43,18 @@ class TwoCuts(Labels):
 
     @classmethod
     def searched(
-        cls, policy: Policy, gated: Gated, cuts: Sequence[float | None], test: BinomialTest
+        cls,
+        policy: Policy,
+        units: UnderGate,
+        tune: UnderGate,
+        cuts: Sequence[float | None],
+        test: BinomialTest,
     ) -> Self:
         """Take the first step."""
-        rules = [cls(policy, *gated(cut), gate=cut) for cut in cuts]
-        found = {_MISSES: _misses([each.units for each in rules])}
+        found = {_MISSES: _misses(map(units, cuts))}
         sequence = FixedSequence(found, {_MISSES: levels(policy)[_MISSES]}, 0, test.shared(2))
-        rule = rules[sequence.last_pass() or 0]
-        return replace(rule, failure=sequence.shortfall(rule.units.unit))
+        kept = units(gate := cuts[sequence.last_pass() or 0])
+        return cls(policy, kept, tune(gate), gate=gate, failure=sequence.shortfall(kept.unit))
 
     @property
     def searched_bounds(self) -> Sequence[str]:
@@ -84,7 +89,7 @@ def pays(one_cut: Labels, test: BinomialTest) -> bool:
     return answered(TwoCuts(policy, units)) > _LEAST_KEPT * answered(one_cut)
 
 
-def _misses(under_each_cut: Sequence[Units]) -> Tally:
+def _misses(under_each_cut: Iterable[Units]) -> Tally:
     """The counts at each cut, under the loosest threshold."""
     loosest = (replace(each, candidates=each.candidates[-1:]) for each in under_each_cut)
     found = [tallies(each, [_MISSES])[_MISSES] for each in loosest]
