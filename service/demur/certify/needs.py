@@ -10,7 +10,7 @@ from demur.claims.binomial import BinomialTest
 from demur.datasets.labelled import LabelledImages
 from demur.policy.bounds import BOUNDS, levels
 from demur.policy.bounds.base import Bound
-from demur.policy.gates import units_to_a_gate
+from demur.policy.gates import calibration_places_gates, share_to_place_gates
 from demur.policy.rules import rules_asked
 from demur.policy.series import as_series
 from demur.policy.units import Setting, Units
@@ -42,8 +42,9 @@ def needs(policy: Policy, data: LabelledImages, *, new_gates: bool = True) -> It
     setting = Setting(data.classes, policy, Gates(ood=None, quality=None, critical=None), ())
     kinds = [Units.of_images(table, setting, data.unit)]
     kinds += [as_series(table, setting)] if policy.series else []
-    test, total = sample_test(data), len(set(data.units))
-    spent = 2 * units_to_a_gate(total) / max(total, 2) * (new_gates and not policy.series)
+    test, spent = sample_test(data), 0.0
+    if calibration_places_gates(policy, new_gates=new_gates):
+        spent = share_to_place_gates(len(set(data.units)))
     for rule in (rule for units in kinds for rule in rules_asked(policy, units)):
         if rule.units.labels_differ and rule.name == "label":
             continue

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from demur.schema.arrays import Bools, Floats
-from demur.schema.manifest import Gates
+from demur.schema.manifest import Gates, Policy
 from demur.scores.combine import Evidence
 
 FALSE_FLAG_RATE = 0.01
@@ -16,8 +16,14 @@ def familiar_gate(scores: Floats) -> float:
     return float(np.quantile(scores, 1 - FALSE_FLAG_RATE, method="higher"))
 
 
-def units_to_a_gate(known: int) -> int:
-    return max(round(FALSE_FLAG_RATE * known), 1)
+def calibration_places_gates(policy: Policy, *, new_gates: bool) -> bool:
+    """A series skips a gated frame and goes on, so a model for series keeps the gates of tune."""
+    return new_gates and not policy.series
+
+
+def share_to_place_gates(units: int) -> float:
+    """How much of a calibration split the two gates take from the tests."""
+    return 2 * _units_to_a_gate(units) / max(units, 2)
 
 
 def placed_on_calibration(gates: Gates, evidence: Evidence, known: Bools) -> tuple[Gates, Bools]:
@@ -26,7 +32,7 @@ def placed_on_calibration(gates: Gates, evidence: Evidence, known: Bools) -> tup
     Only the units that pass may then be tested. Given the gates, they are independent draws from
     the images that pass (Tukey's statistically equivalent blocks).
     """
-    passing, rank, moved = np.ones(len(known), bool), units_to_a_gate(int(known.sum())), {}
+    passing, rank, moved = np.ones(len(known), bool), _units_to_a_gate(int(known.sum())), {}
     for name, scores in {"ood": evidence.ood, "quality": evidence.unfamiliar}.items():
         if scores is None or len(ranked := np.sort(scores[known & passing])) <= rank:
             continue
@@ -48,3 +54,7 @@ def critical_gate(
     if len(miss_scores) <= allowed:
         return None
     return float(np.nextafter(np.sort(miss_scores)[allowed], -np.inf))
+
+
+def _units_to_a_gate(known: int) -> int:
+    return max(round(FALSE_FLAG_RATE * known), 1)

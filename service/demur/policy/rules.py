@@ -7,7 +7,7 @@ from demur.claims.binomial import BinomialTest
 from demur.claims.outcomes import Outcomes
 from demur.policy import strata
 from demur.policy.bounds import levels
-from demur.policy.gates import placed_on_calibration
+from demur.policy.gates import calibration_places_gates, placed_on_calibration
 from demur.policy.labels import Labels
 from demur.policy.rule import Rule
 from demur.policy.scored import ScoreTable
@@ -33,12 +33,9 @@ def image_rules(
     *,
     new_gates: bool,
 ) -> tuple[Gates, list[Rule]]:
-    """Settle the gates on the calibration units in `table`, and give the rules to certify.
-
-    A series skips a gated frame and goes on, so a model for series keeps the gates of tune.
-    """
+    """Settle the gates on the calibration units in `table`, and give the rules to certify."""
     policy, gates = setting.policy, setting.gates
-    if new_gates and not policy.series:
+    if calibration_places_gates(policy, new_gates=new_gates):
         known = table.labels < len(setting.classes)
         gates, passing = placed_on_calibration(gates, table.evidence, known)
         table = replace(table, weights=table.weights * passing)
