@@ -20,8 +20,6 @@ from support import pictures, tiny
 from support.bundles import variant
 from support.review import Store, fresh
 
-INK = np.dstack([np.full((8, 8), 255, np.uint8), pictures.noise(8, 8)])
-
 
 @pytest.fixture
 def export(demur, tmp_path):
@@ -56,16 +54,6 @@ def test_each_file_comes_out_with_its_pixels_under_its_last_label(
         ("Bo", "'=lab"),
     ]
     assert "not an empty folder" in export(location).err
-
-
-def test_an_image_that_is_no_longer_read_is_named_and_the_rest_exported(sqlite, export, tmp_path):
-    with pytest.MonkeyPatch.context() as earlier_release:
-        earlier_release.setattr("demur.images.colour._on_white", lambda image, *_: image)
-        ids = [sqlite.add(file)[0] for file in (fresh(tiny.RED), pictures.encode(INK))]
-    sqlite.label(ids, "red")
-    result = export(tmp_path / "cases.db")
-    assert (result.code, ids[1] in result.out + result.err) == (0, True)
-    assert len(contents(tmp_path / "out")) == 1
 
 
 def test_a_frame_and_a_bgr_array_come_out_as_the_model_saw_them(sqlite, export, tmp_path):

@@ -11,7 +11,7 @@ from demur.review import lookups
 from support import tiny
 from support.browser import chromium
 from support.console import MARKUP, places
-from support.pictures import dicom
+from support.pictures import dicom, npy, png_16
 from support.review import Store
 from support.server import serve, wait_until
 
@@ -355,7 +355,7 @@ def test_dicom_and_tiff_are_shown_and_zoom(store, sign_in):
     showing(page, ids[0]).press("1")
     keyboard, picture = showing(page, ids[1]), page.locator("#viewer img")
     assert picture.evaluate("each => [each.naturalWidth, each.naturalHeight]") == [400, 300]
-    expect(page.locator("#shrunk")).to_be_hidden()
+    expect(page.locator("#original")).to_be_hidden()
     fitted = picture.bounding_box()["width"]
     keyboard.press("+")
     assert picture.bounding_box()["width"] == pytest.approx(1.5 * fitted, abs=2)
@@ -365,13 +365,32 @@ def test_a_shrunk_picture_says_so_and_offers_the_original(store, sign_in):
     wide = tiny.encode(np.tile(tiny.AMBIGUOUS, (4, 512, 1)))
     (id,) = store.add(wide)
     showing(page := sign_in(), id)
-    expect(page.locator("#shrunk")).to_contain_text("from 8,192 × 64 to 4,096 × 32")  # noqa: RUF001
+    expect(page.locator("#original")).to_contain_text("from 8,192 × 64 to 4,096 × 32")  # noqa: RUF001
     shown = page.locator("#viewer img").bounding_box()["width"]
     expect(page.locator("#zoom")).to_have_text(f"{shown / 8192:.0%}")
     with page.expect_download() as download:
         button(page, "Save the original").click()
     assert Path(download.value.path()).read_bytes() == wide
     assert download.value.suggested_filename == f"case-{id}.png"
+
+
+def test_a_picture_that_the_model_now_refuses_is_shown_and_labelled(store, sign_in):
+    id = store.add_unread(npy(np.zeros((270, 320), np.uint8)))
+    keyboard = showing(page := sign_in(), id)
+    expect(page.locator("#original")).to_contain_text("The model now refuses this file")
+    keyboard.press("1")
+    wait_until(lambda: history(store, id))
+
+
+def test_a_case_with_no_preview_is_labelled_once_its_file_is_saved(store, sign_in):
+    id = store.add_unread(png_16(np.zeros((8, 8), np.uint16), size=(9000, 9000)))
+    expect((page := sign_in()).locator("#original")).to_contain_text("in another program")
+    page.clock.run_for(GLANCE_MS)
+    expect(page.locator("#classes")).to_have_attribute("aria-disabled", "true")
+    with page.expect_download():
+        button(page, "Save the original").click()
+    page.keyboard.press("1")
+    wait_until(lambda: history(store, id))
 
 
 @pytest.mark.parametrize(("size", "count"), [(LAPTOP, 7), (LAPTOP, 20), (LAPTOP, 90), (PHONE, 20)])

@@ -60,6 +60,12 @@ class Store:
         assert self.intake.add(cases) == ["whole"] * len(cases)
         return [case.id for case in cases]
 
+    def add_unread(self, file, **options):
+        """A case with this file, whether or not the model can read it."""
+        (case,), upload = self.cases(**options), Upload(file, hashlib.sha256(file).hexdigest())
+        self.intake.add([case._replace(upload=upload)])
+        return case.id
+
     def follow(self, version=None):
         info, policy = self.model.info, self.model._task.policy
         return AuditSample(self.database, info.name, version or info.version, info.classes, policy)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur.images.formats import HEAD_BYTES, format_of, is_image
+from demur.images.misleading import refuse_for_a_model
 from demur.schema.errors import ImageError
 
 _IF_GREY = "If it really is a grey picture, pass channels='grey'."
@@ -26,7 +27,7 @@ def refuse_unconverted(array: NDArray[Any], *, is_grey: bool) -> None:
     rows, columns, depth = (*array.shape, 1, 1)[:3]
     narrow, long = sorted((rows, columns))
     if array.ndim == 1 or (depth == 1 and narrow <= 4 and long >= 256 * narrow and not is_grey):
-        raise ImageError(
+        refuse_for_a_model(
             f"The array has shape {array.shape}, so it is a flat buffer, and no encoded image such "
             "as a JPEG. Reshape raw pixels to (height, width, channels). Decode a video first."
         )
@@ -39,12 +40,12 @@ def refuse_unconverted(array: NDArray[Any], *, is_grey: bool) -> None:
         return
     # A 4:3 or 16:9 frame of a usual width, with half as many rows of colour below it.
     if columns % 160 == 0 and 32 * rows in (36 * columns, 27 * columns) and array.itemsize == 1:
-        raise ImageError(
+        refuse_for_a_model(
             f"The array has the shape of a {columns}x{rows * 2 // 3} frame in NV12 or I420 (YUV "
             f"4:2:0). Convert it with cv2.cvtColor. {_IF_GREY}"
         )
     if narrow >= 64 and _is_interleaved(array):
-        raise ImageError(
+        refuse_for_a_model(
             "The array's columns alternate, as in a Bayer mosaic or in rows of packed YUYV or RGB. "
             f"Reshape it, or convert it with cv2.cvtColor. {_IF_GREY}"
         )

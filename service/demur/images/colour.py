@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageCms
 
 from demur.images.depth import NEARLY_ALL
+from demur.images.misleading import refuse_for_a_model
 from demur.schema.errors import ImageError
 
 GREY_MODES = ("1", "L", "LA", "La")
@@ -39,7 +40,7 @@ def is_filler(least: int, most: int) -> bool:
 
 
 def _on_white(image: Image.Image, alpha: Image.Image, is_webp: bool) -> Image.Image:
-    least, most = np.flatnonzero(alpha.histogram())[[0, -1]]
+    least, most = np.flatnonzero(alpha.histogram())[[0, -1]].tolist()
     # In place of colours that cannot be seen, WebP stores whatever is cheap, and others store one.
     is_lost = most == 0 and (is_webp or image.getcolors(1))
     if is_filler(least, most) and not is_lost:
@@ -48,10 +49,12 @@ def _on_white(image: Image.Image, alpha: Image.Image, is_webp: bool) -> Image.Im
     page.paste(image, mask=alpha)
     pale = np.reshape(page.histogram(), (-1, 256))[:, _PALE:].sum(axis=1).min()
     if most < _FAINT or (least < most and pale > NEARLY_ALL * page.width * page.height):
-        raise ImageError(
+        refuse_for_a_model(
             "The image's transparency (alpha) leaves a nearly blank page when it is laid on white. "
             "Drop the alpha channel, or lay the picture on a background of your own."
         )
+        page = Image.new(image.mode, image.size, "grey")  # Both white and black ink show on it.
+        page.paste(image, mask=alpha.point(lambda each: each * 255 // most if most else 255))
     return page
 
 

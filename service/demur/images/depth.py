@@ -1,11 +1,13 @@
 """Samples of more than 8 bits to 8 bits."""
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from demur.schema.arrays import Pixels
+from demur.images.misleading import refuse_for_a_model
+from demur.schema.arrays import Ints, Pixels
 from demur.schema.errors import ImageError
 
 Window: TypeAlias = tuple[float, float]
@@ -33,28 +35,43 @@ def to_8_bits(values: NDArray[Any], *, window: Window | None, full_range: Window
     pixels = stretch(values, bounds)
     rule = f"the model's window, {window[0]:g} to {window[1]:g}" if window else "its full range"
     if np.count_nonzero(pixels < _DARK_LEVEL) > NEARLY_ALL * pixels.size and values.any():
-        raise ImageError(
+        return _wiped(
+            values,
             f"This high-bit-depth image comes out nearly black under {rule}, as happens with "
-            f"12-bit data in a 16-bit file. {_FIX}"
+            "12-bit data in a 16-bit file.",
         )
     if np.count_nonzero(values > bounds[1]) > 0.9 * values.size:
-        raise ImageError(f"This high-bit-depth image comes out nearly white under {rule}. {_FIX}")
+        return _wiped(values, f"This high-bit-depth image comes out nearly white under {rule}.")
     return pixels if window else unless_flattened(pixels, values, rule)
 
 
 def unless_flattened(pixels: Pixels, values: NDArray[Any], rule: str) -> Pixels:
     """Refuse `pixels` that squeeze many `values` into a few levels, as a thermal camera's are."""
-    step = values.size // _SAMPLE | 1
-    held, shown = values.flat[::step], pixels.flat[::step]
-    inner = (held > held.min()) & (held < held.max())  # The extremes mark borders and gaps.
-    order = np.argsort(held[inner])
-    order = order[len(order) // 2000 : len(order) - len(order) // 2000]
-    held, shown = held[inner][order], shown[inner][order]
+    places = _typical_places(values)
+    held, shown = values.flat[places], pixels.flat[places]
     if np.count_nonzero(np.diff(held)) > 4 * _DARK_LEVEL and np.ptp(shown) < _DARK_LEVEL:
-        raise ImageError(
-            f"The image comes out nearly flat under {rule}, which loses its detail. {_FIX}"
+        return _wiped(
+            values, f"The image comes out nearly flat under {rule}, which loses its detail."
         )
     return pixels
+
+
+def _typical_places(values: NDArray[Any]) -> Ints:
+    """The flat places of a sample, lowest value first, without the rarest at either end."""
+    step = values.size // _SAMPLE | 1
+    held = values.flat[::step]
+    inner = np.flatnonzero((held > held.min()) & (held < held.max()))  # Those mark borders or gaps.
+    order = inner[np.argsort(held[inner])]
+    return step * order[len(order) // 2000 : len(order) - len(order) // 2000]
+
+
+def _wiped(values: NDArray[Any], fault: str) -> Pixels:
+    """Refuse the picture, or show it to a person over its own range."""
+    refuse_for_a_model(f"{fault} {_FIX}")
+    typical = values.flat[_typical_places(values)]
+    held = typical if typical.size and typical[0] < typical[-1] else values
+    low, high = float(held.min()), float(held.max())
+    return stretch(values, (low, high if low < high else math.nextafter(low, math.inf)))
 
 
 def stretch(values: NDArray[Any], bounds: Window) -> Pixels:

@@ -18,6 +18,7 @@ from pydicom.pixels.processing import apply_color_lut
 from demur.images.colour import to_srgb
 from demur.images.depth import Window, stretch, to_8_bits, unless_flattened
 from demur.images.dicom_frames import UNCOMPRESS, stored_values
+from demur.images.misleading import refuse_for_a_model
 from demur.images.opened import (
     OpenedImage,
     choose_frame,
@@ -147,7 +148,8 @@ def _unpadded(dataset: Dataset, stored: NDArray[Any]) -> NDArray[np.bool_] | sli
         return slice(None)  # Padding lies outside the picture's range, so this is a stale tag.
     inside: NDArray[np.bool_] = (stored < low) | (stored > high)
     if not inside.any():
-        raise ImageError("The DICOM frame is nothing but padding. Send one that holds a picture.")
+        refuse_for_a_model("The DICOM frame is nothing but padding. Send one that holds a picture.")
+        return slice(None)
     return inside
 
 

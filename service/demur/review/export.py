@@ -132,24 +132,35 @@ def write_cases(
     """Return the count of each label. Only the owner and the owner's group can read the files."""
     has_class_folders = all(map(is_class_folder_name, {row.label for row in chosen.rows}))
     prefix, records = AUDIT_PREFIX if chosen.is_random else SELECTED_PREFIX, []
+    enhanced: list[str] = []
     with progress.steps("Writing images", len(chosen.rows)) as advance:
         for row in chosen.rows:
             advance(1)
             try:
-                data = without_tags(read_image(database, row.id))
+                data, is_enhanced = without_tags(read_image(database, row.id))
             except ImageGoneError:  # A running server has deleted it meanwhile.
                 continue
-            except ImageError as error:  # An earlier release took what no model is now shown.
+            except ImageError as error:  # Such as for a codec that only the server has.
                 progress.warn(f"Left out the case {row.id}. {error}")
                 continue
+            if is_enhanced:
+                enhanced.append(row.id)
+                if chosen.is_random:  # It is no sample of what a model can now be sent.
+                    continue
             name = f"{prefix}{row.id}.{extension_of(data)}"
             path = Path(row.label, name) if has_class_folders else Path(name)
             (folder / path.parent).mkdir(0o750, exist_ok=True)
             with open(folder / path, "xb", opener=_private) as file:
                 file.write(data)
             records.append(_record(row, path, chosen.site_columns))
+    if enhanced:
+        fate = "left out of an audit sample" if chosen.is_random else "written as /review shows it"
+        progress.warn(
+            f"An earlier release took images that demur now refuses: {len(enhanced):,} "
+            f"({some_of(enhanced)}). Each is {fate}. The store still has the files as sent."
+        )
     if not records:
-        raise DatasetError(f"The images were deleted during the export. {_KEEP_MORE}")
+        raise DatasetError(f"Every image was left out, or deleted during the export. {_KEEP_MORE}")
     if all(record["group"] == record["case"] for record in records):
         for record in records:
             del record["group"]

@@ -12,6 +12,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 
 from demur.images import OpenedImage, open_image
 from demur.images.formats import format_of
+from demur.images.misleading import for_a_person
 from demur.images.orientation import ON_ITS_SIDE, orientation_of
 from demur.review.lookups import StoredImage
 from demur.schema.arrays import Pixels
@@ -29,13 +30,21 @@ class Preview(NamedTuple):
     png: bytes
     whole_size: tuple[int, int]
     """The width and height before any shrinking."""
+    is_enhanced: bool
+    """A model is now refused the picture, so it is shown in whatever way makes it visible."""
+
+
+class BareFile(NamedTuple):
+    data: bytes
+    is_enhanced: bool
+    """As in a Preview."""
 
 
 def preview(
     image: StoredImage, *, max_pixels: int, hold: Callable[[int], AbstractContextManager[object]]
 ) -> Preview:
     """Upright and in sRGB, as the model's decoder reads it. `hold` reserves what that takes."""
-    opened, reading, size = _open(image, max_pixels), _whole(image), None
+    reading, size = _whole(image), None
     if format_of(image.data) == "JPEG":  # Read at a half or less, a photograph needs far less.
         header, scale = JpegImageFile(io.BytesIO(image.data)), 1
         width, height = size = header.size
@@ -45,27 +54,31 @@ def preview(
             scale *= 2
         if scale > 1:
             reading = Preprocessing(size=height // scale or 1, width=width // scale or 1)
-    with hold(opened.peak_bytes(reading)):
-        picture = Image.fromarray(opened.read(reading))
-        size = size or picture.size
-        picture.thumbnail((LONGEST_SIDE_SHOWN, LONGEST_SIDE_SHOWN))
-        return Preview(_png(picture), size)
+    with for_a_person() as refusals:
+        opened = _open(image, max_pixels)
+        with hold(opened.peak_bytes(reading)):
+            picture = Image.fromarray(opened.read(reading))
+            size = size or picture.size
+            picture.thumbnail((LONGEST_SIDE_SHOWN, LONGEST_SIDE_SHOWN))
+            return Preview(_png(picture), size, is_enhanced=bool(refusals))
 
 
-def without_tags(image: StoredImage) -> bytes:
+def without_tags(image: StoredImage) -> BareFile:
     """A file that gives the same pixels with no `frame` or `channels`, and says nothing else.
 
     A JPEG or a PNG keeps its own coding where it can. The rest become PNGs.
     """
-    pixels = _pixels(image)
-    if strip := {"JPEG": _bare_jpeg, "PNG": _bare_png}.get(format_of(image.data)):
+    with for_a_person() as refusals:
+        pixels = _pixels(image)
+    strip = {"JPEG": _bare_jpeg, "PNG": _bare_png}.get(format_of(image.data))
+    if strip and not refusals:
         bare = StoredImage(strip(image.data), None, None, image.window)
         try:
             if bare.data == image.data or np.array_equal(_pixels(bare), pixels):
-                return bare.data
+                return BareFile(bare.data, is_enhanced=False)
         except ImageError:
             pass
-    return _png(Image.fromarray(pixels))
+    return BareFile(_png(Image.fromarray(pixels)), is_enhanced=bool(refusals))
 
 
 def _bare_jpeg(data: bytes) -> bytes:

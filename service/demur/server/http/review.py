@@ -154,9 +154,13 @@ def review_routes(service: Service, review: ReviewService) -> APIRouter:
 
     @get("/v1/review/cases/{id}/preview", response_class=Response)
     async def preview_image(id: str) -> Response:
-        """The picture as a PNG. A large one is shrunk, and `X-Whole-Size` has its own size."""
-        png, (width, height) = await review.preview(id)
-        return file_reply(png, {"content-type": "image/png", "x-whole-size": f"{width}x{height}"})
+        """The picture as a PNG. A large one is shrunk, and `X-Whole-Size` has its own size.
+
+        `X-Enhanced` marks one that a model is now refused, and that is shown with more contrast.
+        """
+        png, (width, height), is_enhanced = await review.preview(id)
+        headers = {"content-type": "image/png", "x-whole-size": f"{width}x{height}"}
+        return file_reply(png, headers | ({"x-enhanced": "true"} if is_enhanced else {}))
 
     @router.post(
         "/v1/review/cases/{id}/explain", dependencies=reviewers, response_model=Explanation

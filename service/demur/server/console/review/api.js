@@ -33,10 +33,10 @@ export async function leaseNext(skip) {
 /** `verb` is label, undo, renew or release. Each is safe to send twice. */
 export const act = (verb, { id, lease }, fields) => post(`cases/${id}/${verb}`, { lease, ...fields });
 
-/** Resolves to the `png` to show, and to the width and height of the `whole` picture. */
+/** Resolves to the `png` to show, the width and height of the `whole` picture, and whether it `isEnhanced`. */
 export async function readPicture({ id }) {
   const { body, headers } = await sendForFile(`review/cases/${id}/preview`);
-  return { png: body, whole: headers.get("X-Whole-Size")?.split("x").map(Number) };
+  return { png: body, whole: headers.get("X-Whole-Size")?.split("x").map(Number), isEnhanced: headers.has("X-Enhanced") };
 }
 
 /** Resolves to the `file` as it was sent, and a `name` for it. */

@@ -10,7 +10,7 @@ import { buttonOfKey, markChoice, showChoices } from "./choices.js";
 import { keysOf } from "./keys.js";
 import { isMoving, isSettled, listenToMoves, notify, run, unsettle } from "./pace.js";
 import { showRecent } from "./recent.js";
-import { showPicture, showText, zoomBy } from "./viewer.js";
+import { offerOriginal, showPicture, showText, zoomBy } from "./viewer.js";
 
 const POLL_MS = 2000;
 const MOST_SKIPPED = 1000;
@@ -20,7 +20,7 @@ const CASE_LOST = ["lease_lost", "unknown_case", "image_gone"];
 
 let reviewer = "";
 let current = null; // The case on the desk. One from the recent list has a label, and no lease.
-let isShown = false; // Whether its picture is on the screen. No label is taken until it is.
+let isShown = false; // Whether its picture is on the screen, or was saved. No label is taken before.
 let needsPicture = false;
 let unconfirmed = null; // Sends again a label or an undo that got no reply.
 let justUndid = false;
@@ -104,10 +104,20 @@ async function loadPicture() {
     isShown = true;
   } catch (error) {
     if (!isRefusal(error) || isKeyRefused(error)) throw error;
-    showText(`${error.message}${current.lease ? " Skip this case." : ""}`);
+    const isLost = CASE_LOST.includes(error.cause);
+    showText(`${error.message}${isLost && current.lease ? " Skip this case." : ""}`);
+    if (!isLost) offerOriginal("To label it, look at it in another program.");
   }
   needsPicture = false;
   unsettle();
+}
+
+async function saveOriginal() {
+  const saved = current;
+  const { file, name } = await readOriginal(saved);
+  download(file, name);
+  isShown ||= saved === current;
+  showState();
 }
 
 /** A press that comes too soon is dropped, and so is each that follows it as closely. */
@@ -235,7 +245,7 @@ byId("explain").onclick = () => current && showMaps((signal) => explainCase(curr
 byId("zoom-in").onclick = () => zoomBy(ZOOM_STEP);
 byId("zoom-out").onclick = () => zoomBy(1 / ZOOM_STEP);
 byId("open-recent").onclick = () => !unconfirmed && (!current || !isMoving()) && showRecent(reviewer, mend);
-byId("save").onclick = () => readOriginal(current).then(({ file, name }) => download(file, name), explain);
+byId("save").onclick = () => saveOriginal().catch(explain);
 byId("unskip").onclick = () =>
   onceSettled(() => {
     skipped = [];

@@ -13,10 +13,16 @@ export function showText(text) {
   picture = null;
   viewer.replaceChildren(el("p", text));
   byId("zoom").value = "";
-  byId("shrunk").hidden = true;
+  offerOriginal("");
 }
 
-export async function showPicture({ png, whole }) {
+/** An empty reason withdraws the offer. */
+export function offerOriginal(why) {
+  byId("why-original").textContent = why;
+  byId("original").hidden = !why;
+}
+
+export async function showPicture({ png, whole, isEnhanced }) {
   const loaded = el("img", { src: URL.createObjectURL(png), alt: "The case's picture", draggable: false });
   await loaded.decode();
   showText("");
@@ -24,8 +30,12 @@ export async function showPicture({ png, whole }) {
   whole ??= shown;
   [picture, zoom, wholeWidth] = [loaded, 1, whole[0]];
   const size = (sides) => sides.map(count).join(" × ");
-  byId("sizes").textContent = `Shrunk from ${size(whole)} to ${size(shown)} pixels, so fine detail is lost.`;
-  byId("shrunk").hidden = whole.every((side, index) => side <= shown[index]);
+  const isShrunk = whole.some((side, index) => side > shown[index]);
+  const changes = [
+    isEnhanced && "The model now refuses this file. Its contrast may have been raised, so that you can see it.",
+    isShrunk && `Shrunk from ${size(whole)} to ${size(shown)} pixels, so fine detail is lost.`,
+  ];
+  offerOriginal(changes.filter(Boolean).join(" "));
   viewer.replaceChildren(picture);
   zoomBy(1);
 }
