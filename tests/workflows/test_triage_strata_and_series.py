@@ -2,10 +2,12 @@
 
 import csv
 import io
+from dataclasses import replace
 
 import pytest
 
 import demur
+from demur.schema.errors import DatasetError
 from support import tiny, tracks
 from support.foreign_models import save_model
 
@@ -139,3 +141,26 @@ def test_images_of_no_class_may_be_in_strata_and_series(jobs, with_others, polic
 def test_what_cannot_be_certified_is_refused_with_the_cause(jobs, table, options, words):
     with pytest.raises(demur.DemurError, match=words):
         jobs["calibrate"](table, **options)
+
+
+@pytest.fixture(scope="module")
+def with_a_shared_frame(tmp_path_factory):
+    """Every track has one label, but each two neighbours of the first sixty end alike."""
+    listed = tracks.examples(200, seed=5, frames=2)
+    for row in range(1, 120, 4):
+        listed[row + 2] = replace(listed[row + 2], image=listed[row].image)
+    return tracks.write_table(tmp_path_factory.mktemp("shared"), listed)
+
+
+@pytest.mark.parametrize(
+    "job", ["calibrate", "wrap", pytest.param("train", marks=pytest.mark.slow)]
+)
+def test_tracks_of_two_classes_that_share_a_frame_are_named(jobs, with_a_shared_frame, job):
+    with pytest.raises(DatasetError, match=r"'5-0', '5-1'.* share an image"):
+        jobs[job](with_a_shared_frame, series=2, **NOTHING_CRITICAL)
+
+
+def test_triage_of_such_tracks_is_certified_with_a_warning(jobs, with_a_shared_frame):
+    result = jobs["calibrate"](with_a_shared_frame, series=2)
+    assert (result.certified, result.certificates) == (True, [])
+    assert any("share an image" in each for each in result.warnings)

@@ -32,6 +32,7 @@ from demur.schema.manifest import Manifest
 from demur.text import some_of
 from demur.workflows.arguments import OneOrMorePaths, Seed, Share, StrPath, checked
 from demur.workflows.options import CertifyOptions
+from demur.workflows.policy import check_joined_series
 from demur.workflows.publishing import BuildResult, publish, show_within_reach, too_few
 from demur.workflows.reading import read_with_policy
 
@@ -70,6 +71,7 @@ def adapt(
         data, options, progress, choose_classes=choose, previous=manifest.policy
     )
     labelled = load_images(examples, with_other(classes), manifest.preprocessing, progress)
+    check_joined_series(policy, examples, labelled, progress)
     refuse_seen(seen := Seen.of(old.bundle), labelled, model=name, fix=_SEEN)
     warn_of_reuse(seen, labelled, progress, model=name)
     if doubt := unchecked_groups(seen, name):

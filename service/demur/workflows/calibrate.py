@@ -25,7 +25,7 @@ from demur.schema.errors import UsageError
 from demur.schema.manifest import Manifest, Policy
 from demur.workflows.arguments import Seed, StrPath, checked
 from demur.workflows.options import CertifyOptions
-from demur.workflows.policy import resolve_policy
+from demur.workflows.policy import check_joined_series, resolve_policy
 from demur.workflows.publishing import BuildResult, publish, show_within_reach, too_few
 from demur.workflows.reading import read_with_policy
 
@@ -68,6 +68,7 @@ def calibrate(
     if outliers:
         foreign = load_images(read_unlabelled(outliers), UNLABELLED, old.preprocessing, progress)
     labelled = load_images(examples, with_other(old.classes), old.preprocessing, progress)
+    check_joined_series(policy, examples, labelled, progress)
     refuse_seen(seen := Seen.of(bundle), labelled, model=task.info.name)
     if doubt := unchecked_groups(seen, task.info.name):
         progress.warn(doubt)

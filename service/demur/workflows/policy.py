@@ -1,10 +1,12 @@
-"""From the policy options of `train`, `wrap` and `calibrate` to a Policy that the data fits."""
+"""From the policy options of a job that certifies to a Policy that the data fits."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from demur.datasets import Example
 from demur.datasets.headings import names_a_person
+from demur.datasets.labelled import LabelledImages
+from demur.progress import Progress
 from demur.schema.errors import DatasetError, UsageError
 from demur.schema.manifest import BY_LABEL, Policy
 from demur.text import some_of
@@ -89,17 +91,40 @@ def _sites(examples: Sequence[Example], column: str) -> tuple[str, ...]:
 
 
 def check_series(policy: Policy, examples: Sequence[Example]) -> None:
-    labels = defaultdict(set)
-    for each in examples:
-        labels[each.group].add(each.label)
-    if None in labels:
+    if any(each.group is None for each in examples):
         raise DatasetError(
             "--series needs a CSV with a group for each image, such as its track or lesion. Name "
             "that column with --group-column, or pass --series 0."
         )
-    mixed = [str(group) for group, found in labels.items() if len(found) > 1]
-    if mixed and not policy.critical:
+    if (mixed := _of_several_labels(examples, {})) and not policy.critical:
         raise DatasetError(
             f"A series has one label, but {len(mixed):,} groups have several: {some_of(mixed)}. "
             "Group the images by track or lesion, or name --critical classes for triage alone."
         )
+
+
+def check_joined_series(
+    policy: Policy, examples: Sequence[Example], data: LabelledImages, progress: Progress
+) -> None:
+    """Groups of one label each may still have been joined, once their images were read."""
+    if not policy.series or _of_several_labels(examples, {}):
+        return
+    if not (mixed := _of_several_labels(examples, data.group_aliases)):
+        return
+    message = (
+        f"The groups {some_of(mixed)} differ in label from others with which they share an image, "
+        "a near copy or a DICOM patient. Such groups are one unit, and a series has one label, so "
+        "no label of a series can be certified. Remove the shared images, or those groups."
+    )
+    if not policy.critical:
+        raise DatasetError(message)
+    progress.warn(message)
+
+
+def _of_several_labels(examples: Sequence[Example], joined: Mapping[str, str]) -> list[str]:
+    """The groups whose unit has several labels. `joined` names the unit of a group in another."""
+    units = {str(each.group): joined.get(str(each.group), each.group) for each in examples}
+    labels = defaultdict(set)
+    for each in examples:
+        labels[units[str(each.group)]].add(each.label)
+    return [group for group, unit in units.items() if len(labels[unit]) > 1]

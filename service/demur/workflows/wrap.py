@@ -23,6 +23,7 @@ from demur.scores.appearance import APPEARANCE
 from demur.workflows.arguments import Seed, Shape, StrPath, checked, require_torch
 from demur.workflows.model_input import describe
 from demur.workflows.options import WrapOptions
+from demur.workflows.policy import check_joined_series
 from demur.workflows.publishing import BuildResult, publish, show_within_reach
 from demur.workflows.reading import read_with_policy
 from demur.wrapping import pipeline
@@ -78,6 +79,7 @@ def wrap(
     model = supplied.open(declared)
     progress.warn(NEW_DATA)
     splits = read_splits(model, declared, examples, policy, seed=seed, progress=progress)
+    check_joined_series(policy, examples, splits.data, progress)
     show_within_reach(policy, splits.calibration, progress)
 
     progress.note(f"Fitting on {len(splits.plugin):,} images")

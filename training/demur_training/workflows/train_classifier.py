@@ -25,6 +25,7 @@ from demur.schema.errors import DatasetError, UsageError
 from demur.schema.manifest import Policy, Preprocessing
 from demur.workflows.arguments import OneOrMorePaths
 from demur.workflows.options import BackboneOptions
+from demur.workflows.policy import check_joined_series
 from demur.workflows.publishing import BuildResult, publish, show_within_reach
 from demur.workflows.reading import read_with_policy
 from demur.wrapping.beside import warn_of_licence
@@ -80,6 +81,7 @@ def train_classifier(
     cache_dir = None if dry_run else job.checkpoint.parent
     labelled = with_other(classes) if class_names(examples) != classes else classes
     data = load_images(examples, labelled, preprocessing, progress, cache_dir=cache_dir)
+    check_joined_series(policy, examples, data, progress)
     draw = partial(draw_splits, data, seed=job.seed, long_tail=long_tail, classes=classes)
     splits = _choose_split(job, policy, draw)
     foreign = None
