@@ -42,7 +42,7 @@ def test_each_file_comes_out_with_its_pixels_under_its_last_label(
     store.add()
     store.label(ids, "red")
     store.labelling.label(ids[2], "other", reviewer="Bo")
-    assert "--outliers" in export(location).out
+    assert "Wrote 3 images" in export(location).out
     table = tmp_path / "out/labels.csv"
     found = {label: pixels(file) for file, label in contents(table).items()}
     assert found == {"red": pixels(files[1]), "other": pixels(files[2])}

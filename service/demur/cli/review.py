@@ -6,7 +6,6 @@ import typer
 
 from demur.cli.command import command
 from demur.cli.tables import show_section
-from demur.schema.answer import OTHER
 from demur.workflows import review_export
 
 review = typer.Typer(no_args_is_help=True, help="Use the cases that demur serve --review stored.")
@@ -29,7 +28,5 @@ def export(run: Callable[[], review_export.Export]) -> None:
     note = f"They are a random sample, so demur calibrate takes {data}."
     if not is_random:
         note = f"Add {data} to the data of demur train. To certify, export --audit-only."
-        if OTHER in counts:
-            note += f" To keep {OTHER} from becoming a class, move those images to --outliers."
     rows = [[label, f"{count:,}"] for label, count in sorted(counts.items())]
     show_section(f"Wrote {sum(counts.values()):,} images", (["Label", "Images"], rows), note)
