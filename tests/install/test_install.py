@@ -1,5 +1,6 @@
 """demur installed outside the checkout, without torch, serves the shipped models."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -42,9 +43,14 @@ def test_an_installed_demur_answers(source, tmp_path, monkeypatch):
     assert "torch" not in installed
 
     monkeypatch.chdir(tmp_path)
+    for page in ("reference.md", "review.md"):  # Each says how to copy the samples out.
+        (copy,) = re.findall(r"^cp -r .*", (ROOT / "docs" / page).read_text(), re.MULTILINE)
+        run("sh", "-ec", f". venv/bin/activate; {copy}", cwd=tmp_path)
+    sample = (tmp_path / "samples/trouser.png").read_bytes()
+    assert sample == (tmp_path / "models/samples/trouser.png").read_bytes()
+
     monkeypatch.setattr(server, "COMMAND", (str(demur), "serve"))
     with server.serve() as running:
-        sample = (ROOT / "models/samples/trouser.png").read_bytes()
         assert running.predict(sample, model="fashion").json()["label"] == "trouser"
         served = {model["name"] for model in running.http.get("/v1/models").json()["models"]}
         assert served == {path.parent.name for path in ROOT.glob("models/*/bundle.json")}

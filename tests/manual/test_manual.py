@@ -36,6 +36,17 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(linked), f"{linked.name}#{anchor}"
 
 
+def test_pages_that_the_code_names_exist():
+    folders = "service", "training", "benchmarks", "docker"
+    kinds = ".py", ".js", ".html", ".md", ".yml", ".yaml", ".json"
+    files = [f for folder in folders for f in (ROOT / folder).rglob("*") if f.suffix in kinds]
+    text = "".join(file.read_text() for file in [*files, ROOT / "docker-compose.yml"])
+    named = re.findall(r"(docs/[a-z-]+\.md)#?([\w-]*)", text)
+    assert named
+    for page, anchor in named:
+        assert anchor in {"", *anchors(ROOT / page)}, f"{page}#{anchor}"
+
+
 def test_the_readme_links_to_every_page():
     assert {page.resolve() for page in PAGES[1:]} <= {linked for linked, _ in links(README)}
 

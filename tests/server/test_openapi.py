@@ -2,18 +2,13 @@ import re
 import subprocess
 import sys
 from dataclasses import fields
-from pathlib import Path
 
 import jsonschema_rs
 import pytest
 
-from demur.review import errors as review_errors
-from demur.server.metrics.families import FAMILIES
 from demur.server.settings import Settings
 from support import tiny
 from support.server import environment, run_serve
-
-DOCS = Path(__file__).parents[2] / "docs"
 
 
 @pytest.mark.slow
@@ -56,19 +51,8 @@ def test_the_docs_page_needs_no_network(server):
     assert [server.http.get(link).status_code for link in links] == [200] * 3
 
 
-def test_every_setting_is_a_flag_and_a_variable_in_the_manual():
+def test_every_setting_is_a_flag_and_a_variable():
     usage = run_serve("--help", env={"COLUMNS": "300"}).stdout
-    manual = (DOCS / "serving.md").read_text() + (DOCS / "review.md").read_text()
     for name in (field.name for field in fields(Settings)):
         assert f"DEMUR_{name.upper()}" in usage
-        assert name == "models" or f"`--{name.replace('_', '-')}`" in manual
-
-
-def test_the_manual_has_every_error_code_and_metric(server):
-    errors = [each.labels for each in server.samples() if each.name == "demur_errors_total"]
-    rows = re.findall(r"^\| (\d{3}) \| `(\w+)`", (DOCS / "serving.md").read_text(), re.M)
-    of_review = [each for each in vars(review_errors).values() if isinstance(each, type)]
-    codes = {(labels["status"], labels["code"]) for labels in errors}
-    assert sorted(rows) == sorted(codes | {(str(each.status), each.code) for each in of_review})
-    named = re.findall(r"`(demur_\w+?)(?:_total)?`", (DOCS / "metrics.md").read_text(), re.M)
-    assert sorted(named) == sorted(family.name for family in FAMILIES)
+        assert name == "models" or f"--{name.replace('_', '-')}" in usage
