@@ -239,3 +239,10 @@ def test_an_adapted_model_is_calibrated_again_like_any_other(adapted, tmp_path, 
     assert demur.calibrate(adapted.folder, more, out=out, retune=True, **grades).certified
     # Its encoder was wrapped, but the guess is no longer someone else's.
     assert "median" in read_bundle(out).manifest.graphs["float32"].tuning.contest["guess"]
+
+
+def test_a_mark_for_no_label_does_not_become_a_class(home, tmp_path, out):
+    listed = tracks.examples(30, seed=5, frames=1)
+    table = tracks.write_table(tmp_path, [*listed[1:], replace(listed[0], label="nan")])
+    with pytest.raises(demur.DatasetError, match=r"'nan' often means unsure.* a class\.$"):
+        demur.adapt(home, table, out=out)

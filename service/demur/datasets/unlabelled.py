@@ -1,7 +1,7 @@
 """Labels that stand for no label, and must not become a class."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from demur.datasets.examples import Example, class_names, words_of
 from demur.progress import Progress
@@ -38,13 +38,18 @@ def without_unlabelled(examples: Sequence[Example], progress: Progress) -> list[
     return kept
 
 
-def refuse_doubtful(classes: Iterable[str]) -> None:
+def refuse_doubtful(
+    classes: Iterable[str], *, known: Collection[str] = (), can_exclude: bool = True
+) -> None:
     """Stop before a model learns `-1` or `nan`. They may be real, so they are not dropped."""
     names = list(classes)
-    doubtful = [name for name in names if _DOUBTFUL.fullmatch(name)]
+    doubtful = [name for name in names if _DOUBTFUL.fullmatch(name) and name not in known]
     if doubtful and len(names) > 2 and "-2" not in names:
+        exclude = (
+            f" Or leave them out with --exclude={doubtful[0]!r}: a certificate then says nothing "
+            "of such images."
+        )
         raise DatasetError(
             f"The label {some_of(doubtful)} often means unsure or unlabelled. Give those images "
-            "their classes, or rename the label if it is a class. Or leave them out with "
-            f"--exclude={doubtful[0]!r}: a certificate then says nothing of such images."
+            f"their classes, or rename the label if it is a class.{exclude * can_exclude}"
         )

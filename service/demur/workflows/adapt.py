@@ -16,6 +16,7 @@ from demur.datasets import with_other
 from demur.datasets.examples import loosely
 from demur.datasets.labelled import LabelledImages
 from demur.datasets.loading import load_images
+from demur.datasets.unlabelled import refuse_doubtful
 from demur.encoders.stored import remembering
 from demur.evaluation.advice import after_adapting
 from demur.evaluation.model_run import ModelRun
@@ -122,6 +123,7 @@ def _classes(
     classes = [*kept, *(name for name in found if name not in kept and loosely(name) != OTHER)]
     if len(classes) < 2:
         raise DatasetError(f"Adapting needs two classes, and the data has only {some_of(found)}.")
+    refuse_doubtful(classes, known=old.classes, can_exclude=False)
     lost = [name for name in old.policy.critical if name not in kept]
     if kept and lost and not names_critical:
         raise UsageError(
