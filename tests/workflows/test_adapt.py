@@ -246,3 +246,17 @@ def test_a_mark_for_no_label_does_not_become_a_class(home, tmp_path, out):
     table = tracks.write_table(tmp_path, [*listed[1:], replace(listed[0], label="nan")])
     with pytest.raises(demur.DatasetError, match=r"'nan' often means unsure.* a class\.$"):
         demur.adapt(home, table, out=out)
+
+
+def test_referred_cases_only_fit_and_any_that_cannot_are_counted(home, tmp_path, out):
+    listed = tracks.examples(200, seed=5, frames=2)
+    referred = [replace(e, name=f"reviewed-{n:032x}.png") for n, e in enumerate(listed[1::2])]
+    with pytest.raises(demur.DatasetError, match="no random sample"):
+        demur.adapt(home, tracks.write_table(tmp_path / "alone", referred), out=out)
+
+    table = tracks.write_table(tmp_path / "both", listed[::2] + referred)
+    result = demur.adapt(home, table, out=out, risk=0.2, critical=[])
+    bundle, calibrated = read_bundle(out), result.splits["calibration"]
+    assert result.splits["fit"] == 2 * (200 - calibrated)
+    assert len(bundle.scores("float32", "tune").labels) == 200 - calibrated
+    assert [*bundle.manifest.provenance["left_out"].values()] == [calibrated]

@@ -13,6 +13,7 @@ from demur.certify.assembly import certify_draft, tune_draft, without_weak_int8
 from demur.certify.draft import Draft
 from demur.certify.needs import needs
 from demur.certify.split_choice import possible_splits, shortfall
+from demur.datasets.exports import is_selected
 from demur.datasets.labelled import LabelledImages
 from demur.datasets.splits import Splits
 from demur.datasets.synthetic.tuning_outliers import synthetic_outliers
@@ -66,15 +67,17 @@ def adapt(
     progress: Progress,
 ) -> tuple[Bundle, Mapping[Precision, Runtime]]:
     """Return the bundle, and quick runtimes for its graphs. `encoder` is that of `old`."""
-    tune = splits.fitted_on
-    fit = tune.without_other(classes)
+    read = splits.fitted_on
+    fit = read.without_other(classes)
+    # Referred cases are the hard and the strange ones, so they would skew every choice.
+    tune = read.subset(np.flatnonzero([not is_selected(n) for n in read.names]))
     finished, held_out, ridge = cross_fit(encoder, fit, seed=seed, progress=progress)
     draft = Draft(
         classes=classes,
         preprocessing=old.manifest.preprocessing,
         methods=["softmax", *finished.fitted],
         graphs=finished.graphs,
-        seen=Seen.of(old).including(tune),
+        seen=Seen.of(old).including(read),
         contenders={"probabilities": ["softmax"], "ood": finished.fitted},
         cached=held_out,
     )

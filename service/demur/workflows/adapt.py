@@ -11,9 +11,10 @@ import numpy as np
 from demur.bundle.seen import Seen
 from demur.bundle.store import check_destination
 from demur.certify import adaptation
-from demur.certify.guards import refuse_seen, unchecked_groups, warn_of_reuse
+from demur.certify.guards import refuse_seen, refuse_selected, unchecked_groups, warn_of_reuse
 from demur.datasets import with_other
 from demur.datasets.examples import loosely
+from demur.datasets.exports import is_selected
 from demur.datasets.labelled import LabelledImages
 from demur.datasets.loading import load_images
 from demur.datasets.unlabelled import refuse_doubtful
@@ -37,6 +38,7 @@ from demur.workflows.policy import check_joined_series
 from demur.workflows.publishing import BuildResult, publish, show_within_reach, too_few
 from demur.workflows.reading import read_with_policy
 
+_UNUSED = "referred images of groups that calibrate"
 _SEEN = (
     "Its encoder may know them by heart: remove these. If it is an adapted model, and they are "
     "the site's earlier labels, adapt the model that it came from."
@@ -71,6 +73,8 @@ def adapt(
     examples, classes, policy = read_with_policy(
         data, options, progress, choose_classes=choose, previous=manifest.policy
     )
+    if all(is_selected(each.name) for each in examples):
+        refuse_selected(each.name for each in examples)
     labelled = load_images(examples, with_other(classes), manifest.preprocessing, progress)
     check_joined_series(policy, examples, labelled, progress)
     refuse_seen(seen := Seen.of(old.bundle), labelled, model=name, fix=_SEEN)
@@ -86,6 +90,9 @@ def adapt(
         return stopped
     fitted, calibrated = splits.sizes.values()
     progress.note(f"Fitting on {fitted:,} images, and calibrating on {calibrated:,}.")
+    if unused := len(labelled) - fitted - calibrated:
+        progress.note(f"Left out {unused:,} {_UNUSED}.")
+        progress.leave_out(_UNUSED, unused)
     bundle, cached = adaptation.adapt(
         old.bundle, encoder, splits, classes=classes, policy=policy, seed=seed, progress=progress
     )
