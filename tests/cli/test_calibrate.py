@@ -146,6 +146,12 @@ def test_outliers_that_are_also_labelled_data_are_refused(calibrate, site, out):
     assert not out.exists()
 
 
+def test_the_card_says_that_a_retuned_gate_is_blind(calibrate, site, out, monkeypatch):
+    monkeypatch.setattr("demur.certify.assembly.blind_gates", lambda *_, **__: ["IT IS BLIND."])
+    calibrate(site, "--retune")
+    assert "with synthetic outliers. IT IS BLIND." in (out / "card.md").read_text()
+
+
 def test_retuning_on_next_to_nothing_is_refused(calibrate, tmp_path):
     run = calibrate(tiny.write_class_folders(tmp_path / "few", 3, seed=7), "--retune")
     assert run.code == 1

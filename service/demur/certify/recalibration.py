@@ -17,7 +17,7 @@ from demur.datasets.synthetic.tuning_outliers import synthetic_outliers
 from demur.policy.gates import critical_gate
 from demur.policy.labels import candidate_thresholds
 from demur.policy.scored import ScoreTable
-from demur.progress import SILENT, Progress
+from demur.progress import SILENT, Progress, WarningRecorder
 from demur.schema.errors import DatasetError, UsageError
 from demur.schema.manifest import Policy, Precision, Scale, Tuning
 from demur.scores.combine import CRITICAL_PROBABILITY, critical_probability
@@ -27,11 +27,13 @@ from demur.scores.sync import smp
 _RETUNE_SHARES = {"tune": 30, "calibration": 70}
 
 
-def recalibrate(bundle: Bundle, data: LabelledImages, *, policy: Policy, seed: int) -> Bundle:
+def recalibrate(
+    bundle: Bundle, data: LabelledImages, *, policy: Policy, seed: int, progress: Progress = SILENT
+) -> Bundle:
     """Keep the sources, gates and candidates, and certify on all of `data`."""
     draft = _draft(bundle, Seen.of(bundle), splits={"calibration": len(data)})
     tuned = {name: _kept_tuning(bundle, name, policy, draft.allowed) for name in draft.graphs}
-    return certify_draft(draft, tuned, data, policy=policy, seed=seed)
+    return certify_draft(draft, tuned, data, policy=policy, seed=seed, progress=progress)
 
 
 def split(data: LabelledImages, *, retune: bool, seed: int) -> Splits:
@@ -65,17 +67,17 @@ def retune(
     else:
         foreign, kind = {"given": outliers.store}, f"{len(outliers):,} real"
         seen = seen.including(outliers)
-    draft = _draft(
-        bundle,
-        seen,
-        splits=splits.sizes,
-        retuned=f"Sources, gates and thresholds were tuned again, with {kind} outliers.",
-    )
+    draft, progress = _draft(bundle, seen, splits=splits.sizes), WarningRecorder(progress)
     tuned = tune_draft(draft, tune, outliers=foreign, policy=policy, progress=progress)
-    return certify_draft(draft, tuned, splits.calibration, policy=policy, seed=seed)
+    done = f"Sources, gates and thresholds were tuned again, with {kind} outliers."
+    # The card repeats any warning that a gate is blind.
+    remark = " ".join([done, *progress.warnings])
+    draft = replace(draft, provenance={**draft.provenance, "retuned": remark})
+    data = splits.calibration
+    return certify_draft(draft, tuned, data, policy=policy, seed=seed, progress=progress)
 
 
-def _draft(bundle: Bundle, seen: Seen, *, splits: dict[str, int], **remarks: str) -> Draft:
+def _draft(bundle: Bundle, seen: Seen, *, splits: dict[str, int]) -> Draft:
     manifest = bundle.manifest
     earlier = manifest.provenance.get("splits")
     contest = manifest.graphs["float32"].tuning.contest
@@ -88,7 +90,6 @@ def _draft(bundle: Bundle, seen: Seen, *, splits: dict[str, int], **remarks: str
         torchscript=bundle.files[manifest.torchscript] if manifest.torchscript else None,
         provenance={
             **manifest.provenance,
-            **remarks,
             "recalibrated": "The model was certified again on new data, and nothing of its "
             "earlier certificates was kept.",
             "splits": {**(earlier if isinstance(earlier, dict) else {}), **splits},

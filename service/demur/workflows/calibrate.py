@@ -89,7 +89,9 @@ def calibrate(
             bundle, splits, outliers=foreign, policy=policy, seed=seed, progress=progress
         )
     else:
-        renewed = recalibration.recalibrate(bundle, labelled, policy=policy, seed=seed)
+        renewed = recalibration.recalibrate(
+            bundle, labelled, policy=policy, seed=seed, progress=progress
+        )
         _report_critical_gate(renewed.manifest, old.policy, progress)
     counts = renewed.manifest.graphs["float32"].calibration.class_counts
     if absent := [name for name, n in zip(old.classes, counts, strict=True) if not n]:
