@@ -10,11 +10,10 @@ from demur.certify.assembly import certify_draft, tune_draft
 from demur.certify.calibration import Tuned
 from demur.certify.draft import Draft
 from demur.certify.tuning import CRITERIA, Contenders, guess_contest
-from demur.claims.outcomes import is_critical
 from demur.datasets.labelled import LabelledImages
 from demur.datasets.splits import Splits, split_by_group
 from demur.datasets.synthetic.tuning_outliers import synthetic_outliers
-from demur.policy.gates import critical_gate
+from demur.policy.gates import tuned_critical_gate
 from demur.policy.labels import candidate_thresholds
 from demur.policy.scored import ScoreTable
 from demur.progress import SILENT, Progress, WarningRecorder
@@ -119,14 +118,7 @@ def _kept_tuning(
         table = replace(table, evidence=replace(table.evidence, deferral=scores))
     if policy.strata != manifest.policy.strata:
         table = replace(table, sites=None)
-    gate = None
-    if table.evidence.deferral is not None and policy.critical_risk is not None:
-        truly = is_critical(table.labels, critical)
-        gate = critical_gate(
-            table.evidence.deferral[truly & ~critical[table.evidence.guess]],
-            critical_count=int(truly.sum()),
-            critical_risk=policy.critical_risk,
-        )
+    gate = tuned_critical_gate(table.evidence, table.labels, critical, policy.critical_risk)
     gates = tuning.gates.model_copy(update={"critical": gate})
     changes = {"sources": sources, "gates": gates, "contest": contest}
     return Tuned(tuning.model_copy(update=changes), table, is_new=False)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from demur.claims.outcomes import is_wrong
-from demur.policy.gates import critical_gate, familiar_gate
+from demur.policy.gates import familiar_gate, tuned_critical_gate
 from demur.policy.labels import candidate_thresholds
 from demur.schema.arrays import Bools, Floats, Ints
 from demur.schema.manifest import Gates, Scale, Sources, Tuning, Veto
@@ -117,20 +117,13 @@ def tune(
     sources = with_winners(sources)
     veto = _veto(known, sources.ood)
     evidence = scored(sources, veto).evidence
-    doubt_gate = None
-    if evidence.deferral is not None and critical_risk is not None:
-        doubt_gate = critical_gate(
-            evidence.deferral[missed],
-            critical_count=int(critical[labels].sum()),
-            critical_risk=critical_risk,
-        )
     return Tuning(
         sources=sources,
         temperature=temperature,
         gates=Gates(
             ood=None if evidence.ood is None else familiar_gate(evidence.ood),
             quality=None if evidence.unfamiliar is None else familiar_gate(evidence.unfamiliar),
-            critical=doubt_gate,
+            critical=tuned_critical_gate(evidence, labels, critical, critical_risk),
         ),
         candidates=candidate_thresholds(evidence.selection),
         contest={field: results for field, results in contest.items() if results},

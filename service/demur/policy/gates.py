@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from demur.schema.arrays import Bools, Floats
+from demur.claims.outcomes import is_critical
+from demur.schema.arrays import Bools, Floats, Ints
 from demur.schema.manifest import Gates, Policy
 from demur.scores.combine import Evidence
 
@@ -40,6 +41,17 @@ def placed_on_calibration(gates: Gates, evidence: Evidence, known: Bools) -> tup
             moved[name] = float(np.nextafter(ranked[-rank], -np.inf))
             passing &= scores <= moved[name]
     return gates.model_copy(update=moved), passing
+
+
+def tuned_critical_gate(
+    evidence: Evidence, labels: Ints, critical: Bools, critical_risk: float | None
+) -> float | None:
+    """The critical gate for these tune images. None if no bound or no score asks for one."""
+    if evidence.deferral is None or critical_risk is None:
+        return None
+    truly = is_critical(labels, critical)
+    missed = evidence.deferral[truly & ~critical[evidence.guess]]
+    return critical_gate(missed, critical_count=int(truly.sum()), critical_risk=critical_risk)
 
 
 def critical_gate(
