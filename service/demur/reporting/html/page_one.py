@@ -12,6 +12,7 @@ from demur.evaluation.cases import Cases
 from demur.evaluation.results import Concern, Figures, Findings, Served, TriageFigures
 from demur.evaluation.verdicts import chance_of_as_many
 from demur.policy.bounds import BOUNDS
+from demur.policy.bounds.critical_misses import CriticalMisses
 from demur.reporting.bundle_tables import Table
 from demur.reporting.evaluation_tables import (
     PAGE,
@@ -132,7 +133,8 @@ def meaning(report: ReportData) -> Iterator[tuple[str, str]]:
         )
         yield "Grades", words
     if truly.any() and part.labels:
-        missed = int(np.sum(truly & made.accepted & ~made.critical[made.guesses]))
+        _, is_missed = CriticalMisses().count(made)
+        missed = int(is_missed[truly].sum())
         answered = int(np.sum(truly & made.accepted))
         words = (
             f"Of {truly.sum():,}, {answered - missed:,} got a critical label, {missed:,} a safe "

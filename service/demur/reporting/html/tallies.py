@@ -3,6 +3,7 @@
 import numpy as np
 
 from demur.evaluation.results import Findings
+from demur.policy.bounds.critical_misses import CriticalMisses
 from demur.reporting.bundle_tables import Table
 from demur.reporting.html.matrices import class_names
 from demur.reporting.html.report_data import ReportData
@@ -31,12 +32,11 @@ def critical_cases(report: ReportData) -> Table:
     """What became of the truly critical cases. The classes with the most misses come first."""
     cases, classes = report.run.served[0], report.run.classes
     made = cases.outcomes
-    missed = made.accepted & ~made.critical[made.guesses]
+    _, missed = CriticalMisses().count(made)
+    right = "Close critical\nlabel" if cases.policy.within else "Right\nlabel"
     fates = {
         cases.kind.capitalize(): made.within(None),
-        "Close critical\nlabel" if cases.policy.within else "Right\nlabel": made.accepted
-        & ~made.wrong
-        & ~missed,
+        right: made.accepted & ~made.wrong & ~missed,
         "Other\ncritical label": made.accepted & made.wrong & ~missed,
         "Safe label:\nmissed": missed,
         "No\nlabel": ~made.accepted,
