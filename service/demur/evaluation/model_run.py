@@ -62,15 +62,16 @@ class ModelRun:
         reused = seen.matches_calibration(data)
         scored = score_images(model.scorer, tuning, data, model.critical, progress)
         table = score_table(scored.evidence, scored.probabilities, data, model.policy)
+        has_series = bool(model.policy.series) and data.has_named_groups
         return cls(
             classifier=model,
             risk=risk,
             scored=scored,
-            table=with_repeats(table, data, model.policy),
+            table=with_repeats(table, data, model.policy) if has_series else table,
             names=data.names,
             values={each: data.values[each] for each in by if each in data.values},
             unit=data.unit,
-            has_series=bool(model.policy.series) and data.has_named_groups,
+            has_series=has_series,
             independent=one_per_group(data.units, seed=seed).astype(bool),
             seen=int(seen.matches(data).sum()),
             calibration_images=None if reused is None else int(reused.sum()),

@@ -28,6 +28,9 @@ NEW_DATA = (
     "The certificate holds only if these images are new to the wrapped model: it was neither "
     "trained nor chosen on them, nor on others of their groups. demur cannot check that."
 )
+NO_QUALITY_GATE = (
+    "There is no quality gate, as the model has no early layers. It never says retake."
+)
 _UNCONTESTED = {WITHIN: "the probability that the guess is no error"}
 
 

@@ -26,7 +26,8 @@ from demur.inference.graph_choice import RuntimeChoice
 from demur.inference.scorer import Scorer
 from demur.loading.opening import open_model
 from demur.progress import Progress, WarningRecorder
-from demur.reporting.bundle_tables import NEW_DATA, served_on_cpu
+from demur.reporting.bundle_tables import NEW_DATA, NO_QUALITY_GATE
+from demur.reporting.html.report_data import as_on_a_cpu
 from demur.reporting.side_by_side import side_by_side
 from demur.schema.answer import OTHER
 from demur.schema.errors import DatasetError, UsageError
@@ -97,17 +98,12 @@ def adapt(
         old.bundle, encoder, splits, classes=classes, policy=policy, seed=seed, progress=progress
     )
     if "quality" not in bundle.manifest.methods:
-        progress.warn(
-            "There is no quality gate, as the model has no early layers. It never says retake."
-        )
+        progress.warn(NO_QUALITY_GATE)
     if manifest.torchscript:
         progress.note("The new bundle has no TorchScript graph, since writing one needs torch.")
 
-    choice = RuntimeChoice(device="cpu", precision=served_on_cpu(bundle.manifest))
-    new = Classifier(bundle, name=Path(out).name, choice=choice)
-    new.scorer = Scorer(cached[new.info.precision], bundle.manifest.methods)
     before = ModelRun.of(old, _relabelled(splits.calibration, manifest.classes))
-    after = ModelRun.of(new, splits.calibration)
+    after = ModelRun.of(as_on_a_cpu(bundle, Path(out).name, cached), splits.calibration)
     advice = after_adapting(str(model), before, after, splits)
     result = publish(
         bundle,

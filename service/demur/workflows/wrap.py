@@ -16,7 +16,7 @@ from demur.datasets import Example, with_other
 from demur.datasets.loading import load_images
 from demur.datasets.splits import Splits
 from demur.progress import Progress, WarningRecorder
-from demur.reporting.bundle_tables import NEW_DATA, null_fields
+from demur.reporting.bundle_tables import NEW_DATA, NO_QUALITY_GATE, null_fields
 from demur.schema.errors import DatasetError, UsageError
 from demur.schema.manifest import Manifest, Policy
 from demur.scores.appearance import APPEARANCE
@@ -163,6 +163,4 @@ def _report_missing_heads(manifest: Manifest, progress: Progress) -> None:
             "by their colours and textures alone. Name a feature tensor with --features."
         )
     if tuning.gates.quality is None:
-        progress.warn(
-            "There is no quality gate, as the model has no early layers. It never says retake."
-        )
+        progress.warn(NO_QUALITY_GATE)

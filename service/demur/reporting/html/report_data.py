@@ -20,6 +20,17 @@ from demur.runtimes import Runtime
 from demur.schema.manifest import Precision
 
 
+def as_on_a_cpu(
+    bundle: Bundle, name: str, cached: Mapping[Precision, Runtime] | None
+) -> Classifier:
+    """A new bundle's classifier. `cached` runtimes give the same outputs with less work."""
+    choice = RuntimeChoice(device="cpu", precision=served_on_cpu(bundle.manifest))
+    model = Classifier(bundle, name=name, choice=choice)
+    if runtime := (cached or {}).get(model.info.precision):
+        model.scorer = Scorer(runtime, bundle.manifest.methods)
+    return model
+
+
 @dataclass(frozen=True)
 class ReportData:
     findings: Findings
@@ -42,10 +53,7 @@ class ReportData:
         progress: Progress = SILENT,
     ) -> Self:
         """Run the graph that a CPU serves on the images that its certificates counted."""
-        choice = RuntimeChoice(device="cpu", precision=served_on_cpu(bundle.manifest))
-        model = Classifier(bundle, name=name, choice=choice)
-        if runtime := (cached or {}).get(model.info.precision):
-            model.scorer = Scorer(runtime, bundle.manifest.methods)
+        model = as_on_a_cpu(bundle, name, cached)
         counted = split if bundle.manifest.policy.series else split.subset(drawn_rows(split, seed))
         run = ModelRun.of(
             model, counted, progress=progress, name="its calibration split", seed=seed
