@@ -8,7 +8,7 @@ import numpy as np
 from demur.claims.binomial import p_value
 from demur.evaluation import intervals, metrics, results
 from demur.evaluation.class_mix import complete_mix, per_case
-from demur.evaluation.concerns import Doubt, doubts
+from demur.evaluation.concerns import Objection, objections
 from demur.evaluation.grades import agreement
 from demur.evaluation.model_run import ModelRun
 from demur.evaluation.served import served
@@ -29,11 +29,11 @@ def findings(
     prevalence: Mapping[str, float] | None = None,
     against: results.Comparison | None = None,
     left_out: Mapping[str, int],
-    cautions: Sequence[Doubt] = (),
+    cautions: Sequence[Objection] = (),
 ) -> results.Findings:
     """`cautions` are what the reading of the data showed."""
     found, site = assess(run, ood=ood), _at_class_mix(run, prevalence) if prevalence else None
-    every = [*cautions, *doubts(found, run, site)]
+    every = [*cautions, *objections(found, run, site)]
     return results.Findings(
         **dict(found),
         against=against,

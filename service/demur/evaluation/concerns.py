@@ -18,21 +18,23 @@ _NAMED = 2
 _LEAST_TO_COMPARE = 5
 
 
-class Doubt(NamedTuple):
+class Objection(NamedTuple):
     kind: str
     weight: Weight
     message: str
     more: Mapping[str, int] = {}
     """How many more units it asks for: from a named part of the data, or under "" from all."""
     remedy: str = ""
-    """Said once, after all the doubts of its kind."""
+    """Said once, after all the objections of its kind."""
 
 
-Doubts = Iterator[Doubt]
+Objections = Iterator[Objection]
 
 
-def doubts(found: Evaluation, run: ModelRun, site: Served | None) -> Doubts:
-    def of_each(check: Callable[[Served, Cases], Doubts], figures: Served | None = found) -> Doubts:
+def objections(found: Evaluation, run: ModelRun, site: Served | None) -> Objections:
+    def of_each(
+        check: Callable[[Served, Cases], Objections], figures: Served | None = found
+    ) -> Objections:
         """Where series and single images share a fault, it is told of the series."""
         told = set[tuple[str, Weight]]()
         for part, cases in zip(figures.parts if figures else (), run.served, strict=False):
@@ -49,7 +51,7 @@ def doubts(found: Evaluation, run: ModelRun, site: Served | None) -> Doubts:
     yield from _foreign(found)
 
 
-def _of_the_model(run: ModelRun) -> Doubts:
+def _of_the_model(run: ModelRun) -> Objections:
     """What was asked for, and not certified."""
     policy, calibration = run.policy, run.classifier.graph.calibration
     if not is_certified(policy, calibration):
@@ -60,45 +62,45 @@ def _of_the_model(run: ModelRun) -> Doubts:
             f"so by default it refers everything.{here} Calibrate it on a new sample, with more "
             "images or at a risk that it can reach."
         )
-        yield Doubt("uncertified", "stop", message)
+        yield Objection("uncertified", "stop", message)
     triage = calibration.in_force("triage", series=bool(policy.series))
     for name in levels(policy, "triage"):
         if not triage or name not in triage[None].bounds:
             message = f"Triage is not fully certified: nothing is {BOUNDS[name].failed}."
-            yield Doubt("uncertified", "note", message)
+            yield Objection("uncertified", "note", message)
     if absent := [name for name, count in run.classifier.info.class_counts.items() if not count]:
         message = f"Calibration had no image of {first_few(absent)}, so no claim covers them."
-        yield Doubt("absent_class", "note", message)
+        yield Objection("absent_class", "note", message)
 
 
-def _of_the_data(found: Evaluation, run: ModelRun) -> Doubts:
+def _of_the_data(found: Evaluation, run: ModelRun) -> Objections:
     if seen := found.seen_in_all_sets:
         message = (
             f"The model was fitted or tuned on {seen:,} of the images or on their groups, so the "
             "figures flatter it. Evaluate it on other images."
         )
-        yield Doubt("seen", "stop", message)
+        yield Objection("seen", "stop", message)
     main, info = run.served[0], run.classifier.info
     if run.policy.series and main.kind != "series":
         message = "This data names no groups, so the claim on series was not checked."
-        yield Doubt("unchecked", "stop", f"{message} Add --group-column.")
+        yield Objection("unchecked", "stop", f"{message} Add --group-column.")
     elif main.units.labels_differ and info.series_certificates:
         message = "Some groups hold several classes, so the labels of series were not checked."
-        yield Doubt("unchecked", "stop", f"{message} Evaluate groups that have one label each.")
+        yield Objection("unchecked", "stop", f"{message} Evaluate groups that have one label each.")
     if absent := [c.name for c in found.classes if not c.images and info.class_counts.get(c.name)]:
         message = f"This data has no image of {first_few(absent)}, so it checks nothing about them."
-        yield Doubt("absent_class", "note", message)
+        yield Objection("absent_class", "note", message)
 
 
-def _claims(part: Served, cases: Cases) -> Doubts:
+def _claims(part: Served, cases: Cases) -> Objections:
     """Each claim is disproved, or passes, or needs more data."""
     for decision, rule in part.rules.items():
         claims = cases.labels if decision == "labels" else cases.triage
         if none := [name or BLANK for name, each in rule.strata.items() if not each.verdict]:
             message = f"Strata that are not certified for {decision}: {first_few(none)}."
-            yield Doubt("stratum", "note", message)
+            yield Objection("stratum", "note", message)
         if absent := [name for name, e in rule.strata.items() if e.verdict and not e.images]:
-            yield Doubt("stratum", "note", f"This data has nothing of {first_few(absent)}.")
+            yield Objection("stratum", "note", f"This data has nothing of {first_few(absent)}.")
         for stratum, claim in claims.items():
             own = rule if stratum is None else rule.strata[stratum]
             site = f"{cases.policy.strata} = {stratum}" if stratum in cases.policy.sites else ""
@@ -108,7 +110,7 @@ def _claims(part: Served, cases: Cases) -> Doubts:
                 said += f", against a limit of {percent(calibrated.level)}."
                 if cases.contradicts(stratum, name):
                     remedy = "That disproves the claim here. Calibrate on a sample of this kind."
-                    yield Doubt("contradicted", "stop", said, remedy=remedy)
+                    yield Objection("contradicted", "stop", said, remedy=remedy)
                     continue
                 # Images that flatter a model settle nothing, so new ones start from none.
                 counted = 0 if cases.flatters else rate.unit_total
@@ -117,16 +119,16 @@ def _claims(part: Served, cases: Cases) -> Doubts:
                     here, there = (own, claim) if site else (rule, claims[None])
                     counts = counted / here.units or calibrated.units / there.units
                     said += f" The true rate may be up to {rate.upper_bound:.1%}." * bool(counted)
-                    yield Doubt("unsettled", "more", said, {site: math.ceil(more / counts)})
+                    yield Objection("unsettled", "more", said, {site: math.ceil(more / counts)})
                 elif (rate.share or 0) > calibrated.level:
                     message = (
                         f"{BOUNDS[name].title}{where} are within {percent(calibrated.level)} of "
                         f"groups, as claimed, but {rate.share:.1%} of images."
                     )
-                    yield Doubt("by_image", "note", message)
+                    yield Objection("by_image", "note", message)
 
 
-def _subgroups(part: Served, cases: Cases) -> Doubts:
+def _subgroups(part: Served, cases: Cases) -> Objections:
     remedy = "Keep the model from these cases, or certify each apart with calibrate --strata."
     # The columns share the chance of error evenly, so that many ages cannot hide a bad site.
     for column, values in part.subgroups.items():
@@ -134,7 +136,7 @@ def _subgroups(part: Served, cases: Cases) -> Doubts:
         yield from _over("subgroup", named, cases, [*cases.claimed], remedy, len(part.subgroups))
 
 
-def _classes(part: Served, cases: Cases) -> Doubts:
+def _classes(part: Served, cases: Cases) -> Objections:
     """A critical class that is missed too often can stop a signature. Wrong labels are noted."""
     critical = {each.name: each for each in part.classes if each.critical and each.images}
     if len(critical) > 1:  # One class alone is its own average.
@@ -149,7 +151,7 @@ def _classes(part: Served, cases: Cases) -> Doubts:
         weights = {name: weigh(rate, risk, among=len(rates)) for name, rate in rates.items()}
         if over := {name: rates[name] for name in rates if weights[name] in ("stop", "note")}:
             message = f"Some {words} in more than {percent(risk)} of their answers"
-            yield Doubt("class", "note", f"{message}: {_clearest(over, risk)}.")
+            yield Objection("class", "note", f"{message}: {_clearest(over, risk)}.")
 
 
 def _over(
@@ -159,7 +161,7 @@ def _over(
     bounds: Sequence[str],
     remedy: str,
     ways: int = 1,
-) -> Doubts:
+) -> Objections:
     rates = {
         (b, name): e.bounds[b] for b in bounds for name, e in parts.items() if e.bounds[b].total
     }
@@ -172,7 +174,7 @@ def _over(
         verb = {"stop": "are far", "note": "are", "more": "may be far"}[weight]
         said = f"{BOUNDS[bound].title} {verb} over {percent(limit)} for {_clearest(found, limit)}."
         more = {name: _to_clear(parts[name], rate, limit) for name, rate in found.items()}
-        yield Doubt(kind, weight, said, more, remedy * (weight == "stop"))
+        yield Objection(kind, weight, said, more, remedy * (weight == "stop"))
 
 
 def _to_clear(part: Figures, rate: Rate, limit: float) -> int:
@@ -180,7 +182,7 @@ def _to_clear(part: Figures, rate: Rate, limit: float) -> int:
     return math.ceil(part.units * max(1, max(rate.share or 0, rate.group_share) / limit - 2))
 
 
-def _at_class_mix(part: Served, cases: Cases) -> Doubts:
+def _at_class_mix(part: Served, cases: Cases) -> Objections:
     for name, rate in part.bounds.items():
         if (share := rate.share or 0) > (limit := cases.claimed[name].level):
             message = (
@@ -188,10 +190,10 @@ def _at_class_mix(part: Served, cases: Cases) -> Doubts:
                 f"limit of {percent(limit)}. Calibrate on a sample of that mix."
             )
             is_clear = weigh(rate, limit, among=1) in ("stop", "note") or share >= 2 * limit
-            yield Doubt("over_limit_at_prevalence", "stop" if is_clear else "note", message)
+            yield Objection("over_limit_at_prevalence", "stop" if is_clear else "note", message)
 
 
-def _near_chance(part: Served, cases: Cases) -> Doubts:
+def _near_chance(part: Served, cases: Cases) -> Objections:
     """A rule that picks cases blindly can meet a bound, by picking few enough of them."""
     for name, (among, fails) in cases.marked.items():
         bound, rate, others = BOUNDS[name], part.bounds[name], cases.share(fails, ~among)
@@ -203,10 +205,10 @@ def _near_chance(part: Served, cases: Cases) -> Doubts:
                 f"{cases.share(among, fails):.1%} are {bound.population}, against "
                 f"{cases.share(among):.1%} of all. It takes a better model for these images."
             )
-            yield Doubt("near_chance", "stop", message)
+            yield Objection("near_chance", "stop", message)
 
 
-def _few_answers(part: Served, cases: Cases) -> Doubts:
+def _few_answers(part: Served, cases: Cases) -> Objections:
     if not cases.labels:
         return
     usual = cases.claimed["errors"].units / cases.labels[None].units
@@ -215,17 +217,17 @@ def _few_answers(part: Served, cases: Cases) -> Doubts:
             f"Only {part.answered:.1%} of the {part.kind} were answered, against {usual:.1%} in "
             "calibration, so they are of another kind. Adapt the model to a sample of them."
         )
-        yield Doubt("few_answers", "stop", message)
+        yield Objection("few_answers", "stop", message)
 
 
-def _uneven_answers(part: Served, cases: Cases) -> Doubts:
+def _uneven_answers(part: Served, cases: Cases) -> Objections:
     if not part.answered:
         return
     top = max(part.classes, key=lambda each: each.false_labels.total)
     every, given, due = part.bounds["errors"], top.false_labels, top.images / part.images
     if is_under_half(every.unit_total - given.unit_total, every.unit_total, 1 - due):
         message = f"{given.total:,} of the {every.total:,} answers are {top.name}"
-        yield Doubt("one_label", "note", f"{message}, against {due:.0%} of the {part.kind}.")
+        yield Objection("one_label", "note", f"{message}, against {due:.0%} of the {part.kind}.")
     few = [
         f"{name} ({each.answered:.0%})"
         for name, each in part.named_subgroups.items()
@@ -233,16 +235,16 @@ def _uneven_answers(part: Served, cases: Cases) -> Doubts:
     ]
     if few:
         message = f"{part.answered:.0%} of {part.kind} are answered, but far fewer for"
-        yield Doubt("one_subgroup", "note", f"{message} {first_few(few)}.")
+        yield Objection("one_subgroup", "note", f"{message} {first_few(few)}.")
 
 
-def _foreign(found: Evaluation) -> Doubts:
+def _foreign(found: Evaluation) -> Objections:
     answered = {name: each.decisions.actions["accept"] for name, each in found.ood.items()}
     cleared = {name: each.cleared or 0 for name, each in found.ood.items()}
     for words, shares in (("answered", answered), ("called clear", cleared)):
         if many := [f"{s:.0%} of {n}" for n, s in shares.items() if s > _MOST_FOREIGN_ANSWERED]:
             message = f"Foreign images are {words}, and no bound covers them: {first_few(many)}."
-            yield Doubt("foreign", "note", message)
+            yield Objection("foreign", "note", message)
 
 
 def _counts(rate: Rate) -> str:

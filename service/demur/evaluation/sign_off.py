@@ -4,16 +4,16 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Literal, get_args
 
-from demur.evaluation.concerns import Doubt, first_few
+from demur.evaluation.concerns import Objection, first_few
 from demur.evaluation.results import Concern, Evaluation, SignOff, Weight
 
 _SENTENCES_OF_A_KIND = 4
 
 
-def warnings(doubts: Iterable[Doubt]) -> list[Concern]:
-    """The gravest first. Doubts of one kind and weight are told together."""
-    told = dict[tuple[str, Weight], list[Doubt]]()
-    for each in sorted(doubts, key=lambda each: get_args(Weight).index(each.weight)):
+def warnings(objections: Iterable[Objection]) -> list[Concern]:
+    """The gravest first. Objections of one kind and weight are told together."""
+    told = dict[tuple[str, Weight], list[Objection]]()
+    for each in sorted(objections, key=lambda each: get_args(Weight).index(each.weight)):
         told.setdefault((each.kind, each.weight), []).append(each)
     return [
         Concern(kind=kind, weight=weight, message=_joined(alike))
@@ -21,25 +21,25 @@ def warnings(doubts: Iterable[Doubt]) -> list[Concern]:
     ]
 
 
-def _joined(doubts: Sequence[Doubt]) -> str:
-    messages = [*dict.fromkeys(each.message for each in doubts)]
+def _joined(objections: Sequence[Objection]) -> str:
+    messages = [*dict.fromkeys(each.message for each in objections)]
     if (more := len(messages) - _SENTENCES_OF_A_KIND) > 0:
         messages[-more:] = [f"And {more:,} more like it."]
-    return " ".join([*messages, doubts[0].remedy]).strip()
+    return " ".join([*messages, objections[0].remedy]).strip()
 
 
-def sign_off(found: Evaluation, doubts: Sequence[Doubt]) -> SignOff:
+def sign_off(found: Evaluation, objections: Sequence[Objection]) -> SignOff:
     unit: Literal["images", "groups", "series"] = "images"
     if found.unit == "group":
         unit = "series" if found.series else "groups"
-    these, weights = f"{found.units:,} {unit}", {each.weight for each in doubts}
+    these, weights = f"{found.units:,} {unit}", {each.weight for each in objections}
     if "stop" in weights:
         message = "Do not put this model to use until the following is mended."
         return SignOff(
             action="do_not_sign", more=None, unit=unit, headline="Do not sign.", message=message
         )
     if "more" in weights:
-        more, where = _more([each for each in doubts if each.weight == "more"])
+        more, where = _more([each for each in objections if each.weight == "more"])
         headline = f"Do not sign yet. Get about {more:,} more {unit}{where}."
         message = f"These {these} are too few to tell. Evaluate the old and the new together."
         if found.calibration_images:
@@ -62,10 +62,10 @@ def sign_off(found: Evaluation, doubts: Sequence[Doubt]) -> SignOff:
     return SignOff(action="sign", more=None, unit=unit, headline=headline, message=message)
 
 
-def _more(doubts: Iterable[Doubt]) -> tuple[int, str]:
+def _more(objections: Iterable[Objection]) -> tuple[int, str]:
     """How many units to get, rounded up to two digits, and from which parts of the data."""
     needs = dict[str, int]()
-    for name, count in (pair for each in doubts for pair in each.more.items()):
+    for name, count in (pair for each in objections for pair in each.more.items()):
         needs[name] = max(needs.get(name, 0), count)
     anywhere, named = needs.pop("", 0), sorted(needs, key=lambda name: -needs[name])
     more = max(anywhere, sum(needs.values()))

@@ -8,7 +8,7 @@ from demur.certify.split_choice import further_units
 from demur.datasets.splits import Splits
 from demur.reporting import bundle_tables, rule_tables
 from demur.reporting.bundle_tables import Section, Table
-from demur.reporting.outcome import outcome
+from demur.reporting.job_result import job_result
 from demur.schema.manifest import Policy, Precision, Tuning
 from demur.schema.model_info import AnyInfo
 
@@ -24,7 +24,10 @@ def written(bundle: Bundle, out: object, advice: str) -> list[Section]:
     """The figures of the graph that a CPU serves, and then the result. The card has the rest."""
     served, policy = bundle_tables.served_on_cpu(bundle.manifest), bundle.manifest.policy
     tables = [each._replace(note="") for each in _certificates(bundle, served) if each.table.rows]
-    return [*tables, outcome(policy, bundle.manifest.graphs[served].calibration, str(out), advice)]
+    return [
+        *tables,
+        job_result(policy, bundle.manifest.graphs[served].calibration, str(out), advice),
+    ]
 
 
 def too_few(policy: Policy, splits: Splits, *, new_gates: bool) -> Section:

@@ -80,8 +80,8 @@ def adapt(
     check_joined_series(policy, examples, labelled, progress)
     refuse_seen(seen := Seen.of(old.bundle), labelled, model=name, fix=_SEEN)
     warn_of_reuse(seen, labelled, progress, model=name)
-    if doubt := unchecked_groups(seen, name):
-        progress.warn(doubt)
+    if warning := unchecked_groups(seen, name):
+        progress.warn(warning)
     if manifest.provenance.get("wrapped"):
         progress.warn(NEW_DATA)
 

@@ -70,8 +70,8 @@ def calibrate(
     labelled = load_images(examples, with_other(old.classes), old.preprocessing, progress)
     check_joined_series(policy, examples, labelled, progress)
     refuse_seen(seen := Seen.of(bundle), labelled, model=task.info.name)
-    if doubt := unchecked_groups(seen, task.info.name):
-        progress.warn(doubt)
+    if warning := unchecked_groups(seen, task.info.name):
+        progress.warn(warning)
     if retune:
         warn_of_reuse(seen, labelled, progress, model=task.info.name)
     if foreign:

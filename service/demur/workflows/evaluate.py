@@ -13,7 +13,7 @@ from demur.datasets import Example, label_indices, with_other
 from demur.datasets.loading import UNLABELLED, load_images, read_unlabelled
 from demur.evaluation.assessment import assess, compare, findings
 from demur.evaluation.class_mix import complete_mix
-from demur.evaluation.concerns import Doubt
+from demur.evaluation.concerns import Objection
 from demur.evaluation.model_run import ModelRun
 from demur.evaluation.results import Findings
 from demur.evaluation.subgroups import divisions
@@ -97,7 +97,7 @@ def evaluate(
     cautions = []
     if bias := selection_bias(each.name for each in examples):
         progress.warn(bias)
-        cautions.append(Doubt("selected", "stop", bias))
+        cautions.append(Objection("selected", "stop", bias))
     by = list(examples[0].values)
     foreign = {name: read_unlabelled(folder) for name, folder in ood.items()}
     for each in models:  # Refuse what can be refused before the long wait.
@@ -106,9 +106,9 @@ def evaluate(
         if each.info.series and examples[0].group is not None:
             check_series(each.policy, examples)
         label_indices(examples, with_other(each.info.classes))
-        if doubt := unchecked_groups(Seen.of(each.bundle), each.info.name):
-            progress.warn(doubt)
-            cautions += [Doubt("unchecked", "note", doubt)] * (each is new)
+        if warning := unchecked_groups(Seen.of(each.bundle), each.info.name):
+            progress.warn(warning)
+            cautions += [Objection("unchecked", "note", warning)] * (each is new)
     for column in by:
         divisions(column, [each.values[column] for each in examples], are_names=column in sites)
     if prevalence:

@@ -20,7 +20,7 @@ from demur.reporting.bundle_tables import Section
 from demur.reporting.card import model_card
 from demur.reporting.html.page import write_report
 from demur.reporting.html.report_data import ReportData
-from demur.reporting.outcome import failures
+from demur.reporting.job_result import failures
 from demur.reporting.within_reach import within_reach
 from demur.runtimes import Runtime
 from demur.schema.certificates import Certificate
@@ -108,8 +108,8 @@ def publish(
     report = _write_report(bundle, folder, splits.calibration, seed, progress, cached)
     policy, served = bundle.manifest.policy, bundle_tables.served_on_cpu(bundle.manifest)
     calibration = bundle.manifest.graphs[served].calibration
-    if doubt := strict_gates(bundle, served):
-        progress.warn(doubt)
+    if warning := strict_gates(bundle, served):
+        progress.warn(warning)
     for failure in failures(policy, calibration):
         progress.fall_short(failure)
     claims = calibration.certified("label", series=bool(policy.series))

@@ -118,8 +118,8 @@ def read_splits(
     ):
         raise DatasetError(f"Nearly every image is labelled other. {fix}")
     known, assumed = splits.fitted_on.without_other(declared.classes), declared.scale_is_assumed
-    for doubt in check_accuracy(model, declared.form, known, scale_is_assumed=assumed):
-        progress.warn(doubt)
+    for warning in check_accuracy(model, declared.form, known, scale_is_assumed=assumed):
+        progress.warn(warning)
     return splits
 
 

@@ -13,7 +13,7 @@ _REASONS_SHOWN = 3
 _KINDS: dict[RuleName, str] = {"label": "Labels", "triage": "Triage"}
 
 
-def outcome(policy: Policy, calibration: Calibration, out: str, advice: str) -> Section:
+def job_result(policy: Policy, calibration: Calibration, out: str, advice: str) -> Section:
     """`calibration` is that of the graph that a CPU serves, and `out` names the bundle."""
     series = bool(policy.series)
     if served := calibration.in_force("label", policy.risk, series=series):
