@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+from demur import load
 from support import tiny, tracks
 from support.server import serve
 
@@ -27,6 +28,19 @@ def test_a_mild_cast_is_drift_and_the_servers_metrics_agree(demur, tiny_bundle, 
             server.predict_batch(files[start : start + 50])
         assert report["limit"] < server.metric("demur_drift_limit") < report["low_p_share"]
         assert report["low_p_share"] == server.metric("demur_ood_p_value_bucket", le="0.05") / 500
+
+
+def test_images_that_only_the_quality_gate_stops_are_counted(demur, tiny_bundle, tmp_path):
+    images = (
+        tiny.draw(300, seed=8)[0]
+        // np.arange(1, 4, dtype=np.uint8).repeat(100)[:, None, None, None]
+    )
+    for number, image in enumerate(images):
+        (tmp_path / f"{number}.png").write_bytes(tiny.encode(image))
+    answers = load(tiny_bundle).predict_many(list(images), channels="rgb")
+    stopped = np.mean([each.ood.flag or each.quality.flag for each in answers])
+    report = json.loads(demur("drift", tiny_bundle, tmp_path, "--json").out)
+    assert report["flag_rate"] < report["stop_rate"] == stopped
 
 
 def test_a_new_class_mix_of_familiar_images_is_drift(demur, tiny_bundle, tmp_path):

@@ -41,6 +41,7 @@ def _show(report: DriftReport) -> None:
     rows = [
         ["OOD p-value <= 0.05", f"{report.low_p_share:.1%}", "", f"at most {report.limit:.1%}"],
         ["Flagged as foreign", f"{report.flag_rate:.1%}", "", ""],
+        ["Stopped by the gates", f"{report.stop_rate:.1%}", "", ""],
         ["Accepted", f"{accepted.now:.1%}", f"{accepted.calibration:.1%}", ""],
     ]
     for name, each in report.class_mix.items():

@@ -36,6 +36,7 @@ class DriftReport(BaseModel):
     low_p_share: float = Field(description="Share of images with an OOD p-value of 0.05 or less.")
     limit: float = Field(description="The highest such share that is not drift.")
     flag_rate: float = Field(description="Share of images that the OOD gate stopped.")
+    stop_rate: float = Field(description="Share that it or the quality gate stopped.")
     accept_rate: Shares
     class_mix: dict[str, ClassShares] = Field(description="Each class's share of the best guesses.")
     next_step: Step | None = Field(description="What will help, once there are labels.")
@@ -92,6 +93,7 @@ def measure_drift(
         low_p_share=low / images,
         limit=limit,
         flag_rate=flagged / images,
+        stop_rate=stopped / images,
         accept_rate=Shares(now=accepted / images, calibration=expected),
         class_mix=mix,
         next_step=step if has_advice else None,
