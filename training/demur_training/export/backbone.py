@@ -46,6 +46,9 @@ def export_backbone(
 ) -> ExportedBackbone:
     """Half of the `samples` set int8's ranges, and the others show how well it holds."""
     freeze(summariser := Summariser(backbone).cpu())
+    for module in backbone.modules():
+        if hasattr(module, "fused_attn"):  # timm's. Written out, attention exports in fewer steps.
+            module.fused_attn = False  # type: ignore[assignment]
     with progress.steps("Exporting the backbone", 2) as advance:
         graphs: dict[Precision, bytes] = {"float32": export_onnx(summariser, samples[:3])}
         advance(1)

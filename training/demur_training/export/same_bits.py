@@ -22,13 +22,14 @@ _SHOWN_VALUES = 256
 def add_in_fixed_order(
     build: Builder, node: NodeProto, weights: Mapping[str, Vectors], shape: Sequence[int]
 ) -> None:
-    """Add `node`, or nodes that do the same. `shape` is that of its input, if it convolves."""
+    """Add `node`, or nodes that do the same. `shape` is that of its input, for a batch of one."""
     given = {each.name: helper.get_attribute_value(each) for each in node.attribute}
     value, result = [*node.input, ""][0], node.output[0]
-    if node.op_type == "Softmax":
-        largest = build.reduce("ReduceMax", value, axis := given.get("axis", -1), keep=True)
+    if node.op_type == "Softmax" and given.get("axis", -1) in (-1, len(shape) - 1):
+        largest = build.reduce("ReduceMax", value, -1, keep=True)
         odds = build.op("Exp", build.op("Sub", value, largest))
-        build.op("Div", odds, build.reduce("ReduceSum", odds, axis, keep=True), name=result)
+        # ReduceSum's order follows a row's address in memory, and so its place in the batch.
+        build.op("Div", odds, build.op("MatMul", odds, np.ones((shape[-1], 1))), name=result)
     elif node.op_type == "Conv" and _cuts_patches(given, shape) and node.input[1] in weights:
         kernels = weights[node.input[1]]
         channels, down, across = kernels.shape[1:]
