@@ -17,12 +17,12 @@ from demur_training.export import backbone as exporting
 from demur_training.export.graphs import export_onnx
 from demur_training.export.quantise_pretrained import quantise_pretrained
 from demur_training.model.frozen import freeze
-from demur_training.model.pretrained import Transformer
+from demur_training.model.stages import Transformer
 from demur_training.model.summaries import SUMMARY, Summariser
 from support import programs
 from support.pictures import picture
 
-SHAPE = (80, 112)
+SHAPE = (96, 112)  # An odd number of tokens, so that rows lie unaligned in a batch.
 PIXELS = np.stack([picture(*SHAPE, seed=seed) for seed in range(8)])
 RUN = """
 import sys

@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 SMALL = "small"
 """The built-in backbone."""
 Augmentation: TypeAlias = Literal["flips", "upright"]
+Pooling: TypeAlias = Literal["centre", "whole"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +25,9 @@ class Recipe:
     weights: Path | None = None
     """A pretrained backbone's weights, in place of the downloaded ones."""
     freeze: bool = False
+    depth: int | None = None
+    pooling: Pooling | None = None
+    """None leaves this, or the depth, to be chosen from the data."""
     last_blocks: int | None = None
     learning_rate: float | None = None
 

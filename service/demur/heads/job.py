@@ -75,10 +75,10 @@ class HeadJob:
         return read
 
 
-def fitting_sample(data: LabelledImages) -> LabelledImages:
+def fitting_sample(data: LabelledImages, *, most: int = _MAX_IMAGES) -> LabelledImages:
     """All of `data`, or as many images as a head needs, with every class in proportion."""
-    if len(data) <= _MAX_IMAGES:
+    if len(data) <= most:
         return data
     by_class = data.labels.argsort(kind="stable")
-    spread = by_class[np.arange(_MAX_IMAGES) * len(data) // _MAX_IMAGES]
+    spread = by_class[np.arange(most) * len(data) // most]
     return data.subset(np.union1d(spread, np.unique(data.labels, return_index=True)[1]))

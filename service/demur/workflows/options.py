@@ -9,13 +9,11 @@ from typing import Annotated, TypedDict
 from demur.datasets import Part
 from demur.schema.manifest import Fit, Interpolation
 from demur.workflows.arguments import (
-    Count,
     Frames,
     Names,
     Numbers,
     Option,
     OrderedNames,
-    Positive,
     Share,
     SideOrShape,
     Steps,
@@ -80,27 +78,6 @@ class PolicyOptions(TypedDict, total=False):
 
 class CertifyOptions(DataOptions, PolicyOptions):
     """What every job that certifies a classifier takes."""
-
-
-class BackboneOptions(TypedDict, total=False):
-    """Which network to start from, and how much of it to train."""
-
-    backbone: Annotated[
-        str, Option("small, dinov2-small, dinov2-base, or a timm model's name or folder.", "small")
-    ]
-    weights: Annotated[StrPath | None, Option("The backbone's weights as a file, for use offline.")]
-    freeze: Annotated[
-        bool, Option("Train only the heads, on cached features. Best without a GPU.", False)
-    ]
-    cache: Annotated[
-        StrPath | None, Option("Where --freeze keeps features. Default: ~/.cache/demur.")
-    ]
-    last_blocks: Annotated[
-        Count | None, Option("Fine-tune only this many of the backbone's last blocks.")
-    ]
-    learning_rate: Annotated[
-        Positive | None, Option("The peak rate; in fine-tuning, the last block's.")
-    ]
 
 
 class ForeignModelOptions(TypedDict, total=False):

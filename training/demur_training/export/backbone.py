@@ -34,6 +34,8 @@ class ExportedBackbone:
     graphs: Mapping[Precision, bytes]
     readers: Mapping[Precision, Reader]
     """Each gives its graph's summaries, the quickest way."""
+    quickest: Reader
+    """Of those: int8's on a CPU, and float32's on a GPU."""
 
 
 def export_backbone(
@@ -66,7 +68,8 @@ def export_backbone(
         del graphs["int8"], readers["int8"]
     if device.type == "cuda":  # Sooner than a cache could find it. int8 exists only on CPUs.
         readers["float32"] = torch_reader(backbone, device)
-    return ExportedBackbone(summariser, graphs, readers)
+        return ExportedBackbone(summariser, graphs, readers, readers["float32"])
+    return ExportedBackbone(summariser, graphs, readers, readers.get("int8", readers["float32"]))
 
 
 def _summarise(runtime: Runtime, pixels: Pixels) -> Vectors:

@@ -16,7 +16,9 @@ from demur_training.export.ranges import channel_ranges
 _REDUCED_RANGE = 64
 
 
-def quantise_convolutions(model: ModelProto, arrays: Mapping[str, Vectors], samples: Pixels) -> bytes:
+def quantise_convolutions(
+    model: ModelProto, arrays: Mapping[str, Vectors], samples: Pixels
+) -> bytes:
     from onnxruntime import quantization
 
     class Samples(quantization.CalibrationDataReader):  # type: ignore[misc]

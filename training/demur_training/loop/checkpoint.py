@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from demur.schema.errors import ModelError, UsageError
+from demur_training.recipe import Pooling
 
 
 @dataclass(frozen=True)
@@ -17,10 +18,12 @@ class Checkpoint:
     path: Path
     identity: dict[str, str]
     """The settings and the data. A run resumes only from its own checkpoint."""
+    choice: tuple[int, Pooling] | None = None
+    """A pretrained backbone's depth and pooling, which another device might choose otherwise."""
 
     def save(self, state: dict[str, Any]) -> None:
         content = io.BytesIO()
-        torch.save({"identity": self.identity, "state": state}, content)
+        torch.save({"identity": self.identity, "choice": self.choice, "state": state}, content)
         draft = self.path.with_name(f"{self.path.name}.new")
         try:
             with draft.open("wb") as file:
@@ -35,15 +38,21 @@ class Checkpoint:
             ) from error
 
     def load(self) -> dict[str, Any] | None:
-        if not self.path.exists():
-            return None
+        return dict(self._read()["state"]) if self.path.exists() else None
+
+    def stored_choice(self) -> tuple[int | None, Pooling] | None:
+        """An earlier release stored none. It ran the whole backbone, and favoured the centre."""
+        return self._read().get("choice", (None, "centre")) if self.path.exists() else None
+
+    def _read(self) -> dict[str, Any]:
         try:
             stored = torch.load(self.path, map_location="cpu", weights_only=True)
         except (RuntimeError, EOFError, pickle.UnpicklingError) as error:
             raise ModelError(f"{self.path} is damaged. Delete it to start again.") from error
-        if changed := [k for k, v in self.identity.items() if stored["identity"].get(k) != v]:
+        known = stored["identity"]
+        if changed := [k for k, v in self.identity.items() if known.get(k, repr(None)) != v]:
             raise UsageError(
                 f"{self.path} is from a run with other {' and '.join(changed)}. "
                 "Repeat that run's command with --resume, or delete the file to start again."
             )
-        return dict(stored["state"])
+        return dict(stored)

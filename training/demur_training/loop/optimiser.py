@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from demur.schema.errors import UsageError
-from demur_training.model.pretrained import PretrainedBackbone
+from demur_training.model.stages import PretrainedBackbone
 from demur_training.model.trunk import Trunk
 from demur_training.recipe import Recipe
 

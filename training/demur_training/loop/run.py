@@ -102,9 +102,8 @@ class Run:
     def _stored_views(self, outliers: Pixels | None) -> tuple[Inputs, Inputs, Inputs | None]:
         device, progress, splits = self.worker.device, self.progress, self.splits
         assert self.exported_backbone
-        # The heads must meet both graphs. Further views go to the faster: on a GPU, float32.
-        readers = list(self.exported_backbone.readers.values())
-        readers += readers[:1] * (device.type == "cuda")
+        # The heads must meet both graphs. Further views go to the faster.
+        readers = [*self.exported_backbone.readers.values(), self.exported_backbone.quickest]
 
         def plain(name: str, pixels: Pixels) -> Inputs:
             batches = map(readers[0], np.array_split(pixels, 1 + len(pixels) // 64))

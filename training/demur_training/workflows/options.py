@@ -1,14 +1,43 @@
 """The options of `train` that only a classifier takes."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 from pydantic import Field
 
 from demur.schema.manifest import Fit
-from demur.workflows.arguments import Names, Option, StrPath
-from demur.workflows.options import BackboneOptions, CertifyOptions
-from demur_training.recipe import Augmentation
+from demur.workflows.arguments import Count, Names, Option, Positive, StrPath
+from demur.workflows.options import CertifyOptions
+from demur_training.recipe import Augmentation, Pooling
+
+
+class BackboneOptions(TypedDict, total=False):
+    """Which network to start from, and how much of it to train."""
+
+    backbone: Annotated[
+        str, Option("small, dinov2-small, dinov2-base, or a timm model's name or folder.", "small")
+    ]
+    weights: Annotated[StrPath | None, Option("The backbone's weights as a file, for use offline.")]
+    freeze: Annotated[
+        bool, Option("Train only the heads, on cached features. Best without a GPU.", False)
+    ]
+    cache: Annotated[
+        StrPath | None, Option("Where --freeze keeps features. Default: ~/.cache/demur.")
+    ]
+    depth: Annotated[
+        Count | None,
+        Option("Run only this many blocks. Default: all, or with --freeze as few as lose nothing."),
+    ]
+    pooling: Annotated[
+        Pooling | None,
+        Option("centre favours the middle of the image. Default: centre, or --freeze chooses."),
+    ]
+    last_blocks: Annotated[
+        Count | None, Option("Fine-tune only this many of the backbone's last blocks.")
+    ]
+    learning_rate: Annotated[
+        Positive | None, Option("The peak rate; in fine-tuning, the last block's.")
+    ]
 
 
 class ClassifierOptions(BackboneOptions, CertifyOptions, total=False):

@@ -24,7 +24,6 @@ from demur.reporting import summaries
 from demur.schema.errors import DatasetError, UsageError
 from demur.schema.manifest import Policy, Preprocessing
 from demur.workflows.arguments import OneOrMorePaths
-from demur.workflows.options import BackboneOptions
 from demur.workflows.policy import check_joined_series
 from demur.workflows.publishing import BuildResult, publish, show_within_reach
 from demur.workflows.reading import read_with_policy
@@ -32,6 +31,7 @@ from demur.wrapping.beside import warn_of_licence
 from demur_training import advice
 from demur_training.job import TrainingJob
 from demur_training.loop.checkpoint import Checkpoint
+from demur_training.loop.depth_choice import choose_depth_and_pooling
 from demur_training.loop.processes import joined
 from demur_training.loop.run import Run
 from demur_training.methods.options import parse_options, resolve_methods
@@ -40,7 +40,7 @@ from demur_training.model.pretrained import load_pretrained
 from demur_training.recipe import SMALL, Recipe
 from demur_training.splits import draw_splits, flag_for, unused, wider_shares
 from demur_training.workflows.draft import export_draft, tune_graphs
-from demur_training.workflows.options import ClassifierOptions
+from demur_training.workflows.options import BackboneOptions, ClassifierOptions
 
 _MIN_OUTLIERS = 10
 _SMALL_SIDE = 56
@@ -109,8 +109,18 @@ def train_classifier(
 
     cache = Path(options["cache"] or default_cache())
     run = Run(recipe, splits, job.worker, foreign, backbone, cache, progress)
+    checkpoint = Checkpoint(job.checkpoint, _identity(run))
+    if backbone:
+        depth, pooling = checkpoint.stored_choice() or choose_depth_and_pooling(run, backbone)
+        depth = depth or len(backbone.channels)
+        checkpoint = replace(checkpoint, choice=(depth, pooling))
+        run = replace(
+            run,
+            recipe=replace(recipe, depth=depth, pooling=pooling),
+            pretrained=backbone.reading(backbone.depths_up_to(depth), pooling),
+        )
     with joined(job.worker):
-        trainer = run.trainer(Checkpoint(job.checkpoint, _identity(run)))
+        trainer = run.trainer(checkpoint)
         with job.training(trainer.steps_per_epoch, epochs_done=trainer.epochs_done) as advance:
             trainer.run(on_step=advance, on_epoch=report)
     if not job.worker.leads:
@@ -155,10 +165,11 @@ def train_classifier(
 
 def _check_backbone(options: BackboneOptions, *, processes: int) -> None:
     freeze, last_blocks = options["freeze"], options["last_blocks"]
-    if options["backbone"] == SMALL and (options["weights"] or freeze or last_blocks):
+    cut = options["depth"] or options["pooling"]
+    if options["backbone"] == SMALL and (options["weights"] or freeze or cut or last_blocks):
         raise UsageError(
-            "--weights, --freeze and --last-blocks need a pretrained backbone, such as "
-            "--backbone dinov2-small."
+            "--weights, --freeze, --depth, --pooling and --last-blocks need a pretrained "
+            "backbone, such as --backbone dinov2-small."
         )
     if freeze and (last_blocks or processes > 1):
         raise UsageError("--freeze trains no block, so it takes no --last-blocks, and no torchrun.")
@@ -183,6 +194,8 @@ def _recipe(job: TrainingJob, options: ClassifierOptions, shape: tuple[int, int]
         shape=shape,
         weights=Path(options["weights"]) if options["weights"] else None,
         freeze=options["freeze"],
+        depth=options["depth"],
+        pooling=options["pooling"],
         last_blocks=options["last_blocks"],
         learning_rate=options["learning_rate"],
         epochs=job.epochs,
@@ -228,7 +241,8 @@ def _provenance(job: TrainingJob, run: Run, long_tail: float) -> dict[str, JsonV
     recipe = run.recipe
     settings = {name: getattr(recipe, name) for name in ("backbone", "epochs", "augment", "seed")}
     settings |= {f"{m}.{k}": str(v) for m, each in recipe.options.items() for k, v in each.items()}
-    optional = {name: getattr(recipe, name) for name in ("freeze", "last_blocks", "learning_rate")}
+    names = ("freeze", "depth", "pooling", "last_blocks", "learning_rate")
+    optional = {name: getattr(recipe, name) for name in names}
     settings |= {name.replace("_", " "): value for name, value in optional.items() if value}
     if long_tail > 1:
         settings["long tail"] = long_tail
