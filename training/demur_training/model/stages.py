@@ -99,8 +99,13 @@ class StagedNetwork(PretrainedBackbone):
         self._read_at(self.depths_up_to(len(maps)), "centre")
 
     def read(self, inputs: Tensor) -> list[Tensor]:
-        maps = self._maps(inputs)
-        return [self.pools[d - 1](maps[d - 1].flatten(1, 2), self.poolings) for d in self.depths]
+        # Not `flatten`, which a graph would copy the whole map for, only to ask its shape.
+        stages = zip(self._maps(inputs), self.pools, self.channels, strict=True)
+        return [
+            pool(each.reshape(-1, pool.cells, channels), self.poolings)
+            for depth, (each, pool, channels) in enumerate(stages, 1)
+            if depth in self.depths
+        ]
 
     def blocks(self) -> list[list[nn.Parameter]]:
         """A weight belongs to the first stage that it reaches, however the model is laid out."""
