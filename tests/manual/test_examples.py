@@ -51,7 +51,7 @@ def shipped():
 
 
 @pytest.mark.parametrize(
-    "page", ["answer", "explain", "serving", "http", "clients", "metrics", "reference"]
+    "page", ["answer", "explain", "serving", "http", "clients", "metrics", "reference", "models"]
 )
 def test_each_example_prints_what_is_shown(page, shipped, tmp_path):
     shutil.copytree(ROOT / "models/samples", tmp_path / "models/samples")
