@@ -67,12 +67,12 @@ def follow(page, folder, monkeypatch, *, small=SMALL):
     return "".join(printed)
 
 
-def write_images(root, classes, count, *, seed, tint=0):
+def write_images(root, classes, count, *, seed):
     rng, files = np.random.default_rng(seed), []
     for row in range(count):
-        colour = tiny.CENTRES[row % 3] + tint + rng.normal(0, 5, 3)
+        colour = tiny.CENTRES[row % 3] + rng.normal(0, 5, 3)
         pixels = (colour + rng.normal(0, 4, (16, 16, 3))).astype(np.uint8)
-        files.append(root / classes[row % 3] / f"{row}.png")
+        files.append(root / classes[row % 3] / f"{row}.jpg")
         files[-1].parent.mkdir(parents=True, exist_ok=True)
         files[-1].write_bytes(encode(pixels))
     return files
@@ -89,10 +89,7 @@ def test_the_readme(monkeypatch):
 
 def test_the_lab(tmp_path, monkeypatch):
     classes = ("erythroblast", "lymphocyte", "neutrophil")
-    write_images(tmp_path / "cells", classes, 1200, seed=0)
-    held_back = write_images(tmp_path / "held-back", classes, 60, seed=1)
-    write_images(tmp_path / "new-lot", classes, 510, seed=2, tint=np.array([18, 0, -18]))
-    (tmp_path / "cell.jpg").write_bytes(held_back[0].read_bytes())
+    write_images(tmp_path / "blood", classes, 6120, seed=0)  # drift needs 500, and gets a twelfth
     printed = follow(ROOT / "docs/lab.md", tmp_path, monkeypatch)
     assert '"label":"erythroblast"' in printed
     assert (tmp_path / "sign-off.html").exists()
@@ -105,15 +102,14 @@ def test_skin(tmp_path, monkeypatch):
     images.mkdir(parents=True)
     # A colour each: classes that look alike would leave the certificate to chance.
     colours = dict(zip(("nv", "mel", "bcc", "akiec"), [*tiny.CENTRES, (160, 160, 90)], strict=True))
-    for part, count in (("train", 720), ("test", 60)):
-        rows = ["lesion_id,image_id,dx,age,dataset"]
+    rows = ["lesion_id,image_id,dx,age,dataset"]
+    for part, count, last_digit in (("train", 720, 1), ("test", 60, 5)):
         for row in range(count):
             label = ("mel", "bcc", "akiec")[row // 2 % 3] if row % 2 else "nv"
             pixels = colours[label] + rng.normal(0, 5, 3) + rng.normal(0, 4, (16, 16, 3))
-            (images / f"{part}{row}.png").write_bytes(encode(pixels.astype(np.uint8)))
-            rows.append(f"L{part}{row},{part}{row},{label},{row % 70}.0,clinic{row % 5}")
-        (tmp_path / f"skin/{part}.csv").write_text("\n".join(rows))
-    (tmp_path / "lesion.jpg").write_bytes((images / "test0.png").read_bytes())
+            (images / f"{part}{row}.jpg").write_bytes(encode(pixels.astype(np.uint8)))
+            rows.append(f"HAM_{row}{last_digit},{part}{row},{label},{row % 70}.0,clinic{row % 5}")
+    (tmp_path / "skin/metadata.csv").write_text("\n".join(rows))
     small = " --size 14 --epochs 4 --cache features"  # one patch, and nothing left in ~/.cache
     printed = follow(ROOT / "docs/skin.md", tmp_path, monkeypatch, small=small)
     assert "dinov2-small" in (tmp_path / "runs/skin/card.md").read_text()
@@ -128,8 +124,8 @@ def test_solar(tmp_path, monkeypatch):
     colours = [*tiny.CENTRES, (160, 160, 90)]
     # As on the page, either kind alone has too few defects to certify its labels.
     grades, kinds = (0, 1, 2, 3, 0, 1, 0, 1), ("mono", "poly")
-    for part, count in (("train", 480), ("test", 60)):
-        rows = ["path,label,wafer"]
+    rows = {"train": [], "test": []}
+    for part, count in (("train", 480), ("test", 120)):
         for row in range(count):
             pixels = (
                 colours[grade := grades[row % 8]]
@@ -137,32 +133,32 @@ def test_solar(tmp_path, monkeypatch):
                 + rng.normal(0, 4, (16, 16, 3))
             )
             (images / f"{part}{row}.png").write_bytes(encode(pixels.astype(np.uint8)))
-            rows.append(f"images/{part}{row}.png,{grade},{kinds[row // 8 % 2]}")
-        (tmp_path / f"solar/{part}.csv").write_text("\n".join(rows))
-    (tmp_path / "cell.jpg").write_bytes((images / "test3.png").read_bytes())
+            rows[part].append(f"images/{part}{row}.png  {grade / 3:<18}  {kinds[row // 8 % 2]}\n")
+    lines = rows["train"]
+    for place, line in enumerate(rows["test"]):
+        lines.insert(5 * place, line)
+    (tmp_path / "solar/labels.csv").write_text("".join(lines))
     small = " --size 14 --epochs 4 --cache features"
     printed = follow(ROOT / "docs/solar.md", tmp_path, monkeypatch, small=small)
     assert "more than 1 grade from the truth" in (tmp_path / "solar.html").read_text()
     assert "Quadratic kappa" in printed
-    assert re.search(r"cell.jpg +accept +3 +2 to 3", printed)
+    assert re.search(r"test0.png +accept +0 +0 to 1", printed)
     assert "On the 120 images that the new model was not fitted on" in printed
     assert "runs/poly refers every image" in printed
 
 
-def test_the_robot(tmp_path, monkeypatch, capsys):
-    files = write_images(tmp_path / "signs", signs := ("01", "02", "14"), 1320, seed=0)
-    rows = [
-        f"{f.parent.name}/{f.name},{f.parent.name},{f.parent.name}-{i // 6}"
-        for i, f in enumerate(files)
-    ]
-    (tmp_path / "signs/train.csv").write_text("\n".join(["path,label,group", *rows]))
+def test_the_robot(tmp_path, monkeypatch):
+    files = write_images(tmp_path / "made", signs := ("01", "02", "14"), 1320, seed=0)
+    for row, file in enumerate(files):
+        folder = tmp_path / f"signs/GTSRB/Final_Training/Images/000{file.parent.name}"
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.open(file).save(folder / f"{row // 6:05}_{row % 6 // 3 * 3:05}.ppm")
     printed = follow(page := ROOT / "docs/robot.md", tmp_path, monkeypatch)
-    assert printed.splitlines()[-1] == "ask for help"  # about the page's black frames
+    assert re.search(r"^01-000\d[27]: 01, at frame \d$", printed, re.MULTILINE)
 
-    # The same code, shown new signs as OpenCV gives them. Red and blue would swap if read as RGB.
-    (code,) = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
-    code = re.sub(r"(?m)^track = .*$", "", code)
+    # The same program, shown new signs and black frames. Red and blue would swap if read as BGR.
+    exec(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)[-1], program := {})
     new = write_images(tmp_path / "new", signs, 30, seed=1)
     for first, sign in enumerate(signs):
-        exec(code, {"track": [np.asarray(Image.open(f))[..., ::-1] for f in new[first::3]]})
-        assert capsys.readouterr().out == f"{sign}\n"
+        assert program["decide"](np.asarray(Image.open(f)) for f in new[first::3]).label == sign
+    assert program["decide"]([np.zeros((80, 80, 3), np.uint8)] * 10).decision.action == "refer"
