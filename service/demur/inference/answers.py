@@ -3,9 +3,9 @@
 They are plain dictionaries, because validating each would cost more than the graph.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import repeat
+from itertools import product, repeat
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -46,10 +46,8 @@ class AnswerWriter:
             critical=self.critical,
         )
         rows = zip(
-            queries,
             verdicts.explained(),
-            guesses,
-            scores.probabilities.tolist(),
+            _records(len(queries), zip(classes, scores.probabilities.T.tolist(), strict=True)),
             self._uncertainty(scores),
             self._ood(scores, verdicts),
             self._quality(scores, verdicts),
@@ -57,41 +55,39 @@ class AnswerWriter:
             self._methods(scores),
             strict=False,
         )
-        answers = []
-        for query, (action, reasons), guess, row, doubt, ood, quality, selection, methods in rows:
-            probabilities = dict(zip(classes, row, strict=True))
+        answers: list[AnswerDict] = []
+        for at, row in enumerate(rows):
+            (action, reasons), by_class, doubt, ood, quality, selection, methods = row
+            guess, (threshold, guarantee) = classes[guesses[at]], in_force[at]
             # The best guess is always in the set, which can only raise its coverage.
-            floor = min(calibration.set_threshold, row[guess])
-            plausible = [name for name, p in probabilities.items() if p >= floor]
-            plausible.sort(key=probabilities.__getitem__, reverse=True)
+            floor = min(calibration.set_threshold, by_class[guess])
+            plausible = [name for name, p in by_class.items() if p >= floor]
+            plausible.sort(key=by_class.__getitem__, reverse=True)
+            why = [sentence(each, scores.evidence, at, tuning.gates, threshold) for each in reasons]
             answers.append(
                 {
-                    "id": query.id,
+                    "id": queries[at].id,
                     "model": self.model,
                     "version": self.version,
-                    "label": None if reasons else classes[guess],
+                    "label": None if reasons else guess,
                     "decision": {"action": action, "abstain": bool(reasons), "reasons": [*reasons]},
-                    "best_guess": classes[guess],
-                    "confidence": row[guess],
-                    "probabilities": probabilities,
+                    "best_guess": guess,
+                    "confidence": by_class[guess],
+                    "probabilities": by_class,
                     "probabilities_source": tuning.sources.probabilities,
                     "prediction_set": {"labels": plausible, "level": calibration.set_level},
                     "uncertainty": doubt,
                     "ood": ood,
                     "quality": quality,
                     "selection": selection,
-                    "guarantee": None,
+                    "guarantee": guarantee,
                     "methods": methods,
-                    "why": [],
+                    "why": why,
                     "triage": None,
                     "grade": None,
                     "review_case": None,
                 }
             )
-        for at, (answer, (threshold, guarantee)) in enumerate(zip(answers, in_force, strict=True)):
-            answer["guarantee"] = guarantee
-            for reason in answer["decision"]["reasons"]:
-                answer["why"].append(sentence(reason, scores.evidence, at, tuning.gates, threshold))
         if (score := scores.deferrals.get("critical_probability")) is not None:
             triaged = zip(answers, terms, score.tolist(), verdicts.gated.tolist(), strict=True)
             for answer, each, value, gated in triaged:
@@ -128,19 +124,18 @@ class AnswerWriter:
         if scores.uncertainty is None or (moments := scores.uncertainty.per_class) is None:
             return repeat(None)
         reliable = moments.reliable()
-        flags = repeat(repeat(None)) if reliable is None else reliable.tolist()
-        return [
-            {
-                name: {"c": c, "rho": rho, "reliable": flag}
-                for name, c, rho, flag in zip(self.classes, *row, strict=False)
-            }
-            for row in zip(moments.c.tolist(), moments.rho.tolist(), flags, strict=False)
-        ]
+        flags = np.full(moments.c.shape, None) if reliable is None else reliable
+        rows: list[dict[str, Any]] = [{} for _ in range(len(flags))]
+        columns = (each.ravel().tolist() for each in (moments.c, moments.rho, flags))
+        for (row, name), c, rho, flag in zip(product(rows, self.classes), *columns, strict=True):
+            row[name] = {"c": c, "rho": rho, "reliable": flag}
+        return rows
 
     def _critical(self, scores: Scores) -> _Field:
         if "cbec" not in scores.deferrals:
             return repeat(None)
-        return _records({name: scores.deferrals[name] for name in ("c_max", "cbec")})
+        columns = ((name, scores.deferrals[name]) for name in ("c_max", "cbec"))
+        return _records(len(scores.confidence), columns)
 
     def _ood(self, scores: Scores, verdicts: Verdicts) -> _Field:
         ood, reference = scores.evidence.ood, self.sorted_ood_reference
@@ -177,12 +172,16 @@ class AnswerWriter:
             )
         ]
 
-    def _methods(self, scores: Scores) -> Iterator[dict[str, Any]]:
-        records = {name: _records(o.details) for name, o in scores.by_method.items() if o.details}
-        for row in range(len(scores.confidence)):
-            yield {name: rows[row] for name, rows in records.items()}
+    def _methods(self, scores: Scores) -> _Field:
+        count = len(scores.confidence)
+        details = {name: o.details.items() for name, o in scores.by_method.items() if o.details}
+        return _records(count, ((name, _records(count, each)) for name, each in details.items()))
 
 
-def _records(columns: dict[str, Floats]) -> list[dict[str, Any]]:
-    rows = np.array(list(columns.values())).T.tolist()
-    return [dict(zip(columns, row, strict=True)) for row in rows]
+def _records(count: int, columns: Iterable[tuple[str, Floats | list[Any]]]) -> list[dict[str, Any]]:
+    """Filling them a column at a time takes half as long as `dict(zip(names, row))`."""
+    rows: list[dict[str, Any]] = [{} for _ in range(count)]
+    for name, column in columns:
+        for at, value in enumerate(column if isinstance(column, list) else column.tolist()):
+            rows[at][name] = value
+    return rows
