@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from PIL import ExifTags, Image, ImageOps
 
 from demur.images import read_pixels
+from demur.images.resize import fit_array, fit_image, to_pixels
 from demur.schema.manifest import Preprocessing
 from support.pictures import distance, encode, noise, picture
 
@@ -69,6 +70,17 @@ def test_any_shape_keeps_a_flat_colour(height, width, size, fit):
         assert (pixels.shape, pixels.dtype) == ((size, size, 3), np.uint8)
         assert pixels.flags.c_contiguous
         assert np.abs(pixels.astype(int) - flat[0, 0]).max() <= tolerance
+
+
+@given(*[st.integers(1, 150)] * 2, *[st.integers(1, 40)] * 2, st.sampled_from(["RGB", "L"]))
+def test_an_image_is_stretched_exactly_as_its_array_is(height, width, rows, columns, mode):
+    pixels = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
+    image, preprocessing = (
+        Image.fromarray(pixels).convert(mode),
+        Preprocessing.for_shape((rows, columns)),
+    )
+    as_array = to_pixels(fit_array(np.asarray(image), preprocessing))
+    assert np.array_equal(fit_image(image, preprocessing), as_array)
 
 
 def test_the_rule_that_stored_models_were_trained_with_has_not_changed():

@@ -61,6 +61,9 @@ def fit_array(pixels: Pixels, preprocessing: Preprocessing) -> Image.Image:
 
 def fit_image(image: Image.Image, preprocessing: Preprocessing) -> Pixels:
     """Fit an upright RGB or grey image, exactly as its array would be."""
+    is_whole = preprocessing.fit == "resize" and not preprocessing.scaling
+    if is_whole and image.height < _ROW_FACTOR * (preprocessing.size or 0):  # Saves two copies.
+        return to_pixels(_resize(image, (0, 0, *image.size), preprocessing.shape))
     return to_pixels(fit_array(np.asarray(image), preprocessing))
 
 
