@@ -1,5 +1,6 @@
 """Clients that idle, half-close, read slowly, or send on after a refusal."""
 
+import asyncio
 import json
 import select
 import shutil
@@ -8,14 +9,18 @@ import subprocess
 import time
 import urllib.error
 import urllib.request
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import httpx
 import numpy as np
 import psutil
 import pytest
+import uvicorn
+from uvicorn.server import ServerState
 
 from demur.bundle.store import write_bundle
+from demur.server.http.connection import Connection
+from demur.server.http.replies import Reply
 from support import enlarger, pictures, tiny, wire
 from support.server import serve, wait_until
 
@@ -125,6 +130,29 @@ def test_urllib_reads_a_refusal_that_came_before_its_body_was_sent(strict, query
         opener.open(f"{strict.url}{wire.PREDICT}{query}", bytes(20 << 20))
     with refusal.value as reply:
         assert json.load(reply)["status"] == status
+
+
+@pytest.mark.parametrize(("then", "limit"), [(b"", 75), (b"GET /half", 30)])
+def test_an_idle_connection_is_kept_longer_than_a_stalled_one(then, limit):
+    config = uvicorn.Config(Reply(200, b"", []), log_config=None, timeout_keep_alive=75)
+
+    async def is_closed_after(seconds):
+        ours, theirs = socket.socketpair()
+        with theirs:
+            loop, connection = asyncio.get_running_loop(), Connection(config, ServerState(), {})
+            theirs.setblocking(False)
+            transport, _ = await loop.connect_accepted_socket(lambda: connection, ours)
+            theirs.sendall(b"GET / HTTP/1.1\r\n\r\n")
+            assert (await loop.sock_recv(theirs, 1000)).startswith(b"HTTP/1.1 200")
+            if then:
+                connection.data_received(then)
+            for now in (connection.quiet_since, connection.quiet_since + seconds):
+                connection.close_if_stalled(now=now, timeout=30)
+            with closing(transport):
+                return transport.is_closing()
+
+    assert not asyncio.run(is_closed_after(limit - 1))
+    assert asyncio.run(is_closed_after(limit + 1))
 
 
 def test_a_refused_body_is_not_discarded_for_ever(cramped):

@@ -23,6 +23,8 @@ class Connection(HttpToolsProtocol):
     quiet_since = 0.0
     """When the client last sent anything, or was last answered."""
     _head_bytes = 0
+    _is_idle = False
+    """Nothing has come since the last reply."""
     _is_lingering = False
     _stalled: tuple[object, float] | None = None
 
@@ -39,15 +41,13 @@ class Connection(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self._unset_keepalive_if_required()
         if self.cycle:
             self.cycle.transport = self.transport  # Ends a reference cycle.
 
     def data_received(self, data: bytes) -> None:
         if self._is_lingering:
             return
-        self._unset_keepalive_if_required()
-        self.quiet_since = monotonic()
+        self.quiet_since, self._is_idle = monotonic(), False
         self._head_bytes += len(data)  # Taken back by the end of a head, or by a piece of a body.
         is_valid = True
         try:
@@ -77,8 +77,13 @@ class Connection(HttpToolsProtocol):
         super().on_body(body)
 
     def on_response_complete(self) -> None:
-        self.quiet_since = monotonic()
-        super().on_response_complete()
+        """As uvicorn's, but `close_if_stalled` times the idle wait: a timer each is costly."""
+        self.server_state.total_requests += 1
+        self.quiet_since, self._is_idle = monotonic(), not self.pipeline
+        if not self.transport.is_closing():
+            self.flow.resume_reading()
+            if self.pipeline:
+                self._start_asgi_task(*self.pipeline.pop())
 
     def eof_received(self) -> bool:  # type: ignore[override]
         """A client that has only finished sending still gets its reply. TLS has no such state."""
@@ -90,10 +95,12 @@ class Connection(HttpToolsProtocol):
         return True
 
     def close_if_stalled(self, *, now: float, timeout: float) -> None:
-        """Time the waits that no request covers: for headers, for the rest of a refused body,
-        and for a client to take more of its reply."""
+        """Time the waits that no request covers: for another request, for headers, for the rest
+        of a refused body, and for a client to take more of its reply."""
+        if self._is_idle and now - self.quiet_since > self.timeout_keep_alive:
+            self.transport.close()
         cycle, unsent = self.cycle, self.transport.get_write_buffer_size()
-        is_covered = (cycle and not cycle.response_complete) or self.timeout_keep_alive_task
+        is_covered = (cycle and not cycle.response_complete) or self._is_idle
         progress = cycle, unsent, cycle and cycle.expected_content_length
         if is_covered and not (unsent or self.flow.write_paused or self._is_lingering):
             self._stalled = None
