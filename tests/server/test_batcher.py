@@ -36,7 +36,7 @@ def test_a_lone_item_waits_for_no_timer():
             await asyncio.sleep(0)
         return turns
 
-    assert asyncio.run(turns_taken()) <= 3
+    assert asyncio.run(turns_taken()) <= 5
 
 
 def test_items_that_keep_arriving_share_a_batch():
@@ -47,6 +47,7 @@ def test_items_that_keep_arriving_share_a_batch():
         for item in range(6):
             futures.append(doubler.submit(item))
             await asyncio.sleep(0)
+            await asyncio.sleep(0)  # As a request does before it is decoded.
         await asyncio.gather(*futures)
 
     asyncio.run(trickle())

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 from support import tiny, wire
-from support.server import wait_until
+from support.server import serve, wait_until
 
 RED = tiny.encode(tiny.RED)
 OVERLOAD_SECONDS = float(os.environ.get("DEMUR_TEST_OVERLOAD_SECONDS", 60))
@@ -72,6 +72,13 @@ def test_500_connections_at_once_get_200_or_503_in_real_batches(server):
     assert statuses[200] == server.metric("demur_decisions_total") - answered >= 256
     assert server.metric("demur_batch_size_count") - batches < statuses[200] / 8
     assert server.predict(RED).status_code == 200
+
+
+def test_a_slow_model_runs_in_small_batches(slow_bundle):
+    with serve(slow_bundle, "--threads", 1) as server:
+        assert server.predict_batch([RED] * 32).status_code == 200
+        assert server.metric("demur_batch_size_sum") == 32
+        assert 2 <= server.metric("demur_batch_size_count") <= 32 / 4
 
 
 @pytest.mark.slow

@@ -12,6 +12,8 @@ from demur.server.errors import DeadlineError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _Entry: TypeAlias = tuple[Item, float, asyncio.Future[Result]]
+# A request is read in one turn of the loop, checked in the next, and decoded in the third.
+_TURNS_TO_ARRIVE = 3
 
 
 class Batcher(Generic[Item, Result]):
@@ -56,10 +58,11 @@ class Batcher(Generic[Item, Result]):
             self._draining = None
 
     async def _let_arrivals_join(self) -> None:
-        """Yield to the loop until a turn of it, which takes microseconds, brings nothing new."""
+        """Yield to the loop until it brings nothing new. An idle turn takes microseconds."""
         while True:
             before = len(self._queue)
-            await asyncio.sleep(0)
+            for _ in range(_TURNS_TO_ARRIVE):
+                await asyncio.sleep(0)
             if not before < len(self._queue) < self._max_size:
                 return
 

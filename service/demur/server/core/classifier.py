@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger("demur")
 # A graph that answers one image this fast runs on the event loop.
 _INLINE_SECONDS = 0.005
+# On a CPU, a longer batch only outgrows the caches, and holds back its first answers.
+_BATCH_SECONDS, _ALWAYS_BATCHED = 0.1, 4
 _NO_PIXELS: Pixels = np.empty((0, 0, 3), np.uint8)
 
 
@@ -45,6 +47,7 @@ class _Job:
     grades: Sequence[str]
     digest: str
     queued: float
+    """Set back by the wait for its turn to decode, which counts as queueing too."""
     stages: tuple[float, ...]
     is_frame: bool
     case_for: "Callable[[AnswerDict], NewCase | None] | None" = None
@@ -74,17 +77,22 @@ class ServedClassifier(ServedModel):
         if not self._default.labels:
             warning = "%r is not certified at a risk of %g, and refers every single image."
             logger.warning(warning, task.info.name, task.info.risk)
-        self._is_quick = self._warm_up() < _INLINE_SECONDS and self.info.device == "cpu"
+        seconds, on_cpu = self._warm_up(), self.info.device == "cpu"
+        self._is_quick = on_cpu and seconds < _INLINE_SECONDS
+        self._batch_size = self._settings.batch_size
+        if on_cpu and self._batch_size * seconds > _BATCH_SECONDS:
+            affordable = max(int(_BATCH_SECONDS / seconds), _ALWAYS_BATCHED)
+            self._batch_size = min(self._batch_size, affordable)
 
     def start(self, store: MetricStore) -> None:
-        task, settings = self.task, self._settings
+        task = self.task
         self._metrics = ClassifierMetrics(store, task, self._sources, self._default)
         if self._series:
             self._metrics.add_series(store, self._series)
         self._batcher: Batcher[_Job, AnswerDict] = Batcher(
             partial(_run, task),
             partial(_record, self._metrics, self._log),
-            max_size=settings.batch_size,
+            max_size=self._batch_size,
             executor=None if self._is_quick else ThreadPoolExecutor(1, "inference"),
         )
 
@@ -158,13 +166,16 @@ class ServedClassifier(ServedModel):
         *,
         is_frame: bool,
     ) -> tuple[_Job, AnswerDict]:
-        decoder, deadline, began = self._decoder, request.deadline, perf_counter()
+        decoder, deadline, arrived = self._decoder, request.deadline, perf_counter()
         review, log = self._review, self._log
         group = log.hashed(options.group) if log and options.group else None
+        # Requests that came together then decode in a row, and find that code in the CPU's caches.
+        await asyncio.sleep(0)
+        began = perf_counter()
         pixels = await decoder.read(image, self.info.preprocessing, options, request)
         digest = await decoder.sha256(image, deadline=deadline) if log or review else ""
-        queued = perf_counter()
-        stages = request.read_seconds, queued - began
+        decoding = perf_counter() - began
+        stages, queued = (request.read_seconds, decoding), arrived + decoding
         grades = self.task.policy.grades
         job = _Job(pixels, query, options.source, group, grades, digest, queued, stages, is_frame)
         if review and not is_frame:
