@@ -78,7 +78,7 @@ def test_a_slow_model_runs_in_small_batches(slow_bundle):
     with serve(slow_bundle, "--threads", 1) as server:
         assert server.predict_batch([RED] * 32).status_code == 200
         assert server.metric("demur_batch_size_sum") == 32
-        assert 2 <= server.metric("demur_batch_size_count") <= 32 / 4
+        assert 2 <= server.metric("demur_batch_size_count") <= 32 / 8
 
 
 @pytest.mark.slow

@@ -34,7 +34,7 @@ logger = logging.getLogger("demur")
 # A graph that answers one image this fast runs on the event loop.
 _INLINE_SECONDS = 0.005
 # On a CPU, a longer batch only outgrows the caches, and holds back its first answers.
-_BATCH_SECONDS, _ALWAYS_BATCHED = 0.1, 4
+_BATCH_SECONDS, _ALWAYS_BATCHED = 0.1, 8
 _NO_PIXELS: Pixels = np.empty((0, 0, 3), np.uint8)
 
 
