@@ -9,7 +9,7 @@ from demur.datasets.labelled import LabelledImages
 from demur.encoders.encoder import FEATURES, Encoder
 from demur.encoders.graphs import part
 from demur.heads.appearance import add_appearance
-from demur.heads.job import HeadJob
+from demur.heads.job import HeadJob, one_blas_thread
 from demur.heads.mahalanobis import add_distance
 from demur.heads.posterior import add_posterior
 from demur.heads.quality import add_quality
@@ -40,6 +40,7 @@ class Finished(NamedTuple):
     """The graphs that the encoder has a shortcut for, run by way of it."""
 
 
+@one_blas_thread()
 def fit_heads(
     encoder: Encoder,
     data: LabelledImages,

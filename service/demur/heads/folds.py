@@ -16,7 +16,7 @@ from demur.encoders.cache import Remembered
 from demur.encoders.encoder import LOGITS, Encoder
 from demur.heads.appearance import add_appearance
 from demur.heads.fitting import Finished, finish, served
-from demur.heads.job import HeadJob
+from demur.heads.job import HeadJob, one_blas_thread
 from demur.heads.mahalanobis import DISTANCE, add_distance
 from demur.heads.posterior import Readings, add_samples
 from demur.heads.quality import add_quality, shared_copies
@@ -36,6 +36,7 @@ class CrossFitted(NamedTuple):
     ridge: Ridge
 
 
+@one_blas_thread()
 def cross_fit(
     encoder: Encoder, data: LabelledImages, *, seed: int, progress: Progress = SILENT
 ) -> CrossFitted:

@@ -1,12 +1,14 @@
 """What each head is fitted from."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle
 from typing import Self, TypeAlias
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from demur.datasets.labelled import LabelledImages
 from demur.encoders.encoder import FEATURES, LOGITS, Encoder
@@ -18,6 +20,14 @@ from demur.schema.errors import InferenceError
 Read: TypeAlias = Callable[[Iterable[Pixels]], list[Vectors]]
 # More images would not move a mean or a covariance, and memory stays bounded.
 _MAX_IMAGES = 12_000
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """NumPy's threads spin while they wait, which beside other busy processes takes many times
+    longer than the work."""
+    with threadpool_limits(1, "blas"):
+        yield
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import get_args
 
 import numpy as np
 
-from demur.heads.job import fitting_sample
+from demur.heads.job import fitting_sample, one_blas_thread
 from demur.schema.arrays import Floats
 from demur_training.loop.run import Run
 from demur_training.model.cross_validation import CrossValidation
@@ -19,6 +19,7 @@ _MIN_UNITS = 200
 _MAX_IMAGES = 3000
 
 
+@one_blas_thread()
 def choose_depth_and_pooling(run: Run, backbone: PretrainedBackbone) -> tuple[int, Pooling]:
     """Whichever the recipe leaves open. It says what it chose."""
     recipe, progress, full = run.recipe, run.progress, len(backbone.channels)

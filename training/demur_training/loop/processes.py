@@ -51,6 +51,18 @@ def without_denormals() -> Iterator[None]:
 
 
 @contextmanager
+def one_thread() -> Iterator[None]:
+    """For small steps. torch's threads spin as they wait for each other, and beside other busy
+    processes two are many times slower than one."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
 def joined(worker: Worker) -> Iterator[None]:
     if worker.processes == 1:
         yield

@@ -17,6 +17,8 @@ _RIDGE = 0.1
 _SHARPNESSES = np.geomspace(1, 40, 20).tolist()
 # In nats. A shallower network is kept only if a loss of this size is ruled out.
 _MAX_LOSS = 0.02
+# Two flawless heads can differ beyond chance, by less than this.
+_NEGLIGIBLE = 0.001
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class CrossValidation:
             mean = np.average(excess, weights=weights)
             offsets = weights * (excess - mean) / weights.sum()
             chance = 2 * np.linalg.norm([offsets[rows].sum() for rows in self._groups])
-            if mean > chance or mean + chance > _MAX_LOSS:
+            if mean > max(chance, _NEGLIGIBLE) or mean + chance > _MAX_LOSS:
                 return False
         return True
 

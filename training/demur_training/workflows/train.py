@@ -1,5 +1,6 @@
 """`demur_training.train`. torch is imported only when it runs, so that its help needs none."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Literal, Unpack, cast
 
@@ -44,7 +45,7 @@ def train(
     """
     arguments.require_torch("train")
     from demur_training.job import TrainingJob
-    from demur_training.loop.processes import find_worker, torch_for_training
+    from demur_training.loop.processes import find_worker, one_thread, torch_for_training
     from demur_training.upscale.train import train_upscaler
     from demur_training.workflows.train_classifier import train_classifier
 
@@ -75,7 +76,9 @@ def train(
             return train_upscaler(job, Path(folder), scale=scale)
         if scale:
             raise UsageError("--scale is for super-resolution. Add --task upscale.")
-        return train_classifier(job, data, options)
+        # ONNX Runtime reads a frozen backbone, on every core.
+        with one_thread() if options["freeze"] else nullcontext():
+            return train_classifier(job, data, options)
 
 
 def _read_about(file: Path) -> str:
