@@ -33,8 +33,8 @@ class Backbone(nn.Module):
         # By whole rows, which ONNX Runtime computes twenty times as fast as pixel by pixel.
         height, width = map(int, pixels.shape[1:3])
         rows = pixels.float().reshape(-1, height, 3 * width)
-        rows = (rows - self.mean.repeat(width)) / self.std.repeat(width)
-        return rows.view(-1, height, width, 3).permute(0, 3, 1, 2)
+        mean, std = (each.expand(3).repeat(width) for each in (self.mean, self.std))
+        return ((rows - mean) / std).view(-1, height, width, 3).permute(0, 3, 1, 2)
 
     def read(self, inputs: Tensor) -> list[Tensor]:
         raise NotImplementedError
