@@ -25,6 +25,9 @@ def main(
     traffic: Annotated[Path, typer.Option(help="Unseen images, for the cost of review.")] = Path(
         "data/blood/test"
     ),
+    steel: Annotated[
+        Path, typer.Option(help="An easy job, for which --freeze cuts DINOv2.")
+    ] = Path("data/steel/train.csv"),
     model: str = "blood",
     device: Literal["cpu", "cuda"] = "cpu",
     rounds: int = 5,
@@ -42,7 +45,7 @@ def main(
         work = Path(folder)
         parts = {
             "contest": lambda: contest(contenders(workload, work), rounds=rounds, seconds=seconds),
-            "pretrained": lambda: pretrained(images, workload, work, rounds=rounds),
+            "pretrained": lambda: pretrained(images, steel, workload, work, rounds=rounds),
             "in_process": lambda: in_process(workload),
             "endurance": lambda: endurance(workload, work),
             "scaling": lambda: scaling(images, work),

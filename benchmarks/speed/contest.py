@@ -79,7 +79,12 @@ def contenders(workload: Workload, work: Path) -> dict[str, Contender]:
 
 
 def contest(
-    entries: Mapping[str, Contender], *, rounds: int, seconds: int, connections: int = _CONNECTIONS
+    entries: Mapping[str, Contender],
+    *,
+    rounds: int,
+    seconds: int,
+    connections: int = _CONNECTIONS,
+    lone: bool = True,
 ) -> dict[str, dict[str, list[float]]]:
     """Each contender's figures, one a turn.
 
@@ -97,7 +102,7 @@ def contest(
             results[name]["per_second"].append(round(rate, 1))
             results[name]["p99_ms"].append(run["p99_ms"])
             results[name]["failed"].append(run["refused"] + run["lost"])
-        for name in [*entries] * rounds * _LONE_TURNS_A_ROUND:
+        for name in [*entries] * rounds * _LONE_TURNS_A_ROUND * lone:
             with _turn(entries[name], servers[name]) as load:
                 run = load(connections=1, seconds=1)
             results[name]["lone_ms"].append(run["p50_ms"])

@@ -7,7 +7,6 @@ from typing import Any
 
 from benchmarks.pages import ROOT, fill_page, table
 from benchmarks.speed.contest import DEMUR
-from benchmarks.speed.pretrained import SIDES
 from benchmarks.speed.review import STORED, shares_kept
 from benchmarks.speed.scaling import COUNTS
 
@@ -46,7 +45,7 @@ def _pretrained(results: Results) -> str:
         rates = {name: each["per_second"] for name, each in found["contest"].items()}
         ours, peer = rates.pop(DEMUR), max(rates.values(), key=median)
         ratios = [first / second for first, second in zip(ours, peer, strict=True)]
-        name = f"`{backbone}`, {SIDES[backbone]} px, {found['precision']}"
+        name = f"{backbone}, {found['size']} px, depth {found['depth']}, {found['precision']}"
         rows.append([name, _spread(ours, 1), _spread(peer, 1), _spread(ratios, 2)])
     return table(["Backbone", "demur, requests a second", "Mosec", "Ratio"], rows)
 
