@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from onnx import ModelProto, TensorProto
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
@@ -85,13 +85,9 @@ def _add_backbone(build: Builder, backbone: SmallCnn, samples: Pixels, layers: l
 def _convolve(build: Builder, value: str, kernel: _Kernel, *, scales: Sequence[np.generic]) -> str:
     """Channels come last. ONNX Runtime works that way too, so it drops both transposes."""
     weights, steps, bias, strides, pads = kernel
-    result = build.op(
-        "QLinearConv",
-        *(build.op("Transpose", value, perm=[0, 3, 1, 2]), *scales[:2]),
-        *(weights, steps, np.zeros(len(weights), np.int8), *scales[2:], bias),
-        strides=list(strides),
-        pads=pads,
-    )
+    value, zeros = build.op("Transpose", value, perm=[0, 3, 1, 2]), np.zeros(len(weights), np.int8)
+    inputs: list[ArrayLike] = [*scales[:2], weights, steps, zeros, *scales[2:], bias]
+    result = build.op("QLinearConv", value, *inputs, strides=list(strides), pads=pads)
     return build.op("Transpose", result, perm=[0, 2, 3, 1])
 
 

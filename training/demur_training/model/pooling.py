@@ -1,6 +1,5 @@
 """Sums up a grid of features, such as a transformer's patches, in two vectors."""
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -17,11 +16,10 @@ class Pool(nn.Module):
 
     def __init__(self, grid: Sequence[int]) -> None:
         super().__init__()
-        self.cells = math.prod(grid)
         down, across = (torch.linspace(-1, 1, side) ** 2 for side in grid)
         central = (-(down[:, None] + across) / (2 * _CENTRE_SPREAD**2)).flatten().softmax(0)
         self.central = nn.Buffer(central, persistent=False)
-        self.even = nn.Buffer(torch.full_like(central, 1 / self.cells), persistent=False)
+        self.even = nn.Buffer(torch.full_like(central, 1 / len(central)), persistent=False)
 
     def forward(
         self, cells: Tensor, poolings: Sequence[Pooling], class_token: Tensor | None = None

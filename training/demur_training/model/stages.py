@@ -95,15 +95,16 @@ class StagedNetwork(PretrainedBackbone):
         with torch.no_grad():
             maps = self._maps(self._blank())
         self.channels = [each.shape[3] for each in maps]
+        self._cells = [each.shape[1] * each.shape[2] for each in maps]
         self.pools = nn.ModuleList(Pool(each.shape[1:3]) for each in maps)
         self._read_at(self.depths_up_to(len(maps)), "centre")
 
     def read(self, inputs: Tensor) -> list[Tensor]:
         # Not `flatten`, which a graph would copy the whole map for, only to ask its shape.
-        stages = zip(self._maps(inputs), self.pools, self.channels, strict=True)
+        stages = zip(self._maps(inputs), self.pools, self._cells, self.channels, strict=True)
         return [
-            pool(each.reshape(-1, pool.cells, channels), self.poolings)
-            for depth, (each, pool, channels) in enumerate(stages, 1)
+            pool(each.reshape(-1, cells, channels), self.poolings)
+            for depth, (each, pool, cells, channels) in enumerate(stages, 1)
             if depth in self.depths
         ]
 
