@@ -42,15 +42,20 @@ class Muon(torch.optim.Optimizer):
 
 
 def _orthogonalise(matrix: Tensor) -> Tensor:
-    """Push every singular value towards 1 by Newton-Schulz steps."""
+    """Push every singular value towards 1 by Newton-Schulz steps.
+
+    Each step multiplies by a polynomial of the Gram matrix. That is small where the matrix is
+    wide, so the steps are multiplied together first, and the matrix itself only once.
+    """
     if len(matrix) > matrix.shape[1]:
         return _orthogonalise(matrix.T).T
-    matrix = matrix / (matrix.norm() + 1e-7)
+    gram, identity = matrix @ matrix.T, torch.eye(len(matrix), device=matrix.device)
+    length = gram.trace().sqrt() + 1e-7
+    gram, product = gram / length**2, identity / length
     for _ in range(4):
-        gram = matrix @ matrix.T
-        polynomial = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
-        matrix = torch.addmm(matrix, polynomial, matrix, beta=3.4445)
-    return matrix
+        step = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315) + 3.4445 * identity
+        gram, product = step @ gram @ step, step @ product
+    return product @ matrix
 
 
 class Optimiser:

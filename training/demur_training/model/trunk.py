@@ -15,6 +15,18 @@ EMBEDDING_WIDTH = 128
 _FEATURE_DROPOUT = 0.3
 
 
+class _WideDropout(nn.Dropout):
+    """Draws a byte a feature. On a CPU, torch's own draws take longer than the layer after them."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        if not self.training:
+            return values
+        count, cut = values.numel(), round(256 * self.p)
+        words = torch.randint(-(2**63), 2**63 - 1, [count // 8 + 1], device=values.device)
+        kept = (words.view(torch.uint8)[:count] >= cut).view(torch.uint8).view(values.shape)
+        return values * kept.float().mul_(256 / (256 - cut))
+
+
 class Trunk(nn.Module):
     def __init__(self, backbone: Backbone, *, classes: int, frozen: bool = False) -> None:
         """A `frozen` backbone is no part of the trunk, which then reads only summaries."""
@@ -24,7 +36,7 @@ class Trunk(nn.Module):
         # A pretrained backbone's last stage has dropped the textures that another job needs.
         self._first_read = len(self.widths) - 1 if self.built_in else 0
         self.pooled_width = width = sum(self.widths[self._first_read :])
-        evened = [nn.BatchNorm1d(width, affine=False), nn.Dropout(_FEATURE_DROPOUT)]
+        evened = [nn.BatchNorm1d(width, affine=False), _WideDropout(_FEATURE_DROPOUT)]
         self.neck = nn.Sequential(
             *([] if self.built_in else evened),
             nn.Linear(width, EMBEDDING_WIDTH, bias=False),
