@@ -6,10 +6,17 @@ from hypothesis import strategies as st
 from scipy.special import ive
 
 from demur.schema.errors import ModelError
-from demur_training.methods.marvel import ClassDirections, log_priors, margin_losses, nvmf_logits
+from demur_training.loop.checkpoint import Checkpoint
+from demur_training.methods.marvel import (
+    ClassDirections,
+    best_margin,
+    log_priors,
+    margin_losses,
+    nvmf_logits,
+)
 from demur_training.methods.network import Objective
 from support import tiny
-from support.training import untrained
+from support.training import make_run, untrained
 
 WIDTH = 128
 
@@ -92,3 +99,42 @@ def test_from_the_start_the_logits_are_of_the_size_of_a_margin():
     known = network(pixels)["marvel_logits"][:, :, :-1]
     # Half the balanced expert's margin between classes at 50:1. Unscaled, they span a seventh.
     assert (known.amax(dim=2) - known.amin(dim=2)).median() > np.log(50) / 2
+
+
+def calibrated(count, seed):
+    """Logits that are right about their labels, for classes at 16:4:1."""
+    rng, priors = np.random.default_rng(seed), np.log([16, 4, 1])
+    logits = priors + 2 * rng.standard_normal((count, 3))
+    return logits, (logits + rng.gumbel(size=logits.shape)).argmax(axis=1), priors
+
+
+@pytest.mark.parametrize("lean", [0, 0.5, 1])
+def test_the_margin_undoes_a_lean_towards_the_common_classes(lean):
+    logits, labels, priors = calibrated(4000, seed=0)
+    assert best_margin(logits + lean * priors, labels, priors) == lean
+
+
+def test_a_small_tune_split_seldom_gives_a_calibrated_classifier_a_margin():
+    assert np.mean([best_margin(*calibrated(60, seed)) > 0 for seed in range(100)]) < 0.06
+
+
+@pytest.mark.parametrize(("share", "moves"), [("true", True), ("false", False)])
+def test_the_shared_classifier_gets_the_margin(share, moves):
+    network = untrained("marvel,softmax", f"marvel.share_margin={share}")
+    marvel, bias = network.methods["marvel"], network.trunk.classifier.bias
+    marvel.priors, before = log_priors([16, 4, 1]), bias.clone()
+    logits, labels, priors = calibrated(4000, seed=0)
+    marvel.adjust(network.trunk, {"logits": logits + priors}, labels)
+    assert (bias - before).tolist() == pytest.approx(moves * np.log([1 / 4, 1, 4]), abs=1e-5)
+
+
+def test_a_resumed_run_gets_its_margin_once(tmp_path, monkeypatch):
+    checkpoint, run = Checkpoint(tmp_path / "run", {}), make_run("marvel,softmax", epochs=1)
+
+    def bias(margin):
+        monkeypatch.setattr("demur_training.methods.marvel.best_margin", lambda *_: margin)
+        (trainer := run.trainer(checkpoint)).network.methods["marvel"].priors[0] += 1
+        trainer.run()
+        return trainer.network.trunk.classifier.bias.tolist()
+
+    assert bias(1) == bias(1) != bias(0)

@@ -173,12 +173,14 @@ def test_a_checkpoint_of_another_network_is_refused(tmp_path):
         make_run("sync").trainer(checkpoint)
 
 
-def test_a_checkpoint_may_hold_constants_that_the_network_no_longer_has(tmp_path):
-    checkpoint, run = Checkpoint(tmp_path / "run.checkpoint", {}), make_run("quality", epochs=1)
+def test_a_checkpoint_may_differ_in_the_heads_that_are_fitted_later(tmp_path):
+    checkpoint = Checkpoint(tmp_path / "run.checkpoint", {})
+    run = make_run("quality,cupid", epochs=1)
     (first := run.trainer(checkpoint)).run()
     state = checkpoint.load()
     for weights in (state["network"], state["best"]["network"]):
         weights["heads.quality.colour_axes"] = torch.eye(3)
+        weights["heads.cupid.plug_in.reconstruct.weight"] = torch.eye(3)
     checkpoint.save(state)
     (second := run.trainer(checkpoint)).run()
     assert torch.equal(*(each.network.trunk.classifier.weight for each in (first, second)))

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from demur.datasets.splits import Splits
+from demur.schema.arrays import Outputs
 from demur.schema.errors import ModelError
 from demur.scores import score_methods
 from demur.scores.numerics import best_temperature
@@ -89,10 +90,16 @@ class Trainer:
                 on_epoch(self.epochs_done, means)
         if self.worker.leads:
             self._restore(self._best["network"])
+            outputs = self._tune_outputs()
+            for method in self.network.methods.values():
+                method.adjust(self.network.trunk, outputs, self.splits.tune.labels)
 
     def _restore(self, weights: dict[str, Tensor]) -> None:
-        """An earlier release's checkpoint also holds constants of the heads that are now fitted."""
-        self.network.load_state_dict({name: weights[name] for name in self.network.state_dict()})
+        """Only what the epochs train. The other heads may have changed since a checkpoint."""
+        network = self.network
+        later = tuple(f"heads.{n}." for n in network.methods if n not in network.classifiers)
+        trained = [name for name in network.state_dict() if not name.startswith(later)]
+        network.load_state_dict({name: weights[name] for name in trained}, strict=False)
 
     @without_denormals()
     def _epoch(self, objective: nn.Module, on_step: Callable[[int], None]) -> dict[str, float]:
@@ -126,11 +133,14 @@ class Trainer:
         return means
 
     @torch.no_grad()
-    def _keep_if_best(self) -> float:
+    def _tune_outputs(self) -> Outputs:
         network = self.network.eval()
         batches = torch.arange(len(self.tune)).split(self._batch)
         parts = [network(self.tune.take(each, varied=False)) for each in batches]
-        outputs = {name: torch.cat([p[name] for p in parts]).cpu().numpy() for name in parts[0]}
+        return {name: torch.cat([p[name] for p in parts]).cpu().numpy() for name in parts[0]}
+
+    def _keep_if_best(self) -> float:
+        network, outputs = self.network, self._tune_outputs()
         loss = min(
             best_temperature(method.probabilities, self.splits.tune.labels)[0]
             for method in score_methods(outputs, network.score_names()).values()

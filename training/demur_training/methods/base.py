@@ -6,6 +6,7 @@ from typing import ClassVar, TypeAlias
 
 from torch import Tensor, nn
 
+from demur.schema.arrays import Ints, Outputs
 from demur_training.model.frozen import FrozenTrunk
 from demur_training.model.trunk import Features, Trunk
 
@@ -62,6 +63,9 @@ class Method(nn.Module):
     def loss(self, step: Step) -> Tensors:
         """The term "loss" is minimised; any others are only logged."""
         raise NotImplementedError
+
+    def adjust(self, trunk: Trunk, tune: Outputs, labels: Ints) -> None:
+        """Make a last change to the trunk, given the network's outputs on the tune images."""
 
     def fit_frozen(self, frozen: FrozenTrunk) -> None:
         """Fit what can only be fitted once the trunk no longer changes."""

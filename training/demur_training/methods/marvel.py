@@ -3,21 +3,28 @@
 from collections.abc import Sequence
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot
 
+from demur.schema.arrays import Floats, Ints, Outputs
 from demur.schema.errors import ModelError, UsageError
+from demur.scores.numerics import best_temperature, softmax
 from demur_training.methods.base import Method, Setup, Step, Tensors
 from demur_training.methods.layers import unit_length
 from demur_training.model.frozen import FrozenTrunk
-from demur_training.model.trunk import EMBEDDING_WIDTH, Features
+from demur_training.model.trunk import EMBEDDING_WIDTH, Features, Trunk
 
 _MAX_CONCENTRATION = 1e5
 _MIN_WIDTH = 32  # below this the expansion in `nvmf_logits` loses accuracy
 _COSINE_SCALE = 16
 # A logit cannot exceed the length of z, which is too short for the margins early in training.
 _NVMF_SCALE = 4
+_SHARED_MARGINS = (0.0, 0.25, 0.5, 0.75, 1.0)
+_LEAST_GAIN = 0.01
+# In nats. A likelihood-ratio test at about 2%.
+_CHANCE_GAIN_IN_ALL = 2
 
 
 def nvmf_logits(z: Tensor, directions: Tensor, kappa: Tensor) -> Tensor:
@@ -53,6 +60,17 @@ def margin_losses(logits: Tensor, labels: Tensor, priors: Tensor, taus: Tensor) 
     return cross_entropy(adjusted.transpose(1, 2), labels.expand(len(taus), -1), reduction="none")
 
 
+def best_margin(logits: Floats, labels: Ints, priors: Floats) -> float:
+    """The multiple of the log `priors` whose removal from `logits` gives the least log loss.
+
+    It is 0 unless the gain is worth having, and more than chance would give so few images.
+    """
+    losses = {m: best_temperature(softmax(logits - m * priors), labels)[0] for m in _SHARED_MARGINS}
+    best = min(losses, key=losses.__getitem__)
+    needed = max(_LEAST_GAIN, _CHANCE_GAIN_IN_ALL / len(labels))
+    return best if losses[0] - losses[best] > needed else 0.0
+
+
 class ClassDirections(nn.Module):
     """Each expert's running mean of each class's unit vectors."""
 
@@ -80,12 +98,17 @@ class Marvel(Method):
     needs_outliers = True
 
     def __init__(
-        self, setup: Setup, *, experts: int = 3, head: Literal["nvmf", "cosine"] = "nvmf"
+        self,
+        setup: Setup,
+        *,
+        experts: int = 3,
+        head: Literal["nvmf", "cosine"] = "nvmf",
+        share_margin: bool = True,
     ) -> None:
         super().__init__()
         if experts < 1:
             raise UsageError(f"marvel.experts must be at least 1, got {experts}.")
-        self.head = head
+        self.head, self.share_margin = head, share_margin
         self.width = width = 128 if setup.alone else _MIN_WIDTH
         # Head, balanced and tail experts. A single expert is the balanced one.
         self.taus = nn.Buffer(torch.arange(float(experts)) if experts > 1 else torch.ones(1))
@@ -115,6 +138,15 @@ class Marvel(Method):
         experts = margin_losses(self._logits(z), labels, self.priors, self.taus).mean(dim=0)
         binary = cross_entropy(self.outlier_expert(embedding), is_outlier.long(), reduction="none")
         return {"loss": (experts + binary) @ weights, "outlier_expert": binary @ weights}
+
+    def adjust(self, trunk: Trunk, tune: Outputs, labels: Ints) -> None:
+        """Give the shared classifier a margin too. It is all that helps the experts on rare
+        classes, but their own margins are so wide that their probabilities are seldom served."""
+        if self.share_margin and "logits" in tune:
+            priors = self.priors[:-1] - self.priors[:-1].mean()
+            logits = tune["logits"].astype(np.float64)
+            margin = best_margin(logits, labels, priors.double().numpy(force=True))
+            trunk.classifier.bias.data -= margin * priors
 
     def fit_frozen(self, frozen: FrozenTrunk) -> None:
         if not self.directions.counts.all():
