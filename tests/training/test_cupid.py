@@ -64,7 +64,7 @@ def test_any_weights_keep_the_move_and_the_loss_bounded(shape):
     assert terms["loss"] >= -0.05
 
 
-@pytest.mark.parametrize("cut", ["stage", "pooled"])
+@pytest.mark.parametrize("cut", ["stage", "pooled", "embedding"])
 def test_without_a_move_the_tail_gives_the_models_own_logits(cut):
     network = untrained("cupid", f"cupid.cut={cut}", "cupid.eps=0").eval().requires_grad_(False)
     outputs = network(torch.tensor(tiny.draw(4, seed=0)[0]))

@@ -28,7 +28,7 @@ def export_encoder(
     if backbone:
         readers = backbone.readers
         summaries = readers["float32"](samples[:2])
-        heads = trace_onnx(_OnSummaries(network), summaries)
+        heads = trace_onnx(OnSummaries(network), summaries)
         graphs = {precision: _join(graph, heads) for precision, graph in backbone.graphs.items()}
     else:
         assert trunk.backbone
@@ -50,7 +50,7 @@ def export_encoder(
     return Encoder(graphs, shortcuts={precision: shortcut(precision) for precision in readers})
 
 
-class _OnSummaries(nn.Module):
+class OnSummaries(nn.Module):
     """A trace takes only plain tensors."""
 
     def __init__(self, network: Network) -> None:

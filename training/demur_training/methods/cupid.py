@@ -10,7 +10,7 @@ from demur_training.methods.base import Method, Setup, Tensors
 from demur_training.methods.plug_in import PlugIn, class_residual, cupid_loss, fit_plug_in
 from demur_training.model.backbones import SmallCnn
 from demur_training.model.frozen import FrozenTrunk
-from demur_training.model.trunk import Features, Trunk
+from demur_training.model.trunk import EMBEDDING_WIDTH, Features, Trunk
 
 _BATCH = 64
 _DRAWS_PER_EPOCH = 50 * _BATCH
@@ -18,9 +18,9 @@ _MAX_PASSES_PER_EPOCH = 6
 
 
 class Cupid(Method):
-    """Cut before the built-in backbone's last stage, or after pooling, which is far cheaper.
+    """Cut before the built-in backbone's last stage, after pooling, or at the embedding.
 
-    Either tail holds the neck's ReLU, so neither is linear with an exact null space.
+    Every tail holds the neck's ReLU, so none is linear with an exact null space.
     """
 
     classifies = False
@@ -30,7 +30,7 @@ class Cupid(Method):
         self,
         setup: Setup,
         *,
-        cut: Literal["auto", "stage", "pooled"] = "auto",
+        cut: Literal["auto", "stage", "pooled", "embedding"] = "auto",
         eps: float = 0.5,
         deviation_weight: float = 0.3,
     ) -> None:
@@ -38,12 +38,17 @@ class Cupid(Method):
         staged = setup.trunk.built_in
         if cut == "stage" and not staged:
             raise UsageError("cupid.cut=stage needs the built-in backbone. Use cupid.cut=pooled.")
-        self.spatial = cut == "stage" or (cut == "auto" and setup.alone and staged)
+        if cut == "auto":
+            # A pretrained backbone's thousands of features differ so much in scale that a move of
+            # one size for all changes the prediction at random.
+            cut = "embedding" if not staged else "stage" if setup.alone else "pooled"
+        self.cut, self.spatial = cut, cut == "stage"
+        width = setup.trunk.pooled_width if cut == "pooled" else EMBEDDING_WIDTH
         self.deviation_weight = deviation_weight
         # Summing the other classes gives 1 - p without cancellation.
         self.others = nn.Buffer(1 - torch.eye(setup.classes), persistent=False)
         self.plug_in = PlugIn(
-            setup.trunk.widths[-2] if self.spatial else setup.trunk.pooled_width,
+            setup.trunk.widths[-2] if self.spatial else width,
             setup.classes,
             spatial=self.spatial,
             width=64 if setup.alone else 32,
@@ -100,11 +105,14 @@ class Cupid(Method):
         }
 
     def _front(self, features: Features) -> Tensor:
-        return features.early_maps[-1] if self.spatial else features.pooled
+        if self.spatial:
+            return features.early_maps[-1]
+        return features.pooled if self.cut == "pooled" else features.embedding
 
     def _tail(self, trunk: Trunk, features: Tensor) -> Tensor:
         if self.spatial:
             assert isinstance(trunk.backbone, SmallCnn)
             features = trunk.backbone.stages[-1](features).mean(dim=(2, 3))
-        logits: Tensor = trunk.classifier(trunk.neck(features))
+        embedding = features.relu() if self.cut == "embedding" else trunk.neck(features)
+        logits: Tensor = trunk.classifier(embedding)
         return logits

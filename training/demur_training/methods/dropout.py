@@ -13,6 +13,7 @@ from demur_training.methods.layers import fixed_masks
 from demur_training.model.trunk import EMBEDDING_WIDTH, Features
 
 _HEAD_RATE = 0.4
+_CHANNEL_RATE = 0.05
 
 
 class HeadDropout(Method):
@@ -41,32 +42,45 @@ def _dropout_loss(step: Step, rate: float) -> Tensors:
 
 
 class McDropout(Method):
-    """Whole-network passes that drop channels after every stage, with batch norm frozen."""
+    """Passes with the dropout of training left on, and batch norm frozen.
+
+    The built-in backbone drops channels after every stage. A pretrained one was not trained with
+    dropout, so it runs once, and the passes begin at its features.
+    """
 
     trains_logits = True
 
     def __init__(
-        self, setup: Setup, *, rate: float = 0.05, samples: int = 30, mask_seed: int = 0
+        self, setup: Setup, *, rate: float | None = None, samples: int = 30, mask_seed: int = 0
     ) -> None:
         super().__init__()
+        if (trunk := setup.trunk).built_in:
+            self.widths = list(trunk.widths)
+            trunk.channel_dropout = rate = _CHANNEL_RATE if rate is None else rate
+        else:
+            self.widths = [trunk.pooled_width]
+            [layer] = (each for each in trunk.neck if isinstance(each, nn.Dropout))
+            layer.p = rate = layer.p if rate is None else rate
         _check_sampling(samples, rate)
-        if not setup.trunk.built_in:
-            raise UsageError("mc_dropout needs the built-in backbone. Use dropout with others.")
         self.head_masks = nn.Buffer(
             fixed_masks(samples, EMBEDDING_WIDTH, rate=_HEAD_RATE, seed=mask_seed)
         )
-        self.widths = list(setup.trunk.widths)
-        setup.trunk.channel_dropout = rate
         masks = fixed_masks(samples, sum(self.widths), rate=rate, seed=mask_seed + 1)
         self.masks = nn.Buffer(masks)
 
     def forward(self, features: Features) -> Tensors:
-        assert isinstance(features.inputs, Tensor)
-        samples, batch = len(self.masks), features.inputs.shape[0]
-        copies = features.inputs[:, None].expand(-1, samples, -1, -1, -1).flatten(0, 1)
-        passes = features.trunk(copies, self.masks.repeat(batch, 1).split(self.widths, dim=1))
-        embeddings = passes.embedding.unflatten(0, (-1, samples)) * self.head_masks
-        return {"mc_dropout_logits": features.trunk.classifier(embeddings)}
+        trunk, samples = features.trunk, len(self.masks)
+        masks = self.masks.repeat(features.pooled.shape[0], 1)
+        if trunk.built_in:
+            assert isinstance(features.inputs, Tensor)
+            copies = features.inputs[:, None].expand(-1, samples, -1, -1, -1).flatten(0, 1)
+            passes = trunk(copies, masks.split(self.widths, dim=1)).embedding
+        else:
+            passes = features.pooled[:, None].expand(-1, samples, -1).flatten(0, 1)
+            for layer in trunk.neck:
+                passes = passes * masks if isinstance(layer, nn.Dropout) else layer(passes)
+        embeddings = passes.unflatten(0, (-1, samples)) * self.head_masks
+        return {"mc_dropout_logits": trunk.classifier(embeddings)}
 
     def loss(self, step: Step) -> Tensors:
         return _dropout_loss(step, _HEAD_RATE)

@@ -94,12 +94,12 @@ class Gem(Method):
                 spectral_norm(layer)
 
     def forward(self, features: Features) -> Tensors:
-        z = unit_length(features.embedding)
-        energy, alpha, pi, gate = self._parts(z)
+        energy, alpha, pi, gate = self._parts(unit_length(features.embedding))
         rho = _ones_like(energy)
         if self.density and self.gaussians:
+            log_density = self._log_density(_density_features(features))
             rho = formulas.density_scaler(
-                self._log_density(z), low=self.density_low, scale=self.density_scale
+                log_density, low=self.density_low, scale=self.density_scale
             )
         return {
             "gem_probabilities": formulas.gated_mixture(alpha, pi, gate),
@@ -136,12 +136,12 @@ class Gem(Method):
         return {"loss": loss, "fit": fit, "kl": kl}
 
     def fit_frozen(self, frozen: FrozenTrunk) -> None:
-        train, labels = frozen.gather("train", lambda each: unit_length(each.embedding))
+        train, labels = frozen.gather("train", _density_features)
         fitted = fit_distance(train.cpu().numpy(), labels.cpu().numpy(), shrinkage=0, floor=1e-4)
         self.gaussians.extend(torch.tensor(each).to(train) for each in fitted[:3])
         self.requires_grad_(False)
         # A raw log density runs to the hundreds, which would make rho a step.
-        held_out, _ = frozen.gather("plugin", lambda each: unit_length(each.embedding))
+        held_out, _ = frozen.gather("plugin", _density_features)
         log_density = self._log_density(held_out)
         low = log_density.quantile(0.01)
         self.density_low.copy_(low)
@@ -180,6 +180,11 @@ class Gem(Method):
         offsets = ((z - origin) @ whitening)[:, None] - centres
         log_density: Tensor = (-0.5 * (offsets * offsets).sum(dim=2)).logsumexp(dim=1)
         return log_density
+
+
+def _density_features(features: Features) -> Tensor:
+    """After a pretrained backbone, the neck has dropped what marks an image as foreign."""
+    return unit_length(features.embedding if features.trunk.built_in else features.means[-1])
 
 
 def _ones_like(values: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, dropout
 
 from demur.scores.sync import SMP_GAMMA
 from demur_training.methods.base import Method, Setup, Step, Tensors
@@ -59,6 +59,7 @@ class Sync(Method):
         super().__init__()
         self.gamma, self.beta = gamma, beta
         self.coverage, self.detach_target = coverage, detach_target
+        self.is_wide = setup.alone
         hidden = 512 if setup.alone else 32
         self.hidden = nn.Sequential(
             nn.Linear(EMBEDDING_WIDTH, hidden), nn.ReLU(), nn.BatchNorm1d(hidden)
@@ -92,13 +93,15 @@ class Sync(Method):
         if not self.beta:
             return
         embedding, _ = frozen.gather("train", lambda each: each.embedding)
-        smp = frozen.trunk.classifier(embedding).softmax(dim=1).amax(dim=1) ** self.gamma
         optimiser = torch.optim.Adam(self.requires_grad_(True).parameters())
-        steps = min(_FROZEN_STEPS, len(smp))
+        steps = min(_FROZEN_STEPS, len(embedding))
         with torch.enable_grad():
-            for step, rows in enumerate(torch.randint(len(smp), [steps, 128])):
+            for step, rows in enumerate(torch.randint(len(embedding), [steps, 128])):
                 optimiser.param_groups[0]["lr"] = 0.01 * (1 - step / steps)
-                binary_cross_entropy_with_logits(self._logit(embedding[rows]), smp[rows]).backward()
+                # A narrow head cannot learn the blends too, and gets worse on real images.
+                batch = _blended(embedding[rows]) if self.is_wide else embedding[rows]
+                smp = frozen.trunk.classifier(batch).softmax(dim=1).amax(dim=1) ** self.gamma
+                binary_cross_entropy_with_logits(self._logit(batch), smp).backward()
                 optimiser.step()
                 optimiser.zero_grad()
         self.requires_grad_(False)
@@ -109,8 +112,17 @@ class Sync(Method):
         return logit
 
 
+def _blended(embedding: Tensor) -> Tensor:
+    """Doubtful cases, of which the training images have few once the classifier has learnt them."""
+    shares = torch.rand(len(embedding), 1, device=embedding.device) / 2
+    return dropout(torch.lerp(embedding, embedding.roll(1, dims=0), shares), 0.2)
+
+
 class SelectiveNet(Sync):
+    """Its coverage is fixed, as published. One that follows the training accuracy would ask it
+    to accept nearly everything, and it has no other teacher."""
+
     output = "selectivenet_logit"
 
-    def __init__(self, setup: Setup, *, coverage: float | None = None) -> None:
+    def __init__(self, setup: Setup, *, coverage: float = 0.8) -> None:
         super().__init__(setup, beta=0.0, coverage=coverage)

@@ -21,7 +21,7 @@ class _WideDropout(nn.Dropout):
     def forward(self, values: Tensor) -> Tensor:
         if not self.training:
             return values
-        count, cut = values.numel(), round(256 * self.p)
+        count, cut = values.numel(), int(256 * self.p)
         words = torch.randint(-(2**63), 2**63 - 1, [count // 8 + 1], device=values.device)
         kept = (words.view(torch.uint8)[:count] >= cut).view(torch.uint8).view(values.shape)
         return values * kept.float().mul_(256 / (256 - cut))
