@@ -75,6 +75,7 @@ def test_whole_gives_each_channel_s_mean_and_spread():
     cells = torch.randn(2, 12, 5, generator=torch.Generator().manual_seed(0)) + 100
     wanted = torch.cat([cells.mean(1), cells.std(1, correction=0)], dim=1)
     assert torch.allclose(Pool((3, 4))(cells, ["whole"]), wanted, atol=1e-4)
+    assert torch.equal(Pool((3, 4))(cells, ["whole"], cells[:, 0])[:, :5], cells[:, 0])
 
 
 @pytest.fixture(scope="module")

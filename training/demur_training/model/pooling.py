@@ -24,15 +24,19 @@ class Pool(nn.Module):
     def forward(
         self, cells: Tensor, poolings: Sequence[Pooling], class_token: Tensor | None = None
     ) -> Tensor:
-        """`cells` is (batch, cells row by row, channels). Each pooling gives twice the channels."""
+        """`cells` is (batch, cells row by row, channels). Each pooling gives twice the channels.
+
+        A class token stands in for the plain mean. Without it, a shallow network's maps of the
+        evidence point far worse.
+        """
         cells, parts = cells.float(), []
+        overall = _mean(self.even, cells) if class_token is None else class_token
         for pooling in poolings:
             if pooling == "centre":
-                overall = _mean(self.even, cells) if class_token is None else class_token
                 parts += [overall, _mean(self.central, cells)]
             else:
-                offsets = cells - (mean := _mean(self.even, cells))[:, None]
-                parts += [mean, (_mean(self.even, offsets * offsets) + 1e-6).sqrt()]
+                offsets = cells - _mean(self.even, cells)[:, None]
+                parts += [overall, (_mean(self.even, offsets * offsets) + 1e-6).sqrt()]
         return torch.cat(parts, dim=1)
 
 
