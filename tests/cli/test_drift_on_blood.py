@@ -1,4 +1,4 @@
-"""The shipped model on real images. With -rP, this prints the figures in docs/operations.md."""
+"""The shipped model on real images. With -rP, this prints its figures."""
 
 import json
 import random

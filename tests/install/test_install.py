@@ -43,11 +43,10 @@ def test_an_installed_demur_answers(source, tmp_path, monkeypatch):
     assert "torch" not in installed
 
     monkeypatch.chdir(tmp_path)
-    for page in ("reference.md", "review.md"):  # Each says how to copy the samples out.
-        (copy,) = re.findall(r"^cp -r .*", (ROOT / "docs" / page).read_text(), re.MULTILINE)
-        run("sh", "-ec", f". venv/bin/activate; {copy}", cwd=tmp_path)
-    sample = (tmp_path / "samples/trouser.png").read_bytes()
-    assert sample == (tmp_path / "models/samples/trouser.png").read_bytes()
+    (copy,) = re.findall(r"^cp -r .*", (ROOT / "docs/reference.md").read_text(), re.MULTILINE)
+    run("sh", "-ec", f". venv/bin/activate; {copy}", cwd=tmp_path)
+    sample = (tmp_path / "models/samples/trouser.png").read_bytes()
+    assert sample == (ROOT / "models/samples/trouser.png").read_bytes()
 
     monkeypatch.setattr(server, "COMMAND", (str(demur), "serve"))
     with server.serve() as running:

@@ -65,11 +65,10 @@ def test_each_example_prints_what_is_shown(page, shipped, tmp_path):
 
 
 def test_the_review_walk_through(tmp_path):
-    samples = shutil.copytree(ROOT / "models/samples", tmp_path / "samples")
+    samples = shutil.copytree(ROOT / "models/samples", tmp_path / "models/samples")
     odd = {"not_clothing": "other", "sneaker_blurred": "sneaker"}
     truths = {file.read_bytes(): odd.get(file.stem, file.stem) for file in samples.iterdir()}
-    # The first step copies the samples out of a wheel, which tests/install covers.
-    _, (_, start, greeting), *steps = examples("review.md", until="## Review your own model")
+    (_, start, greeting), *steps = examples("review.md", until="## Review your own model")
     with server.serve(*shlex.split(start)[2:], cwd=tmp_path) as running:
         for language, code, shown in steps:
             if "/monitor" in code:
