@@ -28,9 +28,13 @@ def served(sites_bundle, series_bundle, tiny_bundle, tmp_path_factory):
     labels = tmp_path_factory.mktemp("bundles") / "labels"
     policy = {"strata": "label", "stratum_names": tiny.CLASSES}
     write_bundle(tracks.certified(read_bundle(tiny_bundle), no_green, **policy), labels)
+    blue = [each for each in sharp if each.label == "blue"]
+    few_blue = [each for each in sharp if each.label != "blue"] + blue[:30]
+    write_bundle(tracks.certified(read_bundle(tiny_bundle), few_blue), labels.with_name("lost"))
     fallen = shutil.copytree(sites_bundle, labels.with_name("fallen"))
     review = "--review", labels.with_name("cases.db"), "--audit-share", 1
-    with serve(sites_bundle, series_bundle, labels, fallen, *review) as running:
+    models = sites_bundle, series_bundle, labels, labels.with_name("lost"), fallen
+    with serve(*models, *review) as running:
         # At one site, reviewers find that every accepted image is critical.
         for _ in range(30):
             running.predict(fresh(tiny.RED), model="fallen", source=SOUTH).raise_for_status()
@@ -66,6 +70,16 @@ def test_the_call_stands_beside_the_decision_and_orders_the_table(page):
     page.get_by_label("Model").select_option("bare")
     decision(page).to_contain_text("Refer")
     expect(page.locator("#workspace").get_by_text("Triage").filter(visible=True)).to_have_count(0)
+
+
+def test_a_triage_that_cannot_clear_says_so_and_blames_no_image(visit):
+    page = visit("lost")
+    pick(page, {"red.png": tiny.RED})
+    decision(page).to_contain_text("Unsure. It is not certified to call any image clear, since")
+    expect(page.locator("#other-promises")).to_have_text(
+        "Triage has its own certificate: with 95% confidence, at most 5% of non-critical images "
+        "are called urgent. It is not certified to call any image clear, so it never does."
+    )
 
 
 def name_site(page, site):
@@ -139,7 +153,9 @@ def test_a_refuted_certificate_is_no_longer_promised(visit, served):
     entries = page.locator("#monitor li")
     expect(entries).to_have_count(sum(map(len, [monitor["bounds"], *monitor["strata"].values()])))
     misses = entries.filter(has_text=SOUTH).filter(has_text="critical images are called clear")
-    expect(misses).to_contain_text("RefutedIt happened to 30 of 30 labelled images.")
+    expect(misses).to_contain_text(
+        "RefutedIt happened to 30 of 30 critical images with an audit label."
+    )
     expect(page.get_by_role("link", name="Review")).to_have_attribute("href", "review")
 
     name_site(page, SOUTH)

@@ -282,6 +282,17 @@ def test_a_slip_ten_cases_back_is_mended_alone_after_a_reload(store, sign_in):
     assert [history(store, id) for id in (*good, last)] == [[("red", name)]] * 10 + [[]]
 
 
+def test_the_count_of_labels_does_not_carry_into_another_store(store, sign_in):
+    (first,) = store.add()
+    showing(page := sign_in("Nina"), first).press("1")
+    expect(page.locator("#progress")).to_contain_text("1 labelled by Nina in this tab")
+    page.route("**/review/recent?*", lambda route: route.fulfill(json={"cases": []}))
+    page.reload()
+    page.get_by_label("Review key").fill(KEY)
+    page.keyboard.press("Enter")
+    expect(page.locator("#progress")).to_contain_text("0 labelled by Nina")
+
+
 def test_undo_takes_back_a_change_and_brings_that_case_back(store, sign_in):
     first, second = store.add(count=2)
     showing(page := sign_in("Cy"), first).press("1")
@@ -305,7 +316,9 @@ def test_the_guess_waits_to_be_asked_for_and_never_shows_on_an_audit_case(store,
     keyboard = showing(page, referred)
     expect(page.locator("#guess")).to_be_empty()
     keyboard.press("g")
-    expect(page.locator("#guess")).to_contain_text("Why it came to you: triage says unsure.")
+    expect(page.locator("#guess")).to_contain_text(
+        "The model accepted it as red. Why it came to you: triage says unsure."
+    )
     (audit,) = store.add(audit=True, call="urgent")
     other = sign_in("Bo")
     showing(other, audit).press("g")
@@ -320,7 +333,10 @@ def test_maps_follow_the_guess_and_go_with_their_case(store, sign_in):
     expect(page.locator("#explain")).to_be_hidden()
     keyboard.press("g")
     expect(page.locator("#guess")).to_contain_text("its selection score")
+    expect(page.locator("#guess")).to_contain_text("The model did not accept its guess.")
+    page.set_viewport_size({"width": 1280, "height": 650})
     button(page, "Show where it looked").click()
+    expect(page.locator("#maps img").first).to_be_in_viewport(ratio=0.99)
     expect(page.get_by_alt_text("Unfamiliar")).to_have_js_property("naturalWidth", 448)
     (audit,) = store.add(audit=True)
     keyboard.press("1")

@@ -94,11 +94,12 @@ function novelty({ flag, score, threshold, p_value }, model) {
   const known = Object.values(model.class_counts).reduce((sum, each) => sum + each);
   // The p-value counts this image too.
   const plainer = known + 1 - Math.round(p_value * (known + 1));
+  const rank = Math.floor((100 * plainer) / known);
   const limit = `Its score is ${score.toPrecision(3)}, and the limit is ${threshold.toPrecision(3)}.`;
   return [
     gauge("div.scale", plainer / known),
     el("div.ends", el("span", "Typical"), el("span", "Unusual")),
-    el("p", `More unusual than ${Math.floor((100 * plainer) / known)}% of ${count(known)} known images.`),
+    el("p", `${rank ? `More unusual than ${rank}%` : "Among the most typical"} of ${count(known)} known images.`),
     verdict("The novelty check", flag, limit),
   ];
 }

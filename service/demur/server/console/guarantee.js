@@ -89,9 +89,10 @@ function triagePromise(model, site, isRefuted) {
 function triageClaim(triage, one, many) {
   const { triage_misses: misses, false_alarms: alarms } = triage?.bounds ?? {};
   if (!misses && !alarms) return;
-  const clear = misses ? `at most ${level(misses.level)} of critical ${many} are called clear` : `no ${one} is called clear`;
-  const urgent = alarms ? `at most ${level(alarms.level)} of non-critical ${many} are called urgent` : `no ${one} is called urgent`;
-  return `with ${level(triage.confidence_level)} confidence, ${clear}, and ${urgent}.`;
+  const clear = misses && `at most ${level(misses.level)} of critical ${many} are called clear`;
+  const urgent = alarms && `at most ${level(alarms.level)} of non-critical ${many} are called urgent`;
+  const lost = clear && urgent ? "" : ` It is not certified to call any ${one} ${clear ? "urgent" : "clear"}, so it never does.`;
+  return `with ${level(triage.confidence_level)} confidence, ${[clear, urgent].filter(Boolean).join(", and ")}.${lost}`;
 }
 
 function seriesPromise(model, site, refuted) {

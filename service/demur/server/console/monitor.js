@@ -8,6 +8,7 @@ const BOUNDS = {
   triage_misses: "critical images are called clear",
   false_alarms: "non-critical images are called urgent",
 };
+const AMONG = { errors: "accepted image", critical_misses: "critical image", triage_misses: "critical image", false_alarms: "non-critical image" };
 const VERDICTS = { watching: "Not settled yet", confirmed: "Confirmed", refuted: "Refuted" };
 
 /** A reading for every bound: first of all the images, then of each `stratum`. */
@@ -47,7 +48,7 @@ export function listOf(readings, { counts = false, open = false } = {}) {
 }
 
 function entry({ bound, within, stratum, verdict, level: certified, labels, errors, unlabelled, alarm }, counts) {
-  const seen = labels ? `It happened to ${count(errors)} of ${counted(labels, "labelled image")}.` : "No labelled image counts yet.";
+  const seen = labels ? `It happened to ${count(errors)} of ${counted(labels, AMONG[bound] ?? "image")} with an audit label.` : "No labelled image counts yet.";
   return el(
     "li",
     el("span", stratum !== undefined && el("strong", `${stratum}: `), `At most ${level(certified)} of ${failures(bound, within)}`),

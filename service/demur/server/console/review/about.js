@@ -25,10 +25,11 @@ export function showGuess({ audit, answer, classes }) {
   const likeliest = Object.entries(answer.probabilities).sort((a, b) => b[1] - a[1]);
   const call = answer.triage?.call;
   const reasons = [...answer.decision.reasons.map(shortReason), ...(call && call !== "clear" ? [`triage says ${call}`] : [])];
+  const standing = answer.decision.action === "accept" ? ["The model accepted it as ", el("bdi", answer.label), "."] : "The model did not accept its guess.";
   byId("guess").replaceChildren(
     ...likeliest.slice(0, GUESSES_SHOWN).map(([name, share]) => el("p.row", el("bdi", name), el("span", chance(share)))),
     ...(answer.grade ? [el("p.soft", `Its mean grade is nearest to ${classes[Math.round(answer.grade.mean)]}.`)] : []),
-    el("p.soft", `Not certified. Why it came to you: ${reasons.join(", ")}.`),
+    el("p.soft", standing, reasons.length > 0 && ` Why it came to you: ${reasons.join(", ")}.`),
     ...(answer.why ?? []).map((each) => el("p.soft", each)),
   );
   byId("reveal").hidden = true;

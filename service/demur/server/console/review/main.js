@@ -42,7 +42,7 @@ function showState() {
   byId("skip").ariaDisabled = !current;
   byId("open-recent").ariaDisabled = Boolean(unconfirmed);
   const waiting = current?.lease ? `${count(current.waiting)} waiting · ` : "";
-  if (reviewer) byId("progress").replaceChildren(`${waiting}${count(labelled())} labelled by `, el("bdi", reviewer));
+  if (reviewer) byId("progress").replaceChildren(`${waiting}${count(labelled())} labelled by `, el("bdi", reviewer), " in this tab");
 }
 
 /**
@@ -235,13 +235,27 @@ async function signIn() {
   document.activeElement.blur();
   // So that a refuted certificate shows even when no case waits.
   watchModelsOf(oldest);
-  listRecent(reviewer, 1).then(watchModelsOf, () => {});
+  const earlier = labelled();
+  const onRecent = (cases) => {
+    watchModelsOf(cases);
+    if (cases.length) return;
+    countLabels(-earlier); // They were given to another store at this address.
+    showState();
+  };
+  listRecent(reviewer, 1).then(onRecent, () => {});
+}
+
+async function showWhereItLooked(shown) {
+  await showMaps((signal) => explainCase(shown, signal));
+  const map = byId("maps").querySelector("img");
+  await map?.decode().catch(() => {});
+  map?.scrollIntoView({ block: "nearest" });
 }
 
 byId("undo").onclick = undo;
 byId("skip").onclick = skip;
 byId("reveal").onclick = () => current && showGuess(current);
-byId("explain").onclick = () => current && showMaps((signal) => explainCase(current, signal));
+byId("explain").onclick = () => current && showWhereItLooked(current);
 byId("zoom-in").onclick = () => zoomBy(ZOOM_STEP);
 byId("zoom-out").onclick = () => zoomBy(1 / ZOOM_STEP);
 byId("open-recent").onclick = () => !unconfirmed && (!current || !isMoving()) && showRecent(reviewer, mend);
