@@ -28,6 +28,14 @@ def percent(share: float) -> str:
     return f"{share * 100:g}%"
 
 
+def counted(number: int, noun: str) -> str:
+    """
+    >>> counted(1, "case"), counted(1200, "case")
+    ('1 case', '1,200 cases')
+    """
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def too_far(within: int) -> str:
     """What makes a label an error, under `--within`."""
     return f"more than {within} grade{'s' * (within != 1)} from the truth"

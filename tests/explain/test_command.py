@@ -15,7 +15,7 @@ def test_it_says_why_and_writes_overlays_and_a_bad_file_fails_alone(demur, tiny_
     run = demur(*call)
     assert run.code == 1
     assert "b.png" in run.err
-    assert "its selection score, which is not its confidence, is 0." in run.out
+    assert "its selection score is 0." in run.out
     assert "Evidence for blue: peak of" in run.out
     assert "The probability of blue is " in run.out
     assert "Add --overwrite".lower() in demur(*call).err.lower()

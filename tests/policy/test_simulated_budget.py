@@ -113,6 +113,16 @@ def test_two_cuts_are_chosen_only_where_the_errors_can_bear_them(one_risk, risk,
     assert chosen.count(two_cuts) >= 7
 
 
+def test_a_failure_under_two_cuts_says_why_it_differs_from_the_dry_run(monkeypatch):
+    monkeypatch.setattr(rules, "pays", lambda *_: True)
+    labels = settled(SCREENING, np.random.default_rng(0))[1]
+    attempts = [*labels.search(None, labels.share_of_each(BinomialTest()))]
+    assert {(each.cuts is None, "--dry-run" in each.shortfall) for each in attempts} == {
+        (True, True),
+        (False, False),
+    }
+
+
 @pytest.mark.parametrize("starts", ["together", "each on its own"])
 def test_a_looser_risk_never_answers_less(starts):
     def thresholds(rng, policy=PLAIN):

@@ -54,7 +54,15 @@ def page(labels_only, tmp_path):
 def test_healthy_images_from_healthy_clinics_confirm(page, tiny_bundle):
     shown = page(healthy(30, clinic="a") + healthy(30, clinic="b"), tiny_bundle, by=["clinic"])
     assert (shown.tone, shown.kinds) == ("good", [])
-    assert "Sign. By themselves, these 180 images prove every claim" in shown.text
+    assert "Sign. By themselves, these 180 images prove the claims at 5%." in shown.text
+
+
+def test_a_model_that_lost_a_claim_is_not_said_to_prove_them_all(page, tiny_bundle, tmp_path):
+    few_blue = rows(100, "red") + rows(100, "green") + rows(30, "blue")
+    table = sites.write_table(tmp_path / "few", few_blue, seed=1)
+    shown = page(healthy(90), demur.calibrate(tiny_bundle, table, out=tmp_path / "lost").folder)
+    assert "prove the claims that were certified, and no more." in shown.text
+    assert "nothing is called clear. So every image waits for a person." in shown.text
 
 
 def test_a_triage_that_is_hardly_checked_needs_more_images(page, tiny_bundle):

@@ -55,6 +55,7 @@ def releases(tiny_bundle, tmp_path):
 def reload(server, *, send=os.kill):
     """Send SIGHUP, wait for the outcome, and return whether the reload succeeded."""
     before = server.metric("demur_reloads_total")
+    assert f"kill -HUP {server.process.pid}\n" in server.output()
     send(server.process.pid, signal.SIGHUP)
     wait_until(lambda: server.metric("demur_reloads_total") > before)
     return server.metric("demur_reload_failed") == 0

@@ -42,7 +42,7 @@ def test_the_suggested_number_of_further_images_is_what_it_takes():
     words = advised(300, risk=0.01)
     more, split = int(re.search(r"about (\d+) more", words)[1]), suggested_split(words)
     assert advised(300 + more, split, risk=0.01) is None
-    assert advised(300 + more - 10, split, risk=0.01)
+    assert advised(300 + more - 20, split, risk=0.01)
     assert advised(300, split, risk=float(re.search(r"--risk ([\d.]+\d)", words)[1])) is None
 
 

@@ -16,6 +16,7 @@ from demur.schema.manifest import Policy
 Shares: TypeAlias = Mapping[str, float]
 ROOM = 2
 """A bound's least size assumes that every unit is accepted, and that none is wrong."""
+_SHOWS_A_SHARE = 5
 
 
 def choose_split(
@@ -53,19 +54,77 @@ def possible_splits(
         yield from ((shares, draw(shares)) for shares in choices[1:])
 
 
-def shortfall(asked: Iterable[Need]) -> float:
-    """How many times larger the split must be, at best, for the bound that is furthest off."""
+def _at_best(need: Need) -> float:
+    return need.least / need.units if need.units else math.inf
+
+
+def shortfall(asked: Iterable[Need], times: Callable[[Need], float] = _at_best) -> float:
+    """How many times larger the split must be, for the bound that is furthest off."""
     ratios = defaultdict(list)
     for each in asked:
-        ratios[each.bound, each.series].append(each.least / each.units if each.units else math.inf)
+        ratios[each.bound, each.series].append(times(each))
     return max(map(min, ratios.values()), default=0)  # One stratum is enough for a certificate.
 
 
-def further_units(policy: Policy, splits: Splits, *, new_gates: bool = True) -> str:
-    """How many more units the data needs for all that was asked, in words."""
-    if math.isinf(times := shortfall(needs(policy, splits.calibration, new_gates=new_gates))):
-        return "more"
-    return f"about {math.ceil(len(set(splits.data.units)) * (times - 1)):,} more"
+def growth(
+    policy: Policy, data: LabelledImages, *, new_gates: bool = True, critical_share: float = 0
+) -> float:
+    """How many times larger the calibration split `data` should be, for every bound asked for.
+
+    Chance decides how many of the new units a bound will count, so there is room for a poor draw.
+    `critical_share` is the usual one, for a split with too few critical units to show its own.
+    A bound that counts no unit is taken at its best: as if it would count every new one.
+    """
+    total = len(set(data.units))
+
+    def times(need: Need) -> float:
+        missing, among = need.least - need.units, float(need.units)
+        if missing <= 0:
+            return _at_best(need)
+        if need.bound.population == "critical" and not need.stratum and among < _SHOWS_A_SHARE:
+            among = critical_share * total or among
+        if not among:
+            return math.inf if need.stratum else 1 + missing / total
+        is_random = need.bound.counts_all or need.stratum
+        spread = math.sqrt(missing * (1 - among / total)) if is_random else 0
+        return 1 + (missing + 2 * spread) / among
+
+    asked = [*needs(policy, data, new_gates=new_gates)]
+    counted = {(each.bound, each.series) for each in asked if each.units}
+    # A bound that counts no unit in any stratum is sized as if there were no strata.
+    sized = (e if (e.bound, e.series) in counted else e._replace(stratum=None) for e in asked)
+    return shortfall(sized, times)
+
+
+def further_units(
+    policy: Policy,
+    splits: Splits,
+    *,
+    new_gates: bool = True,
+    critical_share: float = 0,
+    at_least: float = 1,
+) -> str:
+    """How many more units the data needs for all that was asked, in words.
+
+    `at_least` is how many times larger it must be for other reasons.
+    """
+    data, units = splits.calibration, f"{splits.data.unit}s"
+    times = max(growth(policy, data, new_gates=new_gates, critical_share=critical_share), at_least)
+    more = math.ceil(len(set(splits.data.units)) * (times - 1))
+    rare = [e for e in needs(policy, data, new_gates=new_gates) if e.bound.population == "critical"]
+    if rare and not critical_share and not any(each.units for each in rare):
+        goal = f"enough to calibrate on {max(each.least for each in rare):,} critical ones"
+        return f"at least {about(more)} more {units} ({goal})"
+    return f"about {about(more)} more {units}"
+
+
+def about(count: float) -> str:
+    """
+    >>> about(1234), about(7.2)
+    ('1,300', '10')
+    """
+    step = max(10 ** (math.floor(math.log10(max(count, 1))) - 1), 10)
+    return f"{math.ceil(count / step) * step:,}"
 
 
 def can_certify_anything(policy: Policy, calibration: LabelledImages, *, new_gates: bool) -> bool:

@@ -6,6 +6,7 @@ import typer
 
 from demur.cli.command import command
 from demur.cli.tables import show_section
+from demur.text import counted
 from demur.workflows import review_export
 
 review = typer.Typer(no_args_is_help=True, help="Use the cases that demur serve --review stored.")
@@ -29,4 +30,6 @@ def export(run: Callable[[], review_export.Export]) -> None:
     if not is_random:
         note = f"Add {data} to the data of demur train. To certify, export --audit-only."
     rows = [[label, f"{count:,}"] for label, count in sorted(counts.items())]
-    show_section(f"Wrote {sum(counts.values()):,} images", (["Label", "Images"], rows), note)
+    show_section(
+        f"Wrote {counted(sum(counts.values()), 'image')}", (["Label", "Images"], rows), note
+    )

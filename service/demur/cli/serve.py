@@ -77,6 +77,7 @@ def _announce(settings: Settings, port: int, models: Models, sampled: Path | Non
         lines.append(f"Or open the console at {url}/")
     if settings.review:
         lines.append(f"Cases that need a person, and an audit sample, wait at {url}/review")
+    lines.append(f"To reload the models: kill -HUP {os.getpid()}")
     out.print(printable("\n".join(lines)))
 
 

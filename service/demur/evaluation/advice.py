@@ -1,7 +1,7 @@
 """Names the step that will help: serve, calibrate, retune, adapt, train again, or label more.
 
 `drift` and every job that certifies end with it. It rests on how many of the images the gates
-stop, whether the model has lost accuracy on them, and how many labels the risk would take.
+stop, whether the model has lost accuracy on them, and how many labels the claims would take.
 """
 
 import math
@@ -13,18 +13,19 @@ import numpy as np
 
 from demur.bundle.contents import Bundle
 from demur.certify.needs import Need, needs
-from demur.certify.split_choice import shortfall
+from demur.certify.split_choice import ROOM, about, further_units, growth, shortfall
 from demur.claims.binomial import BinomialTest, lower_bound
 from demur.datasets.splits import Splits
 from demur.evaluation import intervals
 from demur.evaluation.model_run import ModelRun
 from demur.evaluation.results import Estimate
+from demur.policy.bounds import levels
 from demur.policy.decision import gated
 from demur.policy.labels import tallies
-from demur.policy.rules import is_certified
+from demur.policy.rules import calls_never_made, is_certified
 from demur.policy.scored import ScoreTable
 from demur.policy.units import Setting, Units
-from demur.schema.manifest import Gates, Manifest, Policy, Precision, Tuning
+from demur.schema.manifest import Calibration, Gates, Graph, Manifest, Policy, Precision, Tuning
 from demur.text import percent
 
 Step: TypeAlias = Literal["serve", "calibrate", "retune", "adapt", "train", "label"]
@@ -38,6 +39,7 @@ _LEAST_ANSWERED, _MOST_OF_THE_RISK = 0.2, 0.8
 _LEAST_GROWTH = 1.5
 # On fewer labels than this, an adapted model says little about what its encoder can do.
 _ENOUGH_TO_FIT = 200
+_LABEL = "Label {}, at random, and run this again."
 
 
 class Advice(NamedTuple):
@@ -89,7 +91,7 @@ def after_adapting(model: str, old: ModelRun, new: ModelRun, splits: Splits) -> 
     if math.isinf(times := _growth(new.classifier.bundle.manifest, tuning, drawn, splits)):
         return None
     step, words = _same_heads(model, _stopped(drawn, tuning.gates, len(classes)))
-    sample = f"{_about(len(drawn.labels) * times)} {splits.data.unit}s"
+    sample = f"{about(len(drawn.labels) * times)} {splits.data.unit}s"
     return Advice(step, f"{why} {words} Use a new random sample of about {sample}.")
 
 
@@ -98,13 +100,11 @@ def on_result(out: str, bundle: Bundle, served: Precision, splits: Splits) -> Ad
     manifest, model, units = bundle.manifest, shlex.quote(out), f"{splits.data.unit}s"
     policy, graph = manifest.policy, manifest.graphs[served]
     if is_certified(policy, graph.calibration):
-        return Advice(
-            "serve",
-            f"Check it on images that it has not met, with demur evaluate {model} DATA --report "
-            f"report.html. Then run demur serve {model}.",
-        )
+        return _for_triage(policy, graph.calibration, splits) or _serve(model, policy, graph)
     times = _growth(manifest, graph.tuning, bundle.scores(served, "calibration"), splits)
     too_few = shortfall(_on_labels(policy, splits))
+    asked = needs(policy, splits.calibration)
+    was_tested = shortfall(each for each in asked if each.bound.rule == "label") <= 1
     if math.isinf(times) and splits.sizes.get("fit", _ENOUGH_TO_FIT) < _ENOUGH_TO_FIT:
         times = max(_ENOUGH_TO_FIT / splits.sizes["fit"], too_few, _LEAST_GROWTH)
     elif math.isinf(times):
@@ -114,15 +114,56 @@ def on_result(out: str, bundle: Bundle, served: Precision, splits: Splits) -> Ad
             "calibration sample will not help. Train again, on more images of this kind or with a "
             "stronger --backbone.",
         )
-    elif too_few <= 1 and not graph.calibration.may_grow:  # This sample has had its one try.
-        sample = _about(len(set(splits.calibration.units)) * times)
+    elif was_tested and not graph.calibration.may_grow:  # This sample has had its one try.
+        sample = about(len(set(splits.calibration.units)) * times)
         return Advice(
             "label",
             f"Label a new random sample of about {sample} {units}, and run demur calibrate {model} "
             "DATA --out NEW. Do not try seeds until one passes: that voids the claim.",
         )
-    more = _about(len(set(splits.data.units)) * (times - 1))
-    return Advice("label", f"Label about {more} more {units}, at random, and run this again.")
+    return Advice("label", _LABEL.format(further_units(policy, splits, at_least=times)))
+
+
+def before_any_test(old: Manifest, policy: Policy, splits: Splits, *, new_gates: bool) -> Advice:
+    """For a sample too small to be scored. `old` tells how rare the critical classes may be."""
+    mix = old.graphs["float32"].calibration.class_mix(old.classes)
+    share = sum(mix.get(name, 0) for name in policy.critical) / max(sum(mix.values()), 1)
+    asked = needs(policy, splits.calibration, new_gates=new_gates)
+    for_errors = ROOM * shortfall(e for e in asked if e.bound.name == "errors" and e.units)
+    more = further_units(
+        policy, splits, at_least=for_errors, new_gates=new_gates, critical_share=share
+    )
+    return Advice("label", _LABEL.format(more))
+
+
+def _for_triage(policy: Policy, calibration: Calibration, splits: Splits) -> Advice | None:
+    """What would give triage a call that it never makes."""
+    if not (never := calls_never_made(policy, calibration)):
+        return None
+    effect = "every image would wait for a person" if "clear" in never else "none would go first"
+    why = f"Do not serve it yet: its triage calls nothing {' or '.join(never)}, so {effect}."
+    whole = calibration.in_force("triage", series=bool(policy.series))[None]
+    if whole.bounds.keys() != levels(policy, "triage").keys():
+        more = further_units(policy, splits)
+        return Advice("label", f"{why} {_LABEL.format(more)}")
+    return Advice(
+        "train",
+        f"{why} Some critical images score as low as any other. Train again, on more critical "
+        "images or with a stronger --backbone.",
+    )
+
+
+def _serve(model: str, policy: Policy, graph: Graph) -> Advice:
+    failed = graph.calibration.shortfalls
+    asked = (None, policy.risk)  # Triage has no risk to choose.
+    check = "Check"
+    if any(e.stratum and e.risk in asked and e.series == bool(policy.series) for e in failed):
+        check = "Some strata are not fully certified. If a person can take their images, check"
+    return Advice(
+        "serve",
+        f"{check} it on images that it has not met, with demur evaluate {model} DATA --report "
+        f"report.html. Then run demur serve {model}.",
+    )
 
 
 def _new_heads(model: str, why: str) -> Advice:
@@ -175,7 +216,7 @@ def _on_labels(policy: Policy, splits: Splits) -> list[Need]:
 
 
 def _growth(manifest: Manifest, tuning: Tuning, table: ScoreTable, splits: Splits) -> float:
-    """How many times larger a calibration sample the risk would take, with no gate in the way.
+    """How many times larger a calibration sample the claims would take, with no gate in the way.
 
     It is infinite if the errors are too many at every threshold. `table` has one image of each
     unit. That also stands for a series, which seldom does worse than one of its frames.
@@ -192,7 +233,7 @@ def _growth(manifest: Manifest, tuning: Tuning, table: ScoreTable, splits: Split
             is_wide = accepted > _LEAST_ANSWERED * tally.units
             if is_wide and errors <= _MOST_OF_THE_RISK * need.level * accepted:
                 times.append(_units_to_pass(errors / accepted, need.level, need.test) / accepted)
-    return max(min(times), shortfall(asked), _LEAST_GROWTH)
+    return max(min(times), growth(manifest.policy, splits.calibration), _LEAST_GROWTH)
 
 
 def _units_to_pass(rate: float, level: float, test: BinomialTest) -> int:
@@ -201,12 +242,3 @@ def _units_to_pass(rate: float, level: float, test: BinomialTest) -> int:
     while (wanted := 1 + math.floor(rate * (units := test.least_units(level, errors)))) > errors:
         errors = wanted
     return units
-
-
-def _about(count: float) -> str:
-    """
-    >>> _about(1234), _about(7.2)
-    ('1,300', '10')
-    """
-    step = max(10 ** (math.floor(math.log10(count)) - 1), 10)
-    return f"{math.ceil(count / step) * step:,}"

@@ -67,6 +67,7 @@ def _of_the_model(run: ModelRun) -> Objections:
     for name in levels(policy, "triage"):
         if not triage or name not in triage[None].bounds:
             message = f"Triage is not fully certified: nothing is {BOUNDS[name].failed}."
+            message += " So every image waits for a person." * (name == "triage_misses")
             yield Objection("uncertified", "note", message)
     if absent := [name for name, count in run.classifier.info.class_counts.items() if not count]:
         message = f"Calibration had no image of {first_few(absent)}, so no claim covers them."

@@ -6,6 +6,7 @@ from typing import Literal, get_args
 
 from demur.evaluation.concerns import Objection, first_few
 from demur.evaluation.results import Concern, Evaluation, SignOff, Weight
+from demur.text import percent
 
 _SENTENCES_OF_A_KIND = 4
 
@@ -41,7 +42,7 @@ def sign_off(found: Evaluation, objections: Sequence[Objection]) -> SignOff:
     if "more" in weights:
         more, where = _more([each for each in objections if each.weight == "more"])
         headline = f"Do not sign yet. Get about {more:,} more {unit}{where}."
-        message = f"These {these} are too few to tell. Evaluate the old and the new together."
+        message = f"These {these} are too few to tell. Add the new ones to them, and evaluate all."
         if found.calibration_images:
             headline = f"Do not sign yet. Evaluate about {more:,} new {unit}{where}."
             message = (
@@ -52,7 +53,10 @@ def sign_off(found: Evaluation, objections: Sequence[Objection]) -> SignOff:
         if unit == "groups":
             message += " A group is what the data groups images by, such as a patient."
         return SignOff(action="get_more", more=more, unit=unit, headline=headline, message=message)
-    message = f"By themselves, these {these} prove every claim."
+    scope = f"at {percent(found.risk)}" if found.risk else "of triage"
+    message = f"By themselves, these {these} prove the claims {scope}."
+    if any(each.kind == "uncertified" for each in objections):
+        message = f"By themselves, these {these} prove the claims that were certified, and no more."
     if any(part.verdict == "consistent" for part in found.parts):
         message = (
             f"Calibration proved the claims, and these {these} agree with it: no claimed "

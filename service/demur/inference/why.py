@@ -12,8 +12,8 @@ SENTENCES = {
     "above its limit of {limit}.",
     "foreign": "It is unlike the images that the model knows: the picture check scores it {score}, "
     "above its limit of {limit}.",
-    "low_confidence": "The model is not sure enough: its selection score, which is not its "
-    "confidence, is {score} and must reach {limit}.",
+    "low_confidence": "The model is not sure enough: its selection score is {score}, and must "
+    "reach {limit}.",
     "critical_class_doubt": "The best guess is a safe class, but it may be a critical one: the "
     "doubt between them scores {score}, above its limit of {limit}.",
     "uncertified": "No certificate covers it at this error rate.",

@@ -15,7 +15,7 @@ from demur.policy.bounds import BOUNDS
 from demur.progress import Progress
 from demur.schema.answer import OTHER
 from demur.schema.errors import DatasetError
-from demur.text import csv_writer
+from demur.text import counted, csv_writer
 
 KEY_COLUMN = "case"
 _WHICH_IMAGE = ("file", "id", "time", "source", "image_sha256")
@@ -111,7 +111,7 @@ def write_sample(
             f"{lost:,} of the cases have no file under --images. Find them by id or time."
         )
     classes = ", ".join(cases[0].record.answer.probabilities)
-    progress.note(f"Wrote {size:,} cases to {file}. Label each as {classes} or {OTHER}.")
+    progress.note(f"Wrote {counted(size, 'case')} to {file}. Label each as {classes} or {OTHER}.")
     if critical and cases[0].record.series:
         progress.note("If any image of a series is critical, give the series that image's class.")
     expected = sum(c.record.answer.probabilities[each] for c in cases for each in critical)
@@ -149,7 +149,7 @@ def write_referred(
         if (d := c.verdict.decision).action == "refer"
     ]
     _write(file, [*_WHICH_IMAGE, "model", "version", "best_guess", "reasons"], rows)
-    progress.note(f"Wrote {len(rows):,} referred cases to {file}.")
+    progress.note(f"Wrote {counted(len(rows), 'referred case')} to {file}.")
 
 
 def _by_hash(folders: Sequence[Path]) -> dict[str, str]:

@@ -14,7 +14,7 @@ from demur.policy.scored import ScoreTable
 from demur.policy.triage import Triage
 from demur.policy.two_cuts import TwoCuts, candidate_cuts, pays
 from demur.policy.units import Setting, Units
-from demur.schema.answer import Unit
+from demur.schema.answer import Call, Unit
 from demur.schema.manifest import Calibration, Certified, Gates, Policy, RuleName
 
 RULES: dict[RuleName, type[Rule]] = {each.name: each for each in (Labels, Triage)}
@@ -70,3 +70,23 @@ def is_certified(policy: Policy, calibration: Calibration) -> bool:
     if calibration.labels_differ:
         return any(each.bounds for each in calibration.in_force("triage", series=True).values())
     return bool(calibration.in_force("label", policy.risk, series=bool(policy.series)))
+
+
+def calls_never_made(policy: Policy, calibration: Calibration) -> list[Call]:
+    """The calls that triage was asked for and is not certified to make, at any site.
+
+    A cut that cleared no calibration unit meets its bound, but is worth no more than none.
+    """
+    if not levels(policy, "triage"):
+        return []
+    whole = calibration.in_force("triage", series=bool(policy.series)).get(None)
+    made: dict[Call, object] = {
+        "clear": whole and whole.safe_calls.get("clear"),
+        "urgent": whole and "false_alarms" in whole.bounds,
+    }
+    return [call for call, is_made in made.items() if not is_made]
+
+
+def has_passed(policy: Policy, calibration: Calibration) -> bool:
+    """Whether a job got what it asked for: labels, and with critical classes triage too."""
+    return is_certified(policy, calibration) and not calls_never_made(policy, calibration)

@@ -25,6 +25,10 @@ CUTS = 24
 """Fewer would stop well short of the allowed misses. More would leave each search too little."""
 _LEAST_KEPT = 0.85  # A critical gate that calibration places gains about the rest.
 _MISSES = CriticalMisses.name
+_STRICTER = (
+    "This test is stricter than the best case of --dry-run, since the critical gate was chosen on "
+    "the same sample."
+)
 UnderGate: TypeAlias = Callable[[float | None], Units]
 """Gives a split's units under a critical gate."""
 
@@ -65,9 +69,9 @@ class TwoCuts(Labels):
         return test.shared(2 * CUTS * ways)
 
     def search(self, stratum: str | None, test: BinomialTest) -> Iterator[Attempt]:
-        if not self.failure:
-            return super().search(stratum, test)
-        return (Attempt(risk, None, {}, self.failure) for risk in risks_to_certify(self.policy))
+        failed = (Attempt(risk, None, {}, self.failure) for risk in risks_to_certify(self.policy))
+        for each in failed if self.failure else super().search(stratum, test):
+            yield each._replace(shortfall=each.shortfall and f"{each.shortfall} {_STRICTER}")
 
 
 def pays(one_cut: Labels, test: BinomialTest) -> bool:

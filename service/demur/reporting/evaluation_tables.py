@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from demur.claims.binomial import DELTA
 from demur.evaluation.results import (
     ClassFigures,
     Comparison,
@@ -29,9 +30,9 @@ _ESTIMATES = {
     "critical_auroc": "AUROC of the critical classes",
 }
 _VERDICTS = {
-    "confirmed": "These cases alone prove a confirmed claim.",
-    "consistent": "They neither prove nor disprove a consistent one.",
-    "contradicted": "They disprove a contradicted one.",
+    "confirmed": "Confirmed: these cases alone prove the claim.",
+    "consistent": "Consistent: these cases neither prove nor disprove the claim.",
+    "contradicted": "Contradicted: these cases disprove the claim.",
 }
 
 
@@ -127,11 +128,11 @@ def changes(comparison: Comparison) -> Section:
         "Was accepted, is withheld": comparison.newly_withheld,
         "Accepted by both, with different labels": comparison.relabelled,
     }
+    verdict = "could be chance" if comparison.p_value > DELTA else "is unlikely to be chance"
     return Section(
         f"Changes from {comparison.old.model}, on {comparison.images:,} images",
         Table(["Change", "Images"], [[name, f"{count:,}"] for name, count in counts.items()]),
-        "If both were equally accurate, a difference this large would have a chance of "
-        f"{comparison.p_value:.2g} (McNemar's test).",
+        f"The difference in accuracy {verdict} (McNemar's test, p = {comparison.p_value:.2g}).",
     )
 
 

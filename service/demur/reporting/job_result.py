@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from demur.policy.rules import is_certified
+from demur.policy.rules import calls_never_made, is_certified
 from demur.reporting import rule_tables
 from demur.reporting.bundle_tables import Section, Table
 from demur.schema.certificates import Certificate
@@ -16,11 +16,14 @@ _KINDS: dict[RuleName, str] = {"label": "Labels", "triage": "Triage"}
 def job_result(policy: Policy, calibration: Calibration, out: str, advice: str) -> Section:
     """`calibration` is that of the graph that a CPU serves, and `out` names the bundle."""
     series = bool(policy.series)
+    but = ", but triage falls short" * bool(calls_never_made(policy, calibration))
     if served := calibration.in_force("label", policy.risk, series=series):
         certificate = Certificate.of(served)
-        title = f"Certified at {percent(certificate.risk)}: {out} answers {_share(certificate)}."
+        result = f"{'Labels are certified' if but else 'Certified'} at {percent(certificate.risk)}"
+        title = f"{result}{but}: {out} answers {_share(certificate)}."
     elif is_certified(policy, calibration):
-        title = f"Certified for triage alone: {out} gives a series no label."
+        result = "Triage falls short" if but else "Certified for triage alone"
+        title = f"{result}: {out} gives a series no label."
     else:
         what = "gives a series no label" if series else "refers every image"
         title = f"Not certified at {percent(policy.risk)}: {out} {what}."

@@ -4,12 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from demur.bundle.contents import Bundle
-from demur.certify.split_choice import further_units
 from demur.datasets.splits import Splits
 from demur.reporting import bundle_tables, rule_tables
 from demur.reporting.bundle_tables import Section, Table
 from demur.reporting.job_result import job_result
-from demur.schema.manifest import Policy, Precision, Tuning
+from demur.schema.manifest import Precision, Tuning
 from demur.schema.model_info import AnyInfo
 
 _NO_TABLE = Table([], [])
@@ -30,13 +29,11 @@ def written(bundle: Bundle, out: object, advice: str) -> list[Section]:
     ]
 
 
-def too_few(policy: Policy, splits: Splits, *, new_gates: bool) -> Section:
+def too_few(splits: Splits, advice: str) -> Section:
     """In place of `written`, where not even a flawless model could be certified."""
     units, kind = len(set(splits.data.units)), splits.data.unit
     title = f"Not certified, and nothing is written: {units:,} {kind}s are too few for any claim."
-    more = further_units(policy, splits, new_gates=new_gates)
-    step = f"Next: Label {more} {kind}s, at random, and run this again."
-    return Section(title, _NO_TABLE, step)
+    return Section(title, _NO_TABLE, f"Next: {advice}")
 
 
 def tuned(tuning: Tuning, figures: Mapping[str, float], *, images: int) -> Section:
@@ -70,6 +67,7 @@ def classifier(bundle: Bundle, precision: Precision) -> Iterator[Section]:
 def _certificates(bundle: Bundle, precision: Precision) -> Iterator[Section]:
     calibration = bundle.manifest.graphs[precision].calibration
     title = f"Certificates of the {precision} graph, version {bundle.version(precision)}"
+    title += ", for single images" * bool(bundle.manifest.policy.series)
     yield rule_tables.labels_section(title, calibration)
     yield from rule_tables.sections(bundle.manifest.policy, calibration)
 

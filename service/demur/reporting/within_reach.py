@@ -9,7 +9,7 @@ from demur.datasets.labelled import LabelledImages
 from demur.policy.labels import risks_to_certify
 from demur.reporting.bundle_tables import Section, Table, unit_note
 from demur.schema.manifest import Policy
-from demur.text import percent
+from demur.text import counted, percent
 
 
 def within_reach(
@@ -26,15 +26,30 @@ def within_reach(
             )
             rows.append([f"{need.bound.level_name} {percent(level)}{scope}", words])
     title = f"What {len(set(data.units)):,} calibration {data.unit}s can certify, at best"
-    section = Section(title, Table(["Bound", "At best"], rows), unit_note(data.unit))
+    section = Section(
+        title, Table(["Bound", "At best"], rows), " ".join(_notes(asked, policy, data))
+    )
     return section, list(dict.fromkeys(_warnings(asked, policy, data)))
 
 
 def _best_case(need: Need, units: str) -> str:
     words = f"needs {need.least:,} {need.bound.population} {units} with no error"
     if (allowed := need.test.most_failures(need.units, need.level)) < 0:
-        return f"out of reach: {words}, and there are only {need.units:,}"
-    return f"within reach: {words}; all {need.units:,} would allow {allowed:,}"
+        there = {0: "are none", 1: "is only 1"}.get(need.units, f"are only {need.units:,}")
+        return f"out of reach: {words}, and there {there}"
+    return f"within reach: {words}; all {need.units:,} would allow {counted(allowed, 'error')}"
+
+
+def _notes(asked: Sequence[Need], policy: Policy, data: LabelledImages) -> Iterator[str]:
+    units = {*data.units}
+    whole = (each for each in asked if each.bound.name == "errors" and each.stratum is None)
+    if any(each.units < len(units) for each in whole):
+        yield "The rows leave out the few that the gates will stop."
+    if policy.critical and not policy.series:
+        yield "With critical classes, the real test of a risk can be stricter than this."
+    yield unit_note(data.unit)
+    if data.groups and (loose := len(units & data.unnamed)):
+        yield f"No group was given for {loose:,} of them, so those are assumed to be independent."
 
 
 def _warnings(asked: Sequence[Need], policy: Policy, data: LabelledImages) -> Iterator[str]:

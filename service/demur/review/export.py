@@ -121,7 +121,8 @@ def _random_sample(in_turn: Sequence[_Row], progress: Progress) -> Sequence[_Row
     if later := sum(row.label is not None for row in rows[gap:]):
         progress.warn(
             f"Left out {later:,} labelled cases that came after a skipped one, {rows[gap].id}: a "
-            "sample with gaps is not random. Label the skipped audit cases, as other if need be."
+            "sample with gaps is not random. Label the skipped audit cases. Label one other only "
+            "if it is of no class: that counts as an error if the model accepts it."
         )
     return rows[:gap]
 

@@ -87,7 +87,7 @@ def adapt(
 
     splits = adaptation.split(labelled, classes, policy, fit_share=fit_share, seed=seed)
     show_within_reach(policy, splits.calibration, progress)
-    if stopped := too_few(policy, splits, progress):
+    if stopped := too_few(manifest, policy, splits, progress):
         return stopped
     fitted, calibrated = splits.sizes.values()
     progress.note(f"Fitting on {fitted:,} images, and calibrating on {calibrated:,}.")

@@ -47,8 +47,8 @@ def calibrate(
     """Certify a model on new labelled images, and write the new bundle to `out`.
 
     The images must be a random sample of what the model will see. Label those of no class
-    `other`. The policy stays as it was, except for what is named. If the risk cannot be
-    certified, the bundle is still written, unless the images are too few to certify anything.
+    `other`. The policy stays as it was, except for what is named. If the risk or triage cannot
+    be certified, the bundle is still written, unless the images are too few to certify anything.
     """
     progress = WarningRecorder(progress)
     if outliers and not retune:
@@ -81,7 +81,7 @@ def calibrate(
     show_within_reach(policy, splits.calibration, progress, new_gates=retune)
     if dry_run:
         return BuildResult(splits=splits.sizes, warnings=progress.warnings)
-    if stopped := too_few(policy, splits, progress, new_gates=retune):
+    if stopped := too_few(old, policy, splits, progress, new_gates=retune):
         return stopped
     progress.note(f"Calibrating on {len(splits.calibration):,} images.")
     if retune:

@@ -12,8 +12,8 @@ from demur.certify.gate_check import strict_gates
 from demur.certify.split_choice import can_certify_anything
 from demur.datasets.labelled import LabelledImages
 from demur.datasets.splits import Splits
-from demur.evaluation.advice import Advice, Step, on_result
-from demur.policy.rules import is_certified
+from demur.evaluation.advice import Advice, Step, before_any_test, on_result
+from demur.policy.rules import has_passed
 from demur.progress import Progress, WarningRecorder
 from demur.reporting import bundle_tables, summaries
 from demur.reporting.bundle_tables import Section
@@ -24,7 +24,7 @@ from demur.reporting.job_result import failures
 from demur.reporting.within_reach import within_reach
 from demur.runtimes import Runtime
 from demur.schema.certificates import Certificate
-from demur.schema.manifest import Policy, Precision
+from demur.schema.manifest import Manifest, Policy, Precision
 from demur.text import csv_writer
 from demur.workflows.arguments import StrPath
 
@@ -43,7 +43,8 @@ class BuildResult:
     version: str | None = None
     certified: bool | None = None
     """Whether the risk asked for is certified: for series if they were asked for, and with strata
-    in at least one. None if no risk was tested."""
+    in at least one. With critical classes, triage must also be able to call `clear` and `urgent`.
+    None if no risk was tested."""
     certificates: Sequence[Certificate] = ()
     report: Path | None = None
     tune: Mapping[str, float] | None = None
@@ -71,17 +72,23 @@ def show_within_reach(
 
 
 def too_few(
-    policy: Policy, splits: Splits, progress: WarningRecorder, *, new_gates: bool = True
+    old: Manifest,
+    policy: Policy,
+    splits: Splits,
+    progress: WarningRecorder,
+    *,
+    new_gates: bool = True,
 ) -> BuildResult | None:
-    """The job's result, if not even a flawless model could be certified."""
+    """The job's result, if not even a flawless model could be certified in place of `old`."""
     if can_certify_anything(policy, splits.calibration, new_gates=new_gates):
         return None
+    step, words = before_any_test(old, policy, splits, new_gates=new_gates)
     return BuildResult(
         splits=splits.sizes,
         warnings=progress.warnings,
         certified=False,
-        next_step="label",
-        summary=[summaries.too_few(policy, splits, new_gates=new_gates)],
+        next_step=step,
+        summary=[summaries.too_few(splits, words)],
     )
 
 
@@ -119,7 +126,7 @@ def publish(
         warnings=progress.warnings,
         folder=folder,
         version=bundle.version(served),
-        certified=is_certified(policy, calibration),
+        certified=has_passed(policy, calibration),
         certificates=[*map(Certificate.of, claims)],
         report=report,
         next_step=step,

@@ -23,6 +23,7 @@ from demur.progress import Progress
 from demur.reporting import summaries
 from demur.schema.errors import DatasetError, UsageError
 from demur.schema.manifest import Policy, Preprocessing
+from demur.text import counted
 from demur.workflows.arguments import OneOrMorePaths
 from demur.workflows.policy import check_joined_series
 from demur.workflows.publishing import BuildResult, publish, show_within_reach
@@ -210,7 +211,7 @@ def _choose_split(job: TrainingJob, policy: Policy, draw: Callable[[Shares], Spl
     if shares != job.shares:
         job.progress.note(f"Using {flag_for(shares)}, since the usual split calibrates on too few.")
     if referred := sum(map(is_selected, splits.train.names)):
-        job.progress.note(f"{referred:,} referred cases are in the train split, and in no other.")
+        job.progress.note(f"The train split alone takes the {counted(referred, 'review case')}.")
     for what, count in unused(splits).items():
         job.progress.note(f"Left out {count:,} {what}.")
         job.progress.leave_out(what, count)
