@@ -1,7 +1,5 @@
 """A frozen backbone's depth and pooling are chosen from the train split, or by the user."""
 
-from dataclasses import replace
-
 import numpy as np
 import onnx
 import pytest
@@ -20,10 +18,8 @@ from demur_training.loop.checkpoint import Checkpoint
 from demur_training.loop.trainer import Trainer
 from demur_training.model.cross_validation import CrossValidation
 from demur_training.model.pooling import Pool
-from demur_training.model.pretrained import load_pretrained
 from demur_training.workflows import train_classifier
 from support import tiny
-from support.training import recipe
 
 
 def features(labels, rng, *, signal):
@@ -99,11 +95,10 @@ def trained(model):
     return settings["depth"], settings["pooling"]
 
 
-@pytest.mark.parametrize("depth", [1, 7])
-def test_a_depth_that_the_backbone_lacks_is_named(depth, frozen):
-    wanted = replace(recipe(backbone="test_vit"), weights=frozen["weights"], depth=depth)
-    with pytest.raises(UsageError, match=f"--depth is {depth}, but test_vit takes 2 to 6"):
-        load_pretrained(wanted)
+@pytest.mark.parametrize(("depth", "words"), [(1, "--depth.* 2"), (7, "test_vit has 6 blocks")])
+def test_a_depth_that_the_backbone_lacks_is_named(depth, words, frozen, colours, tmp_path):
+    with pytest.raises(UsageError, match=words):
+        train(colours, out=tmp_path / "model", depth=depth, **frozen)
 
 
 @pytest.mark.parametrize("option", [{"depth": 2}, {"pooling": "whole"}])

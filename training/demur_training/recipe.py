@@ -7,6 +7,8 @@ from typing import Literal, TypeAlias
 
 SMALL = "small"
 """The built-in backbone."""
+MIN_DEPTH = 2
+"""The quality head needs an early layer beside the last."""
 Augmentation: TypeAlias = Literal["flips", "upright"]
 Pooling: TypeAlias = Literal["centre", "whole"]
 

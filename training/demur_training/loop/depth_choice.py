@@ -9,9 +9,9 @@ from demur.heads.job import fitting_sample, one_blas_thread
 from demur.schema.arrays import Floats
 from demur_training.loop.run import Run
 from demur_training.model.cross_validation import CrossValidation
-from demur_training.model.stages import MIN_DEPTH, PretrainedBackbone
+from demur_training.model.stages import PretrainedBackbone
 from demur_training.model.summaries import collect
-from demur_training.recipe import Pooling
+from demur_training.recipe import MIN_DEPTH, Pooling
 
 # A few easy images are told apart at any depth, which says nothing of the hard ones to come.
 _MIN_UNITS = 200
@@ -28,9 +28,11 @@ def choose_depth_and_pooling(run: Run, backbone: PretrainedBackbone) -> tuple[in
         return recipe.depth or full, recipe.pooling or "centre"
     if (units := len(set(data.units))) < _MIN_UNITS:
         depth, pooling = recipe.depth or full, recipe.pooling or "centre"
+        usual = [f"--depth {depth}"] * (not recipe.depth)
+        usual += [f"--pooling {pooling}"] * (not recipe.pooling)
         progress.note(
-            f"Using --depth {depth} --pooling {pooling}, since {units} training {data.unit}s are "
-            "too few to choose by."
+            f"Using {' '.join(usual)}, since {units} training {data.unit}s are too few to "
+            "choose by."
         )
         return depth, pooling
     depths = [recipe.depth] if recipe.depth else backbone.depths_up_to(full)

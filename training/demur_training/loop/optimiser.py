@@ -108,7 +108,7 @@ def _rates_by_depth(backbone: PretrainedBackbone, recipe: Recipe) -> dict[Tensor
     blocks = backbone.blocks()
     count = recipe.last_blocks or len(blocks)
     if count > len(blocks):
-        raise UsageError(f"--last-blocks is {count}, but {recipe.backbone} has {len(blocks)}.")
+        raise UsageError(f"--last-blocks is {count}, but only {len(blocks)} blocks run.")
     last = recipe.learning_rate or backbone.learning_rate
     by_block = zip(blocks, np.geomspace(_FIRST_BLOCK_SHARE * last, last, len(blocks)), strict=True)
     rates: dict[Tensor, float] = {

@@ -11,7 +11,7 @@ from demur.schema.errors import DemurError, ModelError, UsageError
 from demur.wrapping.beside import settings_beside
 from demur_training.model.backbone_names import DINOV2, backbone_origin, normalisation, timm_config
 from demur_training.model.hub import download_weights
-from demur_training.model.stages import MIN_DEPTH, PretrainedBackbone, StagedNetwork, Transformer
+from demur_training.model.stages import PretrainedBackbone, StagedNetwork, Transformer
 from demur_training.model.weight_files import WeightFile, weight_files, with_timm_names
 from demur_training.recipe import Recipe
 
@@ -55,10 +55,8 @@ def load_pretrained(recipe: Recipe) -> PretrainedBackbone:
         ) from error
     backbone.origin = backbone_origin(recipe.backbone, file, is_own_file=bool(own))
     full = len(backbone.channels)
-    if recipe.depth and not MIN_DEPTH <= recipe.depth <= full:
-        raise UsageError(
-            f"--depth is {recipe.depth}, but {recipe.backbone} takes {MIN_DEPTH} to {full}."
-        )
+    if recipe.depth and recipe.depth > full:
+        raise UsageError(f"--depth is {recipe.depth}, but {recipe.backbone} has {full} blocks.")
     depths = backbone.depths_up_to(recipe.depth or full)
     return backbone.reading(depths, recipe.pooling or "centre").eval()
 

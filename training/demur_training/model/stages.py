@@ -14,9 +14,6 @@ from demur_training.model.backbones import Backbone
 from demur_training.model.pooling import Pool
 from demur_training.recipe import Pooling
 
-# The deepest layers have dropped the textures, and the quality head needs an early one.
-MIN_DEPTH = 2
-
 
 class PretrainedBackbone(Backbone):
     """A depth counts a transformer's blocks, or another network's stages."""

@@ -8,7 +8,7 @@ from pydantic import Field
 from demur.schema.manifest import Fit
 from demur.workflows.arguments import Count, Names, Option, Positive, StrPath
 from demur.workflows.options import CertifyOptions
-from demur_training.recipe import Augmentation, Pooling
+from demur_training.recipe import MIN_DEPTH, Augmentation, Pooling
 
 
 class BackboneOptions(TypedDict, total=False):
@@ -25,7 +25,7 @@ class BackboneOptions(TypedDict, total=False):
         StrPath | None, Option("Where --freeze keeps features. Default: ~/.cache/demur.")
     ]
     depth: Annotated[
-        Count | None,
+        Annotated[int, Field(ge=MIN_DEPTH)] | None,
         Option("Run only this many blocks. Default: all, or with --freeze as few as lose nothing."),
     ]
     pooling: Annotated[
