@@ -251,6 +251,14 @@ def test_more_is_counted_in_groups_where_there_are_groups(page):
     assert shown.says("get_more", f"Get about {single.more} more groups.")
 
 
+def test_a_lucky_draw_from_groups_is_not_given_as_the_reason_to_get_more(page):
+    listed = [row | {"group": n} for n, row in enumerate(healthy(20))]
+    listed += [row | {"group": 0} for row in rows(8, "red") + rows(1, "red", looks="green")]
+    shown = page(listed)
+    assert "0 of 60 groups" in shown.text
+    assert shown.says("get_more", "By all the images of each group it is 0.2%, so the true")
+
+
 def test_the_terminal_and_the_json_give_the_page_s_decision(page, labels_only, demur, tmp_path):
     decision = page(healthy(5)).found.sign_off
     command = "evaluate", labels_only, tmp_path / "site" / "site.csv"

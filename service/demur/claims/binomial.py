@@ -20,7 +20,7 @@ def p_value(*, errors: int, units: int, risk: float) -> float:
     return float(betainc(units - errors, errors + 1, 1 - risk)) if errors < units else 1.0
 
 
-def upper_bound(*, errors: int, units: int, delta: float = DELTA) -> float:
+def upper_bound(*, errors: float, units: int, delta: float = DELTA) -> float:
     """The one-sided Clopper-Pearson bound on a rate.
 
     >>> round(upper_bound(errors=0, units=299), 4)

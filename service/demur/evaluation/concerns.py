@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from demur.claims.binomial import upper_bound
 from demur.evaluation.cases import Cases
 from demur.evaluation.model_run import ModelRun
 from demur.evaluation.results import Evaluation, Figures, Rate, Served, Weight
@@ -119,7 +120,7 @@ def _claims(part: Served, cases: Cases) -> Objections:
                 if more := more_to_settle(failures, counted, calibrated):
                     here, there = (own, claim) if site else (rule, claims[None])
                     counts = counted / here.units or calibrated.units / there.units
-                    said += f" The true rate may be up to {rate.upper_bound:.1%}." * bool(counted)
+                    said += _how_high(rate, failures) if counted else ""
                     yield Objection("unsettled", "more", said, {site: math.ceil(more / counts)})
                 elif (rate.share or 0) > calibrated.level:
                     message = (
@@ -246,6 +247,16 @@ def _foreign(found: Evaluation) -> Objections:
         if many := [f"{s:.0%} of {n}" for n, s in shares.items() if s > _MOST_FOREIGN_ANSWERED]:
             message = f"Foreign images are {words}, and no bound covers them: {first_few(many)}."
             yield Objection("foreign", "note", message)
+
+
+def _how_high(rate: Rate, failures: float) -> str:
+    """The bound that the decision rests on, where the drawn images were luckier than the rest."""
+    if failures <= rate.unit_count + 1e-9:
+        return f" The true rate may be up to {rate.upper_bound:.1%}."
+    return (
+        f" By all the images of each group it is {rate.group_share:.1%}, so the true rate may be "
+        f"up to {upper_bound(errors=failures, units=rate.unit_total):.2%}."
+    )
 
 
 def _counts(rate: Rate) -> str:
