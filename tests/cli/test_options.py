@@ -67,7 +67,7 @@ def a_value_for(name, default):
     kind = TypeAdapter(
         demur_training.train.__annotations__[name], config={"arbitrary_types_allowed": True}
     )
-    for value in (True, 2, 0.5, "flips", "test", "crop", ["a"]):
+    for value in (True, 2, 0.5, "flips", "test", "crop", "whole", ["a"]):
         with suppress(ValidationError):
             if kind.validate_python(value) != default:
                 return value
