@@ -28,6 +28,21 @@ def percent(share: float) -> str:
     return f"{share * 100:g}%"
 
 
+def percent_beside(share: float, limit: float, digits: int = 1) -> str:
+    """With enough digits to show on which side of `limit` it lies.
+
+    >>> [percent_beside(share, 0.05) for share in (0.0518, 39 / 773, 0.04999, 0.05)]
+    ['5.2%', '5.05%', '4.999%', '5.0%']
+    """
+    enough = (n for n in range(digits, 6) if f"{share:.{n}%}" != f"{limit:.{n}%}")
+    return f"{share:.{next(enough, digits)}%}"
+
+
+def plain_fault(message: str) -> str:
+    """What a validator said, without the name of its exception that pydantic puts first."""
+    return message.removeprefix("Value error, ")
+
+
 def counted(number: int, noun: str) -> str:
     """
     >>> counted(1, "case"), counted(1200, "case")

@@ -27,6 +27,7 @@ from demur.bundle.interrupts import uninterrupted
 from demur.bundle.migrations import migrated
 from demur.schema.errors import BundleError, UsageError
 from demur.schema.manifest import FORMAT_VERSION, Manifest, UpscaleManifest
+from demur.text import plain_fault
 
 _RESTORE = "Copy the bundle again from its source, or rebuild it."
 
@@ -152,7 +153,9 @@ def _read_manifest(folder: Path) -> Manifest | UpscaleManifest:
             f"{path} is not valid in format {version}: {error}. {_RESTORE}"
         ) from error
     except ValidationError as error:
-        faults = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+        faults = "; ".join(
+            f"{'.'.join(map(str, e['loc']))}: {plain_fault(e['msg'])}" for e in error.errors()
+        )
         raise BundleError(f"{path} is not valid: {faults}. {_RESTORE}") from error
 
 

@@ -8,19 +8,30 @@ import signal
 import sys
 from contextlib import nullcontext
 from importlib.metadata import EntryPoint, entry_points, version
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from demur.bundle.interrupts import unwinding_when_stopped
 from demur.cli.output import fail
 from demur.schema.errors import DemurError, UsageError
+from demur.text import plain_fault
 
 _BUILT_IN = (
     *("serve", "predict", "explain", "inspect", "wrap", "calibrate", "adapt", "evaluate"),
     *("drift", "audit", "review", "loadtest", "doctor"),
 )
 _PLUG_IN_GROUP = "demur.commands"
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except typer.BadParameter as error:
+            error.message = plain_fault(error.message)
+            raise
 
 
 def main() -> None:
@@ -43,7 +54,9 @@ def _build_app(wanted: str | None) -> typer.Typer:
     }
     if wanted not in commands:
         commands |= {entry.name: entry for entry in entry_points(group=_PLUG_IN_GROUP)}
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app = typer.Typer(
+        cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+    )
     app.callback()(_root)
     for name in [wanted] if wanted in commands else [] if wanted == "--version" else commands:
         # An option takes one value, so those after the first in `--by a b` arrive as arguments.

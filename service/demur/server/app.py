@@ -21,6 +21,7 @@ from demur.server.http.replies import problem_reply
 from demur.server.http.routes import model_routes, operations_routes
 from demur.server.metrics.store import MetricStore
 from demur.server.settings import Settings, keys_in_environment, parse_settings
+from demur.text import plain_fault
 
 
 def create_app(
@@ -81,7 +82,9 @@ def build_app(service: Service) -> FastAPI:
 
 def _translate(error: Exception, request: Request) -> Exception:
     if isinstance(error, RequestValidationError):
-        faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}." for e in error.errors())
+        faults = (
+            f"{'.'.join(map(str, e['loc']))}: {plain_fault(e['msg'])}." for e in error.errors()
+        )
         return UsageError(" ".join(faults))
     if not isinstance(error, HTTPException):
         return error

@@ -22,7 +22,7 @@ from pydantic import (
 from demur.runtimes import available_cpus
 from demur.schema.errors import UsageError
 from demur.schema.model_info import Device, PrecisionChoice, RuntimeName
-from demur.text import split_names
+from demur.text import plain_fault, split_names
 
 LISTS = ("models", "api_keys", "review_keys", "cors_origins", "sources")
 KEYS = ("api_keys", "review_keys")
@@ -182,5 +182,5 @@ def checked(name: str, value: object, kind: Any) -> Any:
         return TypeAdapter(kind).validate_python(value, strict=isinstance(value, bool))
     except ValidationError as error:
         shown = "what was given" if name in _SECRET else repr(value)
-        fix = f"{error.errors()[0]['msg']}.{_HINTS.get(name, '')}"
+        fix = f"{plain_fault(error.errors()[0]['msg'])}.{_HINTS.get(name, '')}"
         raise UsageError(f"The setting {name} cannot be {shown}. {fix}") from None

@@ -15,6 +15,7 @@ from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from demur.datasets.examples import composed
 from demur.schema.errors import UsageError
+from demur.text import plain_fault
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -121,7 +122,7 @@ def checked(job: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
             try:
                 call.arguments[name] = kind.validate_python(value)
             except ValidationError as error:
-                fault = error.errors()[0]["msg"].removeprefix("Value error, ")
+                fault = plain_fault(error.errors()[0]["msg"])
                 shown = flag_of(name) if parameter.kind is _KEYWORD else name
                 raise UsageError(
                     f"{shown} {fault.removeprefix('Input ')}, not {value!r:.200}."
