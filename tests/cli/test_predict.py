@@ -16,6 +16,7 @@ from demur.inference.classifier import Classifier
 from demur.inference.files import answer_files
 from demur.schema.manifest import Policy
 from support import tiny, tracks
+from support.bundles import variant
 
 
 @pytest.fixture
@@ -138,6 +139,18 @@ def test_inspect_explains_the_model(demur, tiny_bundle):
         assert words in run.out
     expected = load(tiny_bundle).info.model_dump(mode="json")
     assert demur("inspect", tiny_bundle, "--json").json() == expected
+
+
+def test_inspect_names_the_backbone(demur, tmp_path):
+    training = {"backbone": "dinov2-small", "epochs": 2, "depth": 4, "pooling": "whole"}
+    write_bundle(variant(provenance={"training": training}), tmp_path / "cut")
+    shown = demur("inspect", tmp_path / "cut").out
+    assert "\nBackbone: dinov2-small, depth 4, pooling whole.\n" in shown
+
+
+def test_a_refused_choice_is_told_in_plain_words(demur, tiny_bundle):
+    run = demur("inspect", tiny_bundle, "--precision", "half")
+    assert (run.code, "'--precision': 'half' is not one of" in run.err) == (2, True), run.err
 
 
 def test_inspect_fails_on_what_is_not_a_model(demur, tmp_path):

@@ -6,9 +6,9 @@ from markdown_it import MarkdownIt
 from demur.bundle.store import read_bundle
 from demur.inference.classifier import Classifier
 from demur.loading.model import Model
-from demur.reporting.bundle_tables import null_fields
+from demur.reporting.bundle_tables import null_fields, preprocessing_note
 from demur.reporting.card import model_card
-from demur.schema.manifest import Policy
+from demur.schema.manifest import Policy, Preprocessing
 from support import tiny
 from support.bundles import certificates, variant
 
@@ -83,3 +83,9 @@ def test_each_claim_names_the_unit_that_was_counted(series_bundle):
         assert f"among {units} drawn like it" in claims
         assert f"of {units} that are not critical" in claims
     assert "critical images" not in claims
+
+
+def test_only_a_square_input_is_said_to_be_cut_to_a_square():
+    assert "central square" in preprocessing_note(Preprocessing(size=56, fit="crop"))
+    wide = preprocessing_note(Preprocessing(size=56, width=84, fit="crop"))
+    assert "largest central part of the input's shape and scaled to 56x84" in wide

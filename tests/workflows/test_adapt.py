@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import demur
-from demur.bundle.store import read_bundle
+from demur.bundle.store import read_bundle, write_bundle
 from demur.certify import adaptation
 from demur.datasets.decoding import digest_of
 from demur.encoders import graphs
@@ -260,3 +260,15 @@ def test_referred_cases_only_fit_and_any_that_cannot_are_counted(home, tmp_path,
     assert result.splits["fit"] == 2 * (200 - calibrated)
     assert len(bundle.scores("float32", "tune").labels) == 200 - calibrated
     assert [*bundle.manifest.provenance["left_out"].values()] == [calibrated]
+
+
+def test_an_adapted_model_still_names_the_backbone_that_it_keeps(home, site, tmp_path, out):
+    old = read_bundle(home)
+    training = {"backbone": "dinov2-small", "epochs": 2, "depth": 4, "pooling": "whole"}
+    provenance = old.manifest.provenance | {"training": training}
+    named = replace(old, manifest=old.manifest.model_copy(update={"provenance": provenance}))
+    write_bundle(named, tmp_path / "named")
+    demur.adapt(tmp_path / "named", site, out=out)
+    card = (out / "card.md").read_text(encoding="utf-8")
+    assert "| backbone | dinov2-small |\n| depth | 4 |\n| pooling | whole |" in card
+    assert "epochs" not in card

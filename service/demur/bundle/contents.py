@@ -8,6 +8,7 @@ from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import JsonValue
 
 from demur.policy.scored import ScoreTable
 from demur.schema.arrays import Outputs
@@ -107,3 +108,11 @@ def pack_arrays(folders: Mapping[str, Outputs]) -> bytes:
     }
     np.savez_compressed(buffer, allow_pickle=False, **named)
     return buffer.getvalue()
+
+
+def backbone_of(manifest: Manifest) -> dict[str, JsonValue]:
+    """The settings of its training that say which network reads the image."""
+    settings = manifest.provenance.get("training")
+    if not isinstance(settings, dict):
+        return {}
+    return {name: settings[name] for name in ("backbone", "depth", "pooling") if name in settings}

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from pydantic import JsonValue
 
-from demur.bundle.contents import Bundle
+from demur.bundle.contents import Bundle, backbone_of
 from demur.bundle.seen import Seen
 from demur.certify.assembly import certify_draft, tune_draft, without_weak_int8
 from demur.certify.draft import Draft
@@ -90,9 +90,10 @@ def adapt(
         f"The rest was fitted on this site's images, and tuned on them in {FOLDS} folds."
     )
     earlier = old.manifest.provenance
+    of_the_ridge = {name: float(f"{value:.3g}") for name, value in ridge._asdict().items()}
     provenance: dict[str, JsonValue] = {
         **{name: earlier[name] for name in _OF_THE_ENCODER if name in earlier},
-        "training": {**{k: float(f"{v:.3g}") for k, v in ridge._asdict().items()}, "seed": seed},
+        "training": {**backbone_of(old.manifest), **of_the_ridge, "seed": seed},
         "splits": {**splits.sizes},
         "class_counts": np.bincount(fit.labels).tolist(),
         "outliers": "synthetic",

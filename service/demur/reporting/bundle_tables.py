@@ -6,6 +6,7 @@ Nothing here is escaped: class names are the user's text, which the caller must 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
+from demur.bundle.contents import backbone_of
 from demur.certify.tuning import CRITERIA
 from demur.schema.answer import Unit
 from demur.schema.manifest import (
@@ -141,10 +142,19 @@ def null_fields(manifest: Manifest, tuning: Tuning) -> list[str]:
     return [name for name, present in supplied.items() if not present]
 
 
+def backbone_note(manifest: Manifest) -> str:
+    """Empty if the bundle does not name its backbone, as a wrapped one cannot."""
+    settings = backbone_of(manifest)
+    if not (name := settings.pop("backbone", None)):
+        return ""
+    return f"Backbone: {name}{''.join(f', {key} {value}' for key, value in settings.items())}."
+
+
 def preprocessing_note(preprocessing: Preprocessing) -> str:
     (height, width), window = preprocessing.shape, preprocessing.window
     size = f"{height}x{width} pixels" + (" (height by width)" if height != width else "")
-    fit = "stretched" if preprocessing.fit == "resize" else "cut to its central square and scaled"
+    part = "central square" if height == width else "largest central part of the input's shape"
+    fit = "stretched" if preprocessing.fit == "resize" else f"cut to its {part} and scaled"
     if scaling := preprocessing.scaling:
         how = "stretched to" if preprocessing.fit == "resize" else "scaled to cover"
         fit = f"{how} {scaling.height}x{scaling.width} ({scaling.interpolation}). Its centre is cut"

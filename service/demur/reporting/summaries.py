@@ -59,6 +59,8 @@ def classifier(bundle: Bundle, precision: Precision) -> Iterator[Section]:
         yield Section("Gates", gates)
     preprocessing = bundle_tables.preprocessing_note(manifest.preprocessing)
     yield Section("Input and output", _NO_TABLE, preprocessing)
+    if backbone := bundle_tables.backbone_note(manifest):
+        yield from _paragraphs(backbone)
     yield from _paragraphs(f"Methods: {', '.join(manifest.methods)}.")
     if nulls := bundle_tables.null_fields(manifest, graph.tuning):
         yield from _paragraphs(f"Always null in an Answer: {', '.join(nulls)}.")
