@@ -143,7 +143,7 @@ def test_a_tune_split_without_critical_images_still_steers_clear_of_errors():
         ),
         (counts([250, 400], [0, 9], critical_units=99), "were accepted: 250 of 400"),
         (counts([500], [2], critical_units=99), "where 1 would pass. That many errors need 628"),
-        (counts([500], [50], critical_units=99), "more data is unlikely to help"),
+        (counts([500], [50], critical_units=99), "No stricter threshold shows a low enough"),
         (counts([500], [9], critical_units=20), "are 20, and a critical risk of 5% needs 59"),
         (counts([235], [9], misses=[9], critical_units=99), "there are 235"),
         (counts([900], [3], misses=[3], critical_units=99), "3 of 99 critical groups"),
@@ -160,10 +160,10 @@ def test_a_failure_is_explained_by_its_one_cause(found, words):
     [
         (434, "A stricter threshold had 0 among 434 images, but it cannot be chosen after"),
         (200, "A stricter threshold had 0 among 200 images, which needs 99 more."),
-        (20, "more data is unlikely to help"),
+        (20, "No stricter threshold shows a low enough rate."),
     ],
 )
-def test_more_data_is_called_useless_only_if_no_threshold_shows_promise(accepted, words):
+def test_a_stricter_threshold_is_named_only_if_it_shows_promise(accepted, words):
     found = counts([accepted, 900], [0, 20])
     assert words in shortfall(found, {"errors": 0.01}, "image", first=1)
 

@@ -31,7 +31,8 @@ def variant(*, policy=tiny.POLICY, calibration=600, tune=None, **changes):
     draft = Draft(**fields | changes)
     outliers = synthetic_outliers(tune.subset(tune.rows[:30]), seed=0)
     tuned = tune_draft(draft, tune, outliers=outliers, policy=policy)
-    return certify_draft(draft, tuned, labelled(calibration, seed=2), policy=policy, seed=0)
+    held_out = labelled(calibration, seed=2) if isinstance(calibration, int) else calibration
+    return certify_draft(draft, tuned, held_out, policy=policy, seed=0)
 
 
 def oblong():

@@ -1,13 +1,19 @@
 """Each job names a step, and that step does help."""
 
 import re
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import demur
+from demur.evaluation.advice import on_result
+from demur.reporting.summaries import written
+from demur.schema.manifest import Policy
 from demur.workflows.drift import drift
 from support import tiny
+from support.bundles import variant
 from support.new_sites import wrapped, write_site
 
 BRIGHTER = tiny.CENTRES + 38
@@ -92,3 +98,17 @@ def test_drift_names_a_step_without_labels(home, tmp_path, centres, step):
     report = drift(home, [tmp_path])
     assert report.next_step == step
     assert (report.advice is None) == (step is None)
+
+
+@pytest.mark.parametrize(("count", "step"), [(20, "label"), (400, "train")])
+def test_only_a_sample_that_can_show_it_calls_a_model_too_poor(count, step):
+    """Half of the labels are wrong, however sure the model is."""
+    data = tiny.labelled(count, seed=5)
+    data = replace(data, labels=(data.labels + np.arange(count) % 2) % 3)
+    bundle = variant(policy=Policy(risk=0.3), calibration=data)
+    splits = SimpleNamespace(data=data, calibration=data, sizes={})
+    advice = on_result("new", bundle, "float32", splits)
+    said = written(bundle, "new", advice.words)[-1].note
+    assert advice.step == step
+    assert ("better model" in said) == (step == "train")
+    assert ("too small to tell" in said) == (step == "label")

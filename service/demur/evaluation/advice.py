@@ -6,6 +6,7 @@ stop, whether the model has lost accuracy on them, and how many labels the claim
 
 import math
 import shlex
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -19,6 +20,7 @@ from demur.datasets.splits import Splits
 from demur.evaluation import intervals
 from demur.evaluation.model_run import ModelRun
 from demur.evaluation.results import Estimate
+from demur.evaluation.verdicts import FAILURES_OF_A_LARGE_SAMPLE
 from demur.policy.bounds import levels
 from demur.policy.decision import gated
 from demur.policy.labels import tallies
@@ -101,27 +103,35 @@ def on_result(out: str, bundle: Bundle, served: Precision, splits: Splits) -> Ad
     policy, graph = manifest.policy, manifest.graphs[served]
     if is_certified(policy, graph.calibration):
         return _for_triage(policy, graph.calibration, splits) or _serve(model, policy, graph)
-    times = _growth(manifest, graph.tuning, bundle.scores(served, "calibration"), splits)
+    table = bundle.scores(served, "calibration")
+    times, doubt = _growth(manifest, graph.tuning, table, splits), ""
     too_few = shortfall(_on_labels(policy, splits))
     asked = needs(policy, splits.calibration)
     was_tested = shortfall(each for each in asked if each.bound.rule == "label") <= 1
     if math.isinf(times) and splits.sizes.get("fit", _ENOUGH_TO_FIT) < _ENOUGH_TO_FIT:
         times = max(_ENOUGH_TO_FIT / splits.sizes["fit"], too_few, _LEAST_GROWTH)
-    elif math.isinf(times):
-        return Advice(
-            "train",
-            f"Even its surest answers are wrong too often for {percent(policy.risk)}, so a larger "
-            "calibration sample will not help. Train again, on more images of this kind or with a "
-            "stronger --backbone.",
+        return Advice("label", _LABEL.format(further_units(policy, splits, at_least=times)))
+    if math.isinf(times):
+        again = "again, on more images of this kind or with a stronger --backbone."
+        if (to_tell := _growth_to_tell(manifest, graph.tuning, table, splits)) <= 1:
+            return Advice(
+                "train",
+                f"Every threshold that accepts over {_LEAST_ANSWERED:.0%} of the {units} errs too "
+                f"often to prove {percent(policy.risk)}, so it needs a better model. Train {again}",
+            )
+        times = max(to_tell, too_few, _LEAST_GROWTH)
+        doubt = (
+            f" It erred often, but this sample is too small to tell whether it can "
+            f"reach {percent(policy.risk)}. It may also help to train {again}"
         )
-    elif was_tested and not graph.calibration.may_grow:  # This sample has had its one try.
+    if was_tested and not graph.calibration.may_grow:  # This sample has had its one try.
         sample = about(len(set(splits.calibration.units)) * times)
         return Advice(
             "label",
             f"Label a new random sample of about {sample} {units}, and run demur calibrate {model} "
-            "DATA --out NEW. Do not try seeds until one passes: that voids the claim.",
+            f"DATA --out NEW. Do not try seeds until one passes: that voids the claim.{doubt}",
         )
-    return Advice("label", _LABEL.format(further_units(policy, splits, at_least=times)))
+    return Advice("label", _LABEL.format(further_units(policy, splits, at_least=times)) + doubt)
 
 
 def before_any_test(old: Manifest, policy: Policy, splits: Splits, *, new_gates: bool) -> Advice:
@@ -218,22 +228,45 @@ def _on_labels(policy: Policy, splits: Splits) -> list[Need]:
 def _growth(manifest: Manifest, tuning: Tuning, table: ScoreTable, splits: Splits) -> float:
     """How many times larger a calibration sample the claims would take, with no gate in the way.
 
-    It is infinite if the errors are too many at every threshold. `table` has one image of each
-    unit. That also stands for a series, which seldom does worse than one of its frames.
+    It is infinite if the errors are too many at every threshold.
+    """
+    times = [
+        _units_to_pass(errors / accepted, need.level, need.test) / accepted
+        for need, errors, accepted in _wide_thresholds(manifest, tuning, table, splits)
+        if errors <= _MOST_OF_THE_RISK * need.level * accepted
+    ]
+    for_every_bound = growth(manifest.policy, splits.calibration)
+    return max(min(times, default=math.inf), for_every_bound, _LEAST_GROWTH)
+
+
+def _growth_to_tell(manifest: Manifest, tuning: Tuning, table: ScoreTable, splits: Splits) -> float:
+    """How many times larger a sample would show that its errors are too many, and no bad luck."""
+    in_doubt = [
+        FAILURES_OF_A_LARGE_SAMPLE / (need.level * need.units)
+        for need, errors, accepted in _wide_thresholds(manifest, tuning, table, splits)
+        if lower_bound(successes=errors, units=accepted) <= _MOST_OF_THE_RISK * need.level
+    ]
+    return min(in_doubt, default=0)
+
+
+def _wide_thresholds(
+    manifest: Manifest, tuning: Tuning, table: ScoreTable, splits: Splits
+) -> Iterator[tuple[Need, int, int]]:
+    """The errors and the accepted units at each threshold that is worth having, without gates.
+
+    `table` has one image of each unit. That also stands for a series, which seldom does worse than
+    one of its frames.
     """
     gates = tuning.gates.model_copy(update={"ood": None, "quality": None})
     setting = Setting(manifest.classes, manifest.policy, gates, tuning.candidates)
     table = replace(table, weights=np.ones(len(table.labels)))
     units = Units.of_images(table, setting, splits.data.unit)
     asked = _on_labels(manifest.policy, splits)
-    times = [math.inf]
     for need in (each for each in asked if each.bound.name == "errors"):
         tally = tallies(units.within(need.stratum), ["errors"])["errors"]
         for errors, accepted in map(tally.at, range(len(units.candidates))):
-            is_wide = accepted > _LEAST_ANSWERED * tally.units
-            if is_wide and errors <= _MOST_OF_THE_RISK * need.level * accepted:
-                times.append(_units_to_pass(errors / accepted, need.level, need.test) / accepted)
-    return max(min(times), growth(manifest.policy, splits.calibration), _LEAST_GROWTH)
+            if accepted > _LEAST_ANSWERED * tally.units:
+                yield need, errors, accepted
 
 
 def _units_to_pass(rate: float, level: float, test: BinomialTest) -> int:

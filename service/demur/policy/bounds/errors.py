@@ -61,10 +61,7 @@ def _at_a_stricter_threshold(counts: Sequence[BoundCount], unit: Unit, test: Bin
     # Among fewer than 1 / risk units, no error is the usual result of too high a rate as well.
     hopeful = [each for each in counts if max(each.failures, 1) < each.level * each.units]
     if not hopeful:
-        return (
-            "No stricter threshold shows a low enough rate, so more data is unlikely to help; it "
-            "takes a better model."
-        )
+        return "No stricter threshold shows a low enough rate."
     best = min(hopeful, key=lambda each: upper_bound(errors=each.failures, units=each.units))
     needed = test.least_units(best.level, best.failures)
     gap = f"which needs {needed - best.units:,} more"
