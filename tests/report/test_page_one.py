@@ -335,3 +335,31 @@ def test_what_was_left_out_is_told_with_its_reason(page, labels_only, tmp_path):
     assert count == 2
     for file in (tmp_path / "a.html", made):
         assert f"Left out: 2 {reason}." in Page(file).text
+
+
+def test_a_note_on_classes_names_every_class_that_is_plainly_over(page):
+    """7 of 65 is over 5% by itself, but not as the worst of three."""
+    greens = rows(7, "green", looks="red") + rows(58, "green")
+    blues = rows(1, "blue") + rows(120, "blue", looks="unclear")
+    assert "class" not in page(rows(400, "red") + greens + blues).kinds
+    shown = page(rows(400, "red") + greens + blues + rows(4, "blue", looks="red"))
+    assert shown.says("sign", "in more than 5% of their answers: blue (4 of 5), green (7 of 65).")
+
+
+def test_no_bound_stands_below_its_estimate_and_no_rate_rounds_to_its_limit(page):
+    listed = healthy(94) + rows(1, "red")
+    listed = [row | {"group": place} for place, row in enumerate(listed)]
+    listed += rows(15, "green", looks="red", group="large")
+    shown = page(listed, prevalence={"green": 0.4})
+    assert "within 5% by group, as claimed, but 5.03% by image." in shown.text
+    assert "15/298 = 5.03% (1/284 groups = 0.35%: \u2264 1.66%)" in shown.text
+    estimate, bound = re.search(r"([\d.]+)% \(\u2264 about ([\d.]+)%", shown.text).groups()
+    assert 5 < float(estimate) < float(bound)
+
+
+def test_a_critical_class_that_is_plainly_over_is_named_beside_a_worse_one(page, tmp_path):
+    policy = Policy(risk=0.1, critical=("green", "blue"), critical_risk=0.1)
+    write_bundle(variant(policy=policy), tmp_path / "two")
+    greens = rows(14, "green", looks="red") + rows(66, "green")
+    shown = page(rows(300, "red") + greens + rows(4, "blue", looks="red"), tmp_path / "two")
+    assert shown.says("do_not_sign", "Critical misses are over 10% for green (14 of 80).")

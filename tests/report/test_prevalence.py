@@ -60,7 +60,8 @@ def test_a_class_with_no_images_cannot_be_given_a_share(demur, tiny_bundle, tmp_
 
 def test_at_the_data_s_own_mix_the_bound_is_close_to_the_exact_one():
     labels, wrong = np.arange(2000) % 2, np.arange(2000) < 20
-    bound = weighted_upper_bound(np.array([0.5, 0.5]), labels, wrong, among=np.ones(2000, bool))
+    alone = {"among": np.ones(2000, bool), "groups": np.arange(2000)}
+    bound = weighted_upper_bound(np.array([0.5, 0.5]), labels, wrong, **alone)
     assert bound == pytest.approx(upper_bound(errors=20, units=2000), rel=0.01)
 
 
@@ -76,8 +77,22 @@ def test_the_bound_holds_in_95_per_cent_of_draws(counts):
             labels,
             rng.random(len(labels)) < error[labels],
             among=rng.random(len(labels)) < answered[labels],
+            groups=np.arange(len(labels)),
         )
         for _ in range(1000)
     ]
     assert np.mean(np.array(bounds) >= truth) >= 0.94
     assert np.median(bounds) < 6 * truth
+
+
+def test_the_bound_holds_for_images_where_large_groups_fail_most_and_together():
+    rng, mix, held = np.random.default_rng(0), np.array([0.8, 0.2]), []
+    truth = (0.2 * 8 * 0.1 + 0.8 * 0.01) / (0.2 * 8 + 0.8)
+    for _ in range(1000):
+        is_large = rng.random(300) < 0.2
+        groups = np.repeat(np.arange(300), np.where(is_large, 8, 1))
+        wrong = (rng.random(300) < np.where(is_large, 0.1, 0.01))[groups]
+        every = np.ones(len(groups), bool)
+        bound = weighted_upper_bound(mix, groups % 2, wrong, among=every, groups=groups)
+        held.append(truth <= bound)
+    assert 0.94 <= np.mean(held) < 1

@@ -62,8 +62,8 @@ class Cases:
         errors, units = int(hits[drawn].sum()), int(among[drawn].sum())
         bound = upper_bound(errors=errors, units=units)
         if self.mix is not None:
-            labels = self.outcomes.labels[drawn]
-            bound = weighted_upper_bound(self.mix, labels, events[drawn], among=among[drawn])
+            labels = self.outcomes.labels
+            bound = weighted_upper_bound(self.mix, labels, events, among=among, groups=self.groups)
         group_share, trials = share_and_trials(events, self._once_a_group * among, self.groups)
         return Rate(
             count=int(hits.sum()),

@@ -35,17 +35,21 @@ def complete_mix(shares: Mapping[str, float], *, classes: Sequence[str], labels:
     return whole
 
 
-def weighted_upper_bound(mix: Floats, labels: Ints, events: Bools, *, among: Bools) -> float:
+def weighted_upper_bound(
+    mix: Floats, labels: Ints, events: Bools, *, among: Bools, groups: Ints
+) -> float:
     """Fay and Feuer's gamma bound on a reweighted rate. Approximate: it takes `among` as known.
 
-    It allows for one more event in the class whose images weigh the most, so a class that is
-    common at the site and rare here cannot look safe by luck.
+    The rate counts every image, and a group's failures are one event of their summed weight. It
+    allows for one more event in the class whose groups weigh the most, so a class that is common
+    at the site and rare here cannot look safe by luck.
     """
-    per_class = per_case(mix, labels)
-    weights = per_class[labels]
+    weights = per_case(mix, labels)[labels]
     if not (total := weights @ among):
         return 1.0
-    hits = np.append(weights[events & among], per_class.max())
+    of_its_group = np.bincount(groups, weights)[groups]
+    usual = np.bincount(labels, of_its_group) / np.maximum(np.bincount(labels), 1)
+    hits = np.append(np.bincount(groups, weights * (events & among)), usual.max())
     mean, variance = hits.sum(), hits @ hits
     return min(1.0, float(gammaincinv(mean**2 / variance, 1 - DELTA) * variance / mean / total))
 

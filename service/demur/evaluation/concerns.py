@@ -9,13 +9,19 @@ from demur.evaluation.cases import Cases
 from demur.evaluation.model_run import ModelRun
 from demur.evaluation.results import Evaluation, Figures, Rate, Served, Weight
 from demur.evaluation.subgroups import BLANK
-from demur.evaluation.verdicts import chance_of_as_many, is_under_half, more_to_settle, weigh
+from demur.evaluation.verdicts import (
+    chance_of_as_many,
+    is_plainly_over,
+    is_under_half,
+    more_to_settle,
+    weigh,
+)
 from demur.policy.bounds import BOUNDS, levels
 from demur.policy.rules import is_certified
-from demur.text import percent
+from demur.text import percent, percent_beside
 
 _MOST_FOREIGN_ANSWERED = 0.1
-_NAMED = 2
+_NAMED, _CLASSES_NAMED = 2, 5
 _LEAST_TO_COMPARE = 5
 
 
@@ -108,7 +114,7 @@ def _claims(part: Served, cases: Cases) -> Objections:
             site = f"{cases.policy.strata} = {stratum}" if stratum in cases.policy.sites else ""
             for name, calibrated in claim.bounds.items() if own.images else ():
                 rate, where = own.bounds[name], f" for {site or stratum}" if stratum else ""
-                said = f"{BOUNDS[name].title}{where}: {_counts(rate)}"
+                said = f"{BOUNDS[name].title}{where}: {_counts(rate, calibrated.level)}"
                 said += f", against a limit of {percent(calibrated.level)}."
                 if cases.contradicts(stratum, name):
                     remedy = "That disproves the claim here. Calibrate on a sample of this kind."
@@ -120,12 +126,12 @@ def _claims(part: Served, cases: Cases) -> Objections:
                 if more := more_to_settle(failures, counted, calibrated):
                     here, there = (own, claim) if site else (rule, claims[None])
                     counts = counted / here.units or calibrated.units / there.units
-                    said += _how_high(rate, failures) if counted else ""
+                    said += _how_high(rate, failures, calibrated.level) if counted else ""
                     yield Objection("unsettled", "more", said, {site: math.ceil(more / counts)})
-                elif (rate.share or 0) > calibrated.level:
+                elif (share := rate.share or 0) > (limit := calibrated.level):
                     message = (
-                        f"{BOUNDS[name].title}{where} are within {percent(calibrated.level)} of "
-                        f"groups, as claimed, but {rate.share:.1%} of images."
+                        f"{BOUNDS[name].title}{where} are within {percent(limit)} by group, as "
+                        f"claimed, but {percent_beside(share, limit)} by image."
                     )
                     yield Objection("by_image", "note", message)
 
@@ -149,11 +155,13 @@ def _classes(part: Served, cases: Cases) -> Objections:
         return
     own = {each.name: each.bounds["errors"] for each in part.classes}
     said = {each.name: each.false_labels for each in part.classes}
+    weights = {weigh(rate, risk, among=len(own)) for rate in (*own.values(), *said.values())}
+    if weights.isdisjoint(("stop", "note")):
+        return
     for words, rates in (("classes get a wrong label", own), ("labels are wrong", said)):
-        weights = {name: weigh(rate, risk, among=len(rates)) for name, rate in rates.items()}
-        if over := {name: rates[name] for name in rates if weights[name] in ("stop", "note")}:
+        if over := {name: rate for name, rate in rates.items() if is_plainly_over(rate, risk)}:
             message = f"Some {words} in more than {percent(risk)} of their answers"
-            yield Objection("class", "note", f"{message}: {_clearest(over, risk)}.")
+            yield Objection("class", "note", f"{message}: {_clearest(over, risk, _CLASSES_NAMED)}.")
 
 
 def _over(
@@ -171,6 +179,11 @@ def _over(
     for (bound, name), rate in rates.items():
         if weight := weigh(rate, cases.claimed[bound].level, among=ways * len(rates)):
             over.setdefault((bound, weight), {})[name] = rate
+    if kind == "critical_class":  # Of many subgroups, some would be listed by chance alone.
+        told = {(bound, name) for (bound, _), found in over.items() for name in found}
+        for (bound, name), rate in rates.items() if told else ():
+            if (bound, name) not in told and is_plainly_over(rate, cases.claimed[bound].level):
+                over.setdefault((bound, "note"), {})[name] = rate
     for (bound, weight), found in over.items():
         limit = cases.claimed[bound].level
         verb = {"stop": "are far", "note": "are", "more": "may be far"}[weight]
@@ -188,8 +201,8 @@ def _at_class_mix(part: Served, cases: Cases) -> Objections:
     for name, rate in part.bounds.items():
         if (share := rate.share or 0) > (limit := cases.claimed[name].level):
             message = (
-                f"{BOUNDS[name].title} would be about {share:.1%} at your class mix, against a "
-                f"limit of {percent(limit)}. Calibrate on a sample of that mix."
+                f"{BOUNDS[name].title} would be about {percent_beside(share, limit)} at your class "
+                f"mix, against a limit of {percent(limit)}. Calibrate on a sample of that mix."
             )
             is_clear = weigh(rate, limit, among=1) in ("stop", "note") or share >= 2 * limit
             yield Objection("over_limit_at_prevalence", "stop" if is_clear else "note", message)
@@ -249,29 +262,33 @@ def _foreign(found: Evaluation) -> Objections:
             yield Objection("foreign", "note", message)
 
 
-def _how_high(rate: Rate, failures: float) -> str:
+def _how_high(rate: Rate, failures: float, limit: float) -> str:
     """The bound that the decision rests on, where the drawn images were luckier than the rest."""
     if failures <= rate.unit_count + 1e-9:
-        return f" The true rate may be up to {rate.upper_bound:.1%}."
+        return f" The true rate may be up to {percent_beside(rate.upper_bound, limit)}."
+    bound = upper_bound(errors=failures, units=rate.unit_total)
     return (
-        f" By all the images of each group it is {rate.group_share:.1%}, so the true rate may be "
-        f"up to {upper_bound(errors=failures, units=rate.unit_total):.2%}."
+        f" By all the images of each group it is {percent_beside(rate.group_share, limit)}, so the "
+        f"true rate may be up to {percent_beside(bound, limit, digits=2)}."
     )
 
 
-def _counts(rate: Rate) -> str:
+def _counts(rate: Rate, limit: float) -> str:
     """In the units that the claim counts."""
     groups = " groups" * (rate.unit_total < rate.total)
-    share = f" ({rate.unit_count / rate.unit_total:.1%})" if rate.unit_count else ""
+    share = ""
+    if rate.unit_count:
+        share = f" ({percent_beside(rate.unit_count / rate.unit_total, limit)})"
     return f"{rate.unit_count:,} of {rate.unit_total:,}{groups}{share}"
 
 
-def _clearest(rates: Mapping[str, Rate], limit: float) -> str:
+def _clearest(rates: Mapping[str, Rate], limit: float, most: int = _NAMED) -> str:
     """List rates with their counts, those most clearly above `limit` first."""
     names = sorted(rates, key=lambda name: chance_of_as_many(rates[name], limit))
-    return first_few([f"{name} ({rates[name].count:,} of {rates[name].total:,})" for name in names])
+    listed = [f"{name} ({rates[name].count:,} of {rates[name].total:,})" for name in names]
+    return first_few(listed, most)
 
 
-def first_few(items: Sequence[str]) -> str:
-    more = len(items) - _NAMED
-    return ", ".join(items[:_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+def first_few(items: Sequence[str], most: int = _NAMED) -> str:
+    more = len(items) - most
+    return ", ".join(items[:most]) + (f" and {more:,} more" if more > 0 else "")

@@ -26,7 +26,7 @@ class Rate(Record):
     trials: float
     """How many independent cases `group_share` is as good as. Approximate."""
     estimated: bool
-    """The share and the bound are for another class mix, and the bound is approximate."""
+    """The share and the bound are of all images at another class mix. The bound is approximate."""
 
 
 class Estimate(Record):

@@ -48,6 +48,12 @@ def weigh(rate: Rate, limit: float, *, among: int) -> Weight | None:
     return "more" if is_glaring or (is_double and chance <= 0.5) else None
 
 
+def is_plainly_over(rate: Rate, limit: float) -> bool:
+    """Taken by itself. It fills a list that `weigh` has begun, lest the rest seem to be within."""
+    is_double = rate.count >= 3 and (rate.share or 0) >= 2 * limit
+    return is_double or chance_of_as_many(rate, limit) <= DELTA
+
+
 def more_to_settle(failures: float, units: int, calibrated: BoundCount) -> int:
     """How many more counted units would let a sound rule pass its check. 0 if it passes now.
 

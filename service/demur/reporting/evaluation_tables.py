@@ -90,6 +90,8 @@ def overview(findings: Findings, style: Style) -> Section:
         f"Ranges are approximate 95% intervals{' by group' if groups else ''}. Upper bounds "
         f"({style.sign}) hold with 95% confidence, and {counted}."
     )
+    if groups and findings.prevalence:
+        seen.append("Those at your class mix count every image, and allow for groups.")
     return Section(f"On {findings.images:,} images{groups}", Table(header, rows), " ".join(seen))
 
 
@@ -282,6 +284,7 @@ def rate_text(rate: Rate, style: Style) -> str:
     counts, bound = f"{rate.count:,}/{rate.total:,} = {rate.share:.2%}", f"{rate.upper_bound:.2%}"
     if rate.unit_total == rate.total:
         return f"{counts}{style.gap}({style.sign} {bound})"
-    return (
-        f"{counts}{style.gap}({rate.unit_count:,}/{rate.unit_total:,} groups: {style.sign} {bound})"
-    )
+    groups = f"{rate.unit_count:,}/{rate.unit_total:,} groups"
+    if rate.upper_bound < (rate.share or 0):  # Or it would seem to lie below its own estimate.
+        groups += f" = {rate.unit_count / rate.unit_total:.2%}"
+    return f"{counts}{style.gap}({groups}: {style.sign} {bound})"
