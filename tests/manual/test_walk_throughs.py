@@ -122,16 +122,11 @@ def test_solar(tmp_path, monkeypatch):
     rng, images = np.random.default_rng(0), tmp_path / "solar/images"
     images.mkdir(parents=True)
     colours = [*tiny.CENTRES, (160, 160, 90)]
-    # As on the page, either kind alone has too few defects to certify its labels.
-    grades, kinds = (0, 1, 2, 3, 0, 1, 0, 1), ("mono", "poly")
+    kinds = ("mono", "poly")
     rows = {"train": [], "test": []}
-    for part, count in (("train", 480), ("test", 120)):
+    for part, count in (("train", 960), ("test", 240)):
         for row in range(count):
-            pixels = (
-                colours[grade := grades[row % 8]]
-                + rng.normal(0, 5, 3)
-                + rng.normal(0, 4, (16, 16, 3))
-            )
+            pixels = colours[grade := row % 4] + rng.normal(0, 5, 3) + rng.normal(0, 4, (16, 16, 3))
             (images / f"{part}{row}.png").write_bytes(encode(pixels.astype(np.uint8)))
             rows[part].append(f"images/{part}{row}.png  {grade / 3:<18}  {kinds[row // 8 % 2]}\n")
     lines = rows["train"]
@@ -143,8 +138,8 @@ def test_solar(tmp_path, monkeypatch):
     assert "more than 1 grade from the truth" in (tmp_path / "solar.html").read_text()
     assert "Quadratic kappa" in printed
     assert re.search(r"test0.png +accept +0 +0 to 1", printed)
-    assert "On the 120 images that the new model was not fitted on" in printed
-    assert "runs/poly refers every image" in printed
+    assert "On the 240 images that the new model was not fitted on" in printed
+    assert "Certified at 10%: runs/poly" in printed
 
 
 def test_the_robot(tmp_path, monkeypatch):
