@@ -51,7 +51,18 @@ def shipped():
 
 
 @pytest.mark.parametrize(
-    "page", ["answer", "explain", "serving", "http", "clients", "metrics", "reference", "models"]
+    "page",
+    [
+        "answer",
+        "explain",
+        "serving",
+        "http",
+        "clients",
+        "metrics",
+        "reference",
+        "models",
+        "methods",
+    ],
 )
 def test_each_example_prints_what_is_shown(page, shipped, tmp_path):
     shutil.copytree(ROOT / "models/samples", tmp_path / "models/samples")
