@@ -1,1 +1,1 @@
-"""Every method alone, the baselines and the combined network, on one backbone and budget."""
+"""Each paper's own claim, put to the test on the features of a frozen DINOv2."""

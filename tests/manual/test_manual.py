@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.comparison.tables import tables
+from benchmarks.comparison.table import tables
 from benchmarks.pages import read_results
 
 ROOT = Path(__file__).parents[2]
