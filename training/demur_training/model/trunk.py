@@ -15,6 +15,17 @@ EMBEDDING_WIDTH = 128
 _FEATURE_DROPOUT = 0.3
 
 
+class _Evening(nn.BatchNorm1d):
+    """Without weights, its export would need a width that the trace of a backbone loses."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        if self.training:
+            return super().forward(values)
+        mean, variance = self.get_buffer("running_mean"), self.get_buffer("running_var")
+        ones, zeros = 0 * mean + 1, 0 * mean  # `ones_like` would tie a trace to its device.
+        return nn.functional.batch_norm(values, mean, variance, ones, zeros, eps=self.eps)
+
+
 class _WideDropout(nn.Dropout):
     """Draws a byte a feature. On a CPU, torch's own draws take longer than the layer after them."""
 
@@ -36,7 +47,7 @@ class Trunk(nn.Module):
         # A pretrained backbone's last stage has dropped the textures that another job needs.
         self._first_read = len(self.widths) - 1 if self.built_in else 0
         self.pooled_width = width = sum(self.widths[self._first_read :])
-        evened = [nn.BatchNorm1d(width, affine=False), _WideDropout(_FEATURE_DROPOUT)]
+        evened = [_Evening(width, affine=False), _WideDropout(_FEATURE_DROPOUT)]
         self.neck = nn.Sequential(
             *([] if self.built_in else evened),
             nn.Linear(width, EMBEDDING_WIDTH, bias=False),
