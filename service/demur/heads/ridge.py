@@ -5,9 +5,10 @@ more. A Gaussian kernel is hardly more accurate, and would put each image's feat
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from demur.encoders.encoder import LOGITS
 from demur.heads.job import HeadJob
@@ -62,6 +63,12 @@ def choose_ridge(layers: Sequence[Vectors], labels: Ints, folds: Ints, *, classe
     return min(losses, key=losses.__getitem__)
 
 
+def floored(spread: NDArray[Any]) -> NDArray[Any]:
+    """To divide channels by. One that is dead in these images must not blow up in another."""
+    raised: NDArray[Any] = spread + 0.1 * spread.mean() + 1e-6
+    return raised
+
+
 def solutions(
     layers: Sequence[Vectors], targets: Floats, tilt: float, strengths: Sequence[float]
 ) -> Iterator[Linear]:
@@ -69,10 +76,9 @@ def solutions(
     shares = tilt ** np.arange(len(layers), dtype=float)
     shares /= shares.sum()
     spreads = (each.std(axis=0, dtype=float) for each in layers)
-    # A channel that is dead in these images must not blow up when it fires in another.
     scale = np.concatenate(
         [
-            np.sqrt(share / len(spread)) / (spread + 0.1 * spread.mean() + 1e-6)
+            np.sqrt(share / len(spread)) / floored(spread)
             for share, spread in zip(shares, spreads, strict=True)
         ]
     )

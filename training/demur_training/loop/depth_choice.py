@@ -21,13 +21,16 @@ _MAX_IMAGES = 3000
 
 @one_blas_thread()
 def choose_depth_and_pooling(run: Run, backbone: PretrainedBackbone) -> tuple[int, Pooling]:
-    """Whichever the recipe leaves open. It says what it chose."""
-    recipe, progress, full = run.recipe, run.progress, len(backbone.channels)
-    data = fitting_sample(run.splits.train, most=_MAX_IMAGES)
+    """Whichever the recipe leaves open. It says what it chose.
+
+    `backbone` is as it was loaded for that recipe.
+    """
+    recipe, progress = run.recipe, run.progress
+    depth, pooling = backbone.depths[-1], backbone.poolings[0]
     if not recipe.freeze or (recipe.depth and recipe.pooling):
-        return recipe.depth or full, recipe.pooling or "centre"
+        return depth, pooling
+    data = fitting_sample(run.splits.train, most=_MAX_IMAGES)
     if (units := len(set(data.units))) < _MIN_UNITS:
-        depth, pooling = recipe.depth or full, recipe.pooling or "centre"
         usual = [f"--depth {depth}"] * (not recipe.depth)
         usual += [f"--pooling {pooling}"] * (not recipe.pooling)
         progress.note(
@@ -35,8 +38,7 @@ def choose_depth_and_pooling(run: Run, backbone: PretrainedBackbone) -> tuple[in
             "choose by."
         )
         return depth, pooling
-    depths = [recipe.depth] if recipe.depth else backbone.depths_up_to(full)
-    depths = [depth for depth in depths if depth >= MIN_DEPTH]
+    depths = [depth] if recipe.depth else [each for each in backbone.depths if each >= MIN_DEPTH]
     poolings: tuple[Pooling, ...] = (recipe.pooling,) if recipe.pooling else get_args(Pooling)
     read_at = sorted({each for depth in depths for each in backbone.depths_up_to(depth)})
     survey = backbone.reading(read_at, *poolings)

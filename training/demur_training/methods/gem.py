@@ -18,7 +18,7 @@ from demur_training.methods.base import Method, Setup, Step, Tensors
 from demur_training.methods.layers import perceptron, side_by_side, unit_length
 from demur_training.methods.virtual_outliers import VirtualOutliers
 from demur_training.model.frozen import FrozenTrunk
-from demur_training.model.trunk import EMBEDDING_WIDTH, Features
+from demur_training.model.trunk import EMBEDDING_WIDTH, Features, ones_like
 
 _PAPER_WIDTHS = {
     "head": (512, 256),
@@ -95,7 +95,7 @@ class Gem(Method):
 
     def forward(self, features: Features) -> Tensors:
         energy, alpha, pi, gate = self._parts(unit_length(features.embedding))
-        rho = _ones_like(energy)
+        rho = ones_like(energy)
         if self.density and self.gaussians:
             log_density = self._log_density(_density_features(features))
             rho = formulas.density_scaler(
@@ -159,7 +159,7 @@ class Gem(Method):
         else:
             logits = self.joined_heads(z)
         alpha = (logits.clamp(-10, 10).exp() + 1e-8).reshape(-1, len(self.heads), self.classes)
-        ones = _ones_like(energy)
+        ones = ones_like(energy)
         pi = ones if self.router is None else self.router(context).softmax(dim=1)
         gate = ones if self.gate is None else 0.1 + 0.8 * self.gate(context).sigmoid()
         return _Parts(energy.squeeze(1), alpha, pi, gate)
@@ -185,8 +185,3 @@ class Gem(Method):
 def _density_features(features: Features) -> Tensor:
     """After a pretrained backbone, the neck has dropped what marks an image as foreign."""
     return unit_length(features.embedding if features.trunk.built_in else features.means[-1])
-
-
-def _ones_like(values: Tensor) -> Tensor:
-    """`torch.ones_like` would tie a traced graph to the device that traced it."""
-    return 0 * values + 1

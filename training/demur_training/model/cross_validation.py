@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from demur.heads.ridge import floored
 from demur.schema.arrays import Floats, Ints, Vectors
 from demur.scores.numerics import Softmax
 
@@ -69,8 +70,7 @@ def _kernel(layers: Sequence[Vectors]) -> Vectors:
     """Gaussian, with each layer counting alike."""
     evened = []
     for layer in layers:
-        spread = layer.std(axis=0)
-        scale = (spread + 0.1 * spread.mean() + 1e-6) * (len(spread) * len(layers)) ** 0.5
+        scale = floored(layer.std(axis=0)) * (layer.shape[1] * len(layers)) ** 0.5
         evened.append((layer - layer.mean(axis=0)) / scale)
     products = (inputs := np.hstack(evened)) @ inputs.T
     lengths = products.diagonal()

@@ -35,7 +35,8 @@ class Pool(nn.Module):
             if pooling == "centre":
                 parts += [overall, _mean(self.central, cells)]
             else:
-                offsets = cells - _mean(self.even, cells)[:, None]
+                mean = overall if class_token is None else _mean(self.even, cells)
+                offsets = cells - mean[:, None]
                 parts += [overall, (_mean(self.even, offsets * offsets) + 1e-6).sqrt()]
         return torch.cat(parts, dim=1)
 

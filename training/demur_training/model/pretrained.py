@@ -57,8 +57,7 @@ def load_pretrained(recipe: Recipe) -> PretrainedBackbone:
     full = len(backbone.channels)
     if recipe.depth and recipe.depth > full:
         raise UsageError(f"--depth is {recipe.depth}, but {recipe.backbone} has {full} blocks.")
-    depths = backbone.depths_up_to(recipe.depth or full)
-    return backbone.reading(depths, recipe.pooling or "centre").eval()
+    return backbone.cut(recipe.depth, recipe.pooling).eval()
 
 
 def _backbone_weights(file: WeightFile, config: dict[str, Any]) -> dict[str, Tensor]:

@@ -33,6 +33,10 @@ class PretrainedBackbone(Backbone):
         other._read_at(depths, *poolings)
         return other
 
+    def cut(self, depth: int | None, pooling: Pooling | None) -> Self:
+        """By default it runs whole, and favours the centre."""
+        return self.reading(self.depths_up_to(depth or len(self.channels)), pooling or "centre")
+
     def _read_at(self, depths: Sequence[int], *poolings: Pooling) -> None:
         self.depths, self.poolings = depths, poolings
         self.widths = [2 * len(poolings) * self.channels[depth - 1] for depth in depths]

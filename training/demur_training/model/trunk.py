@@ -15,6 +15,11 @@ EMBEDDING_WIDTH = 128
 _FEATURE_DROPOUT = 0.3
 
 
+def ones_like(values: Tensor) -> Tensor:
+    """`torch.ones_like` would tie a traced graph to the device that traced it."""
+    return 0 * values + 1
+
+
 class _Evening(nn.BatchNorm1d):
     """Without weights, its export would need a width that the trace of a backbone loses."""
 
@@ -22,7 +27,7 @@ class _Evening(nn.BatchNorm1d):
         if self.training:
             return super().forward(values)
         mean, variance = self.get_buffer("running_mean"), self.get_buffer("running_var")
-        ones, zeros = 0 * mean + 1, 0 * mean  # `ones_like` would tie a trace to its device.
+        ones, zeros = ones_like(mean), 0 * mean
         return nn.functional.batch_norm(values, mean, variance, ones, zeros, eps=self.eps)
 
 

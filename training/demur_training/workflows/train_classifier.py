@@ -113,13 +113,11 @@ def train_classifier(
     checkpoint = Checkpoint(job.checkpoint, _identity(run))
     if backbone:
         depth, pooling = checkpoint.stored_choice() or choose_depth_and_pooling(run, backbone)
-        depth = depth or len(backbone.channels)
+        backbone = backbone.cut(depth, pooling)
+        depth = backbone.depths[-1]
         checkpoint = replace(checkpoint, choice=(depth, pooling))
-        run = replace(
-            run,
-            recipe=replace(recipe, depth=depth, pooling=pooling),
-            pretrained=backbone.reading(backbone.depths_up_to(depth), pooling),
-        )
+        recipe = replace(recipe, depth=depth, pooling=pooling)
+        run = replace(run, recipe=recipe, pretrained=backbone)
     with joined(job.worker):
         trainer = run.trainer(checkpoint)
         with job.training(trainer.steps_per_epoch, epochs_done=trainer.epochs_done) as advance:
